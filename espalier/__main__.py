@@ -1,0 +1,3 @@
+from espalier.cli import main
+
+main()

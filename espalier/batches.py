@@ -1,0 +1,30 @@
+"""What a detection datamodule hands to a model."""
+
+from typing import Literal, NamedTuple
+
+from torch import Tensor
+
+from espalier.pictures import Placement
+
+
+class Targets(NamedTuple):
+    """The truths of a batch, packed. Their counts are shapes, so a loss never has to ask the GPU for them."""
+
+    boxes: Tensor  # (T, 4) x1, y1, x2, y2 in fractions of the input
+    box_classes: Tensor  # (T,)
+    box_images: Tensor  # (T,) positions in the batch
+    label_classes: Tensor  # (L,) of the label-only images
+    label_images: Tensor  # (L,)
+
+
+class TrainBatch(NamedTuple):
+    images: Tensor  # (B, H, W, 3) RGB bytes
+    targets: Targets
+
+
+class EvalBatch(NamedTuple):
+    images: Tensor  # (B, H, W, 3) RGB bytes
+    source: Literal["boxes", "labels"]
+    rows: list[int]  # in that source's records
+    placements: list[Placement]
+    sizes: list[tuple[int, int]]

@@ -1,0 +1,60 @@
+"""The checkpoint format: Lightning's, with an `espalier` entry. Tensors and plain data only."""
+
+import pickle
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from espalier.components import Config, with_names
+from espalier.errors import UserError
+from espalier.files import replacing
+
+FORMAT_VERSION = 1
+_STORED_KEYS = ("experiment", "recipe", "seed", "data", "model", "backbone", "trainer")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    config: Config  # with names for `_target_`s: see `espalier.components`
+    blueprint: dict[str, Any]  # what the method drew from its data: tree, anchors, class names
+    weights: dict[str, torch.Tensor]
+    step: int
+
+    @property
+    def method(self) -> str:
+        return self.config["model"]["_target_"].removeprefix("model/")
+
+
+def stored_config(config: Config) -> Config:
+    return with_names({key: config[key] for key in _STORED_KEYS})
+
+
+def header(config: Config, blueprint: dict[str, Any]) -> dict[str, Any]:
+    """What we add to Lightning's checkpoint."""
+    return {"espalier": {"format": FORMAT_VERSION, "config": stored_config(config), "blueprint": blueprint}}
+
+
+def write_checkpoint(path: Path, content: dict[str, Any]) -> None:
+    with replacing(path) as file:
+        torch.save(content, file)
+
+
+def read_checkpoint(path: str | Path) -> Checkpoint:
+    """Tensors are mapped, not read: a command pays only for those that it uses."""
+    path = Path(path).expanduser()
+    if not path.is_file():
+        raise UserError(f"There is no checkpoint file at {path}. A run keeps them as RUN/checkpoints/best.ckpt.")
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+    except pickle.UnpicklingError as error:
+        raise UserError(f"{path} holds more than tensors and plain data, so it is not safe to open.") from error
+    except (RuntimeError, OSError) as error:
+        raise UserError(f"{path} is damaged, or is not a checkpoint. Copy it again.") from error
+    if not isinstance(content, dict) or "espalier" not in content:
+        raise UserError(f"{path} was not written by Espalier.")
+    ours = content["espalier"]
+    if ours["format"] > FORMAT_VERSION:
+        raise UserError(f"{path} has format {ours['format']}; this release reads up to {FORMAT_VERSION}. Upgrade it.")
+    return Checkpoint(ours["config"], ours["blueprint"], content["state_dict"], content["global_step"])

@@ -1,0 +1,22 @@
+"""`espalier eval`: score a checkpoint on the test split."""
+
+from espalier import overrides
+from espalier.commands.stored import open_checkpoint, trusted
+from espalier.components import GROUPS, shipped_config
+from espalier.recipes import with_absolute_paths
+
+
+def main(arguments: list[str]) -> None:
+    checkpoint, typed = open_checkpoint(arguments, "eval.yaml")
+    # The hardware is chosen anew, and nothing that a checkpoint says is passed to Lightning.
+    defaults = checkpoint.config | shipped_config("eval") | {"trainer": shipped_config("trainer/default")}
+    if "data.root" in typed:  # sets that were named one by one would otherwise win over it
+        defaults["data"] = defaults["data"] | {
+            key: None for key in ("boxes", "labels") if defaults["data"].get(key) not in (None, "none")
+        }
+    config = with_absolute_paths(overrides.apply(defaults, typed))
+    config |= {group: trusted(config, group, typed) for group in GROUPS}
+
+    from espalier.lifecycle import evaluate
+
+    evaluate(config, checkpoint)

@@ -1,0 +1,130 @@
+"""`espalier predict`: run a checkpoint on pictures. Lightning is never imported."""
+
+import itertools
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+import torch
+from PIL import Image
+from pydantic import PositiveInt
+
+from espalier import overrides
+from espalier.commands.stored import open_checkpoint, trusted
+from espalier.components import CONFIGS, build, shipped_config
+from espalier.console import progress, say
+from espalier.errors import UserError
+from espalier.files import write_json
+from espalier.hardware import PRECISIONS, choose_accelerator, choose_precision, usable_cores
+from espalier.pictures import Picture, find_pictures, read_picture
+from espalier.run_folder import RunFolder
+from espalier.settings import Settings, naming_keys
+
+DRAWN_SIDE = 1024  # larger photos may be drawn smaller, but keep at least this many pixels a side
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Predictor(Protocol):
+    """What `configs/predictor/<method>.yaml` builds."""
+
+    size: int  # the pixels a side that it can use
+
+    def __call__(self, pictures: list[Picture]) -> list[dict[str, Any]]: ...
+
+    def draw(self, picture: Picture, prediction: dict[str, Any]) -> Image.Image: ...
+
+
+class PredictSettings(Settings):
+    pictures: bool
+    batch_size: PositiveInt | None
+    accelerator: str
+    precision: str | int
+
+
+def main(arguments: list[str]) -> None:
+    checkpoint, typed = open_checkpoint(arguments, "predict.yaml", "predictor/*.yaml")
+    if f"{checkpoint.method}.yaml" not in os.listdir(CONFIGS / "predictor"):
+        raise UserError(f"The checkpoint's method is {checkpoint.method}, which this release cannot predict with.")
+    options = shipped_config(f"predictor/{checkpoint.method}")
+    config = overrides.apply(shipped_config("predict") | options | {"backbone": checkpoint.config["backbone"]}, typed)
+    with naming_keys(""):
+        settings = PredictSettings(**{key: config[key] for key in PredictSettings.model_fields})
+    if config["source"] is None:
+        raise UserError("Name the pictures: source=photo.jpg, source=photos/ or source='photos/*.jpg'")
+    paths = find_pictures(str(config["source"]))
+
+    accelerator = choose_accelerator(settings.accelerator)
+    predictor = build(
+        {key: config[key] for key in options},
+        "",
+        checkpoint=checkpoint,
+        backbone=trusted(config, "backbone", typed),
+        device=torch.device(accelerator),
+        dtype=PRECISIONS[choose_precision(settings.precision, accelerator)],
+    )
+    folder = RunFolder.open(config["run"]["dir"], f"predict-{checkpoint.config['experiment']}").path
+    drawings = _drawing_paths(paths, folder / "pictures") if settings.pictures else {}
+    entries = _predict(predictor, paths, drawings, settings.batch_size or (32 if accelerator == "cuda" else 2))
+
+    write_json(folder / "predictions.json", entries)
+    say(f"Wrote {folder / 'predictions.json'}" + (f" and {folder / 'pictures'}" if drawings else ""))
+    if errors := [entry["error"] for entry in entries if "error" in entry]:
+        raise UserError(f"{len(errors)} of {len(paths)} pictures have no prediction. The first: {errors[0]}")
+
+
+def _predict(predictor: Predictor, paths: list[Path], drawings: dict[Path, Path], batch_size: int) -> list[Any]:
+    """An entry for each path. A picture that cannot be read costs its own entry, not the others'."""
+    entries: dict[Path, dict[str, Any]] = {path: {"image": str(path)} for path in paths}
+
+    def read(path: Path) -> tuple[Path, Picture] | None:
+        try:
+            return path, read_picture(path, predictor.size)
+        except UserError as error:
+            entries[path]["error"] = str(error)
+            return None
+
+    def predicted(pictures: Iterator[tuple[Path, Picture]]) -> Iterator[Path]:
+        while batch := dict(itertools.islice(pictures, batch_size)):
+            for (path, picture), prediction in zip(batch.items(), predictor(list(batch.values())), strict=True):
+                entries[path] |= {"width": picture.size[0], "height": picture.size[1]} | prediction
+                yield path
+
+    def draw(path: Path) -> None:
+        if path in drawings:
+            drawings[path].parent.mkdir(parents=True, exist_ok=True)
+            predictor.draw(read_picture(path, DRAWN_SIDE), entries[path]).save(drawings[path], "JPEG", quality=90)
+
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        pictures = filter(None, _ahead(pool, read, paths, 2 * batch_size))
+        for _ in progress(_ahead(pool, draw, predicted(pictures), batch_size), "Predicting", total=len(paths)):
+            pass
+    return list(entries.values())
+
+
+def _ahead(
+    pool: ThreadPoolExecutor, work: Callable[[Item], Result], items: Iterable[Item], most: int
+) -> Iterator[Result]:
+    """`pool.map` with at most `most` results waiting, so that memory does not grow with the folder."""
+    waiting: deque[Future[Result]] = deque()
+    for item in items:
+        waiting.append(pool.submit(work, item))
+        if len(waiting) > most:
+            yield waiting.popleft().result()
+    yield from (future.result() for future in waiting)
+
+
+def _drawing_paths(paths: list[Path], folder: Path) -> dict[Path, Path]:
+    """Sub-folders are kept, and `a.png` becomes `a.png.jpg`, so that pictures of the same name stay apart."""
+    absolute = [Path(os.path.abspath(path)) for path in paths]
+    if any(path.resolve().is_relative_to(folder.resolve()) for path in absolute):
+        raise UserError(f"The source has pictures in {folder}, where the drawings would go. Choose another run.dir.")
+    top = os.path.commonpath([path.parent for path in absolute])
+    names = [str(path.relative_to(top)) for path in absolute]
+    return {
+        path: folder / (name if name.endswith(".jpg") and "." not in Path(name).stem else f"{name}.jpg")
+        for path, name in zip(paths, names, strict=True)
+    }

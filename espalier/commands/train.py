@@ -1,0 +1,80 @@
+"""`espalier train`: compose the config with Hydra, and start a run for it."""
+
+import os
+import re
+import sys
+from typing import Any
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException, MissingConfigException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from espalier import overrides
+from espalier.components import CONFIGS
+from espalier.errors import UserError, did_you_mean, exit_on_mistake
+from espalier.recipes import settle
+
+# A run writes to run.dir alone. These are words, not YAML, so that they also hold for a saved config.yaml.
+_NO_HYDRA_OUTPUT = (
+    *("hydra.run.dir=.", "hydra.output_subdir=null", "hydra.sweep.dir=runs", "hydra.sweep.subdir=."),
+    *("hydra/job_logging=none", "hydra/hydra_logging=none"),
+)
+
+
+def main(arguments: list[str]) -> None:
+    typed = sys.argv
+
+    def job(composed: DictConfig) -> None:
+        sys.argv = typed
+        with exit_on_mistake():  # here, before Hydra adds words of its own
+            _run(composed)
+
+    words = [overrides.quoted(word) for word in arguments]
+    # Hydra's parser wants all overrides side by side.
+    at = next((index for index, word in enumerate(words) if "=" in word and word[0] != "-"), len(words))
+    sys.argv = [typed[0], *words[:at], *_NO_HYDRA_OUTPUT, *words[at:]]
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # errors come to us, not to Hydra's printer
+    try:
+        hydra.main(str(CONFIGS), "train", version_base="1.3")(job)()
+    except (HydraException, OmegaConfBaseException) as error:
+        raise UserError(_explain(error, words)) from error
+    finally:
+        sys.argv = typed
+
+
+def _run(composed: DictConfig) -> None:
+    job = HydraConfig.get()
+    config = settle(composed, {word.lstrip("+~").partition("=")[0] for word in job.overrides.task})
+    name = config["experiment"] = job.runtime.choices.get("experiment", config["experiment"])
+    if job.mode == RunMode.MULTIRUN:
+        if config["trainer"]["devices"] != 1:
+            raise UserError("With --multirun each rank would replay the whole sweep. Start the jobs one by one.")
+        name = f"{name}-{job.job.num}"
+        if config["run"]["dir"]:
+            config["run"]["dir"] = os.path.join(config["run"]["dir"], str(job.job.num))
+
+    from espalier.lifecycle import train  # after the config is known to be sound: PyTorch takes seconds to import
+
+    train(config, name)
+
+
+def _explain(error: Exception, words: list[str]) -> str:
+    if isinstance(error, MissingConfigException) and error.options:
+        group, _, choice = str(error.missing_cfg_file).rpartition("/")
+        return (
+            f"There is no {group} {choice}.{did_you_mean(choice, error.options)} Choices: {', '.join(error.options)}."
+        )
+    if unknown := re.match(r"Could not override '([^']+)'", str(error)):
+        key = unknown[1]
+        return f"There is no setting {key}.{did_you_mean(key, _known_keys(words))} To add a new one, write +{key}=..."
+    return str(error).split("\n")[0]
+
+
+def _known_keys(words: list[str]) -> list[str]:
+    shipped = [f"experiment={file.stem}" for file in (CONFIGS / "experiment").glob("*.yaml")]
+    with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
+        config: Any = OmegaConf.to_container(hydra.compose("train", [word for word in words if word in shipped]))
+    return [key for key in overrides.flatten(config) if "sample." not in key]

@@ -1,0 +1,35 @@
+"""What a run says in the terminal. Only the first rank speaks."""
+
+import os
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from tqdm import tqdm
+
+
+def is_first_rank() -> bool:
+    """Known from the launcher's variables, so also before the ranks have met."""
+    return not any(int(os.environ.get(name, 0)) for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"))
+
+
+def say(message: str) -> None:
+    if is_first_rank():
+        tqdm.write(message)
+        sys.stdout.flush()
+
+
+def progress(items: Iterable[Any] | None, what: str, **options: Any) -> tqdm:
+    """A progress bar. It stays away from quick work, and writes seldom to a log file."""
+    interval = 0.1 if sys.stderr.isatty() else 20
+    return tqdm(
+        items,
+        what,
+        disable=not is_first_rank(),
+        delay=max(interval, 0.5),
+        mininterval=interval,
+        maxinterval=max(interval, 10),
+        dynamic_ncols=True,
+        leave=False,
+        **options,
+    )

@@ -1,0 +1,34 @@
+"""How a user's mistake is told apart from a fault of ours."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class UserError(Exception):
+    """A mistake that the user can mend. The message names the file or key, and the cure."""
+
+
+@contextmanager
+def exit_on_mistake() -> Iterator[None]:
+    """One short message and exit status 2, with no traceback."""
+    try:
+        yield
+    except UserError as error:
+        # A loader worker's error arrives with its traceback in front.
+        print("error:", str(error).rpartition("UserError: ")[2].strip(), file=sys.stderr)
+        raise SystemExit(2) from error
+
+
+def did_you_mean(typed: str, known: Iterable[str]) -> str:
+    """A sentence to append to a message, or nothing when no known word is close."""
+    matches = get_close_matches(typed, list(known), n=1)
+    return f" Did you mean {matches[0]}?" if matches else ""
+
+
+def some_of(items: Iterable[str], most: int = 5) -> str:
+    """A list that stays short enough for a message."""
+    listed = list(items)
+    rest = f" and {len(listed) - most} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + rest

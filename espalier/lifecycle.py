@@ -1,0 +1,89 @@
+"""A run from start to finish: read the data, make the method, train, test, report."""
+
+from pytorch_lightning import Trainer, seed_everything
+
+from espalier.checkpoints import Checkpoint, read_checkpoint
+from espalier.components import Config, build
+from espalier.console import say
+from espalier.datamodule import DataModule
+from espalier.errors import UserError
+from espalier.files import write_json
+from espalier.method import Method
+from espalier.report.page import write_report
+from espalier.run_folder import RunFolder
+from espalier.training.loggers import WandbLogger, read_curves
+from espalier.training.trainer import make_evaluator, make_trainer
+
+
+def train(config: Config, name: str) -> None:
+    data, method = _data_and_method(config)
+    folder = RunFolder.open(config["run"]["dir"], name)
+    with folder.removed_if_unused():
+        first_step = folder.step_to_resume(config)
+        trainer = make_trainer(config, folder, data, first_step)
+        _prepare(method, data, read_checkpoint(folder.last) if first_step else None)
+    folder.write_config(config)
+    hardware = f"{trainer.world_size} x {trainer.strategy.root_device.type}, {trainer.precision}"
+    start = f"Resuming {folder.path} at step {first_step:,} of" if first_step else f"Starting {folder.path}:"
+    say(f"{start} {trainer.max_steps:,} steps of {data.batch_size} pictures ({hardware}).")
+
+    try:
+        if first_step < trainer.max_steps:
+            trainer.fit(method, datamodule=data, ckpt_path=folder.last if first_step else None, weights_only=True)
+        best = read_checkpoint(folder.best)
+        method.load_weights(best)
+        say(f"Testing the weights of step {best.step:,}, which validated best.")
+        _test(trainer, method, data, folder)
+    finally:
+        for logger in trainer.loggers:
+            if isinstance(logger, WandbLogger):
+                logger.close(succeeded=folder.metrics.exists())
+
+
+def evaluate(config: Config, checkpoint: Checkpoint) -> None:
+    data, method = _data_and_method(config)
+    _prepare(method, data, checkpoint)
+    folder = RunFolder.open(config["run"]["dir"], f"eval-{config['experiment']}")
+    if folder.last.parent.exists():
+        raise UserError(f"{folder.path} holds a training run, whose figures would be replaced. Choose another run.dir.")
+    with folder.removed_if_unused():
+        _test(make_evaluator(config, folder), method, data, folder)
+    folder.write_config(config)
+
+
+def _data_and_method(config: Config) -> tuple[DataModule, Method]:
+    if config["recipe"] == "sample":
+        say("This is a sample run: a short schedule and a narrow network. For a full one, set data.root.")
+    if not isinstance(config["seed"], int) or not 0 <= config["seed"] < 2**32:
+        raise UserError(f"seed={config['seed']}: it should be a whole number from 0 to {2**32 - 1}.")
+    seed_everything(config["seed"], verbose=False)
+    method = build(config["model"], "model")
+    method.run_config = config
+    data = build(config["data"], "data", seed=config["seed"], cache_dir=config["cache"]["dir"])
+    say(data.describe())
+    return data, method
+
+
+def _prepare(method: Method, data: DataModule, checkpoint: Checkpoint | None) -> None:
+    method.blueprint = checkpoint.blueprint if checkpoint else method.survey(data)
+    method.assemble(data)
+    if checkpoint:
+        method.load_weights(checkpoint)
+    elif init_from := method.run_config["init_from"]:
+        method.load_weights(read_checkpoint(init_from))
+    else:
+        method.load_pretrained()
+
+
+def _test(trainer: Trainer, method: Method, data: DataModule, folder: RunFolder) -> None:
+    trainer.test(method, datamodule=data, verbose=False)
+    if not trainer.is_global_zero:
+        return
+    config, evaluation = method.run_config, method.evaluation
+    for logger in trainer.loggers:
+        logger.log_metrics(evaluation.figures, step=trainer.max_steps)
+    write_report(folder.report, config, evaluation, read_curves(folder.curves))
+    # Last, because this file marks the run as finished.
+    write_json(folder.metrics, evaluation.figures | ({"sample": 1} if config["recipe"] == "sample" else {}))
+    say("\n".join(f"{key:<24}{value:.3f}" for key, value in evaluation.headline()))
+    say(f"Report: {folder.report}")

@@ -1,0 +1,1 @@
+"""Evaluators. They take predictions and records, and know no model."""

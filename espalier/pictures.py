@@ -1,0 +1,127 @@
+"""The one decoder of pictures, and how a picture is laid on a network's input."""
+
+import glob
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import cv2
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+from espalier.errors import UserError
+from espalier.records import Record
+
+SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
+MAX_PIXELS = 150_000_000
+GREY = (128, 128, 128)
+_QUARTER_TURNS = (5, 6, 7, 8)  # EXIF orientations that swap width and height
+
+Fit = Literal["stretch", "letterbox"]
+
+
+class Picture(NamedTuple):
+    pixels: np.ndarray  # (H, W, 3) RGB bytes, possibly fewer than `size` says
+    size: tuple[int, int]  # width and height of the upright file: the frame that boxes are in
+
+
+def is_picture(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES) and not name.startswith(".")
+
+
+def find_pictures(source: str) -> list[Path]:
+    """The pictures that a file name, a folder (at any depth) or a glob pattern stands for."""
+    path = Path(source).expanduser()
+    if path.is_file():
+        return [path]
+    matches = path.rglob("*") if path.is_dir() else map(Path, glob.iglob(str(path), recursive=True))
+    found = sorted(match for match in matches if is_picture(match.name) and not match.is_dir())
+    if not found:
+        raise UserError(f"source={source} matches no picture. Name a file, a folder or a pattern like 'photos/*.jpg'.")
+    return found
+
+
+def read_picture(path: Path, needed_side: int | None = None) -> Picture:
+    """Decode a picture upright, as RGB. It may be shrunk, quickly and without aliasing, down to `needed_side`."""
+    try:
+        with Image.open(path) as file:
+            width, height = file.size
+            if width * height > MAX_PIXELS:
+                raise ValueError(f"it has more than {MAX_PIXELS:,} pixels")
+            if needed_side:
+                file.draft("RGB", (needed_side, needed_side))
+            if file.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS:
+                width, height = height, width
+            ImageOps.exif_transpose(file, in_place=True)
+            image = _as_rgb(file)
+            if needed_side and min(image.size) >= 2 * needed_side:
+                image = image.reduce(min(image.size) // needed_side)
+            return Picture(np.asarray(image), (width, height))
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise UserError(f"Cannot read the picture {path}: {reason}. Replace it or leave it out.") from error
+
+
+def read_record_picture(root: Path, record: Record, needed_side: int | None = None) -> Picture:
+    picture = read_picture(root / record.file, needed_side)
+    if all(record.size) and record.size != picture.size:
+        raise UserError(
+            "{} is {} x {} when upright, but its annotation says {} x {}. ".format(
+                root / record.file, *picture.size, *record.size
+            )
+            + "Its boxes would be misplaced: was it resized, or labelled without its EXIF rotation?"
+        )
+    return picture
+
+
+def _as_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I;16"):  # Pillow would clip these at 255
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+class Placement(NamedTuple):
+    """Where a whole picture lies on a square canvas, in fractions of the canvas. A negative width mirrors it."""
+
+    left: float = 0.0
+    top: float = 0.0
+    width: float = 1.0
+    height: float = 1.0
+
+    @classmethod
+    def fitting(cls, size: tuple[float, float], fit: Fit) -> "Placement":
+        if fit == "stretch":
+            return cls()
+        width, height = size[0] / max(size), size[1] / max(size)
+        return cls((1 - width) / 2, (1 - height) / 2, width, height)
+
+    def mirrored(self) -> "Placement":
+        return Placement(1 - self.left, self.top, -self.width, self.height)
+
+    def paint(self, pixels: np.ndarray, side: int, fit: Fit) -> np.ndarray:
+        """The canvas, (side, side, 3). As in darknet, a stretch repeats the picture's edge and a letterbox is grey."""
+        scale_x, scale_y = self.width * side / pixels.shape[1], self.height * side / pixels.shape[0]
+        # OpenCV's coordinates count from the centre of the first pixel, ours from its corner.
+        shift_x, shift_y = self.left * side + (scale_x - 1) / 2, self.top * side + (scale_y - 1) / 2
+        matrix = np.array([[scale_x, 0, shift_x], [0, scale_y, shift_y]])
+        border = cv2.BORDER_REPLICATE if fit == "stretch" else cv2.BORDER_CONSTANT
+        return cv2.warpAffine(pixels, matrix, (side, side), borderMode=border, borderValue=GREY)
+
+    def to_canvas(self, boxes: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+        """Boxes (N, 4) in pixels of the picture, as fractions of the canvas, clipped to it."""
+        corners = boxes.reshape(-1, 2, 2) / size * (self.width, self.height) + (self.left, self.top)
+        return np.sort(corners, axis=1).reshape(-1, 4).clip(0, 1)
+
+    def to_picture(self, boxes: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+        """Boxes (N, 4) in fractions of the canvas, as pixels of the picture, clipped to it."""
+        corners = (boxes.reshape(-1, 2, 2) - (self.left, self.top)) / (self.width, self.height)
+        return (np.sort(corners, axis=1).clip(0, 1) * size).reshape(-1, 4)
+
+
+def paint_all(pictures: Sequence[Picture], side: int, fit: Fit) -> tuple[np.ndarray, list[Placement]]:
+    """A batch (B, side, side, 3) for evaluation or prediction, and where each picture lies in it."""
+    placements = [Placement.fitting(picture.size, fit) for picture in pictures]
+    canvases = [at.paint(picture.pixels, side, fit) for picture, at in zip(pictures, placements, strict=True)]
+    return np.stack(canvases), placements

@@ -1,0 +1,60 @@
+"""From a composed config to the one that runs: choose the recipe, resolve everything, make paths absolute."""
+
+import os
+from collections.abc import Collection
+from typing import cast
+
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from espalier import overrides
+from espalier.components import Config
+from espalier.errors import UserError
+
+DATA_KEYS = ("data.root", "data.boxes", "data.labels")
+PATH_KEYS = (*DATA_KEYS, "model.tree", "backbone.weights", "init_from", "cache.dir")
+_NOT_PATHS = (None, "none", "pretrained")
+
+
+def settle(composed: DictConfig, typed_keys: Collection[str]) -> Config:
+    """Any mapping may have a `sample:` block. Its values hold under `recipe=sample`, unless the user typed others."""
+    data_is_named = any(OmegaConf.select(composed, key) not in _NOT_PATHS for key in DATA_KEYS)
+    recipe = composed.recipe or ("full" if data_is_named else "sample")
+    if recipe not in ("full", "sample"):
+        raise UserError(f"recipe is full or sample, not {recipe}.")
+    if recipe == "full" and not data_is_named:
+        raise UserError("recipe=full needs data. Set data.root or ESPALIER_DATA.")
+    if composed.recipe is None and recipe == "sample" and _is_cluster_job(composed):
+        raise UserError("No data is named for this cluster job. Set data.root, or ask for the sample: recipe=sample.")
+
+    raw = cast(Config, OmegaConf.to_container(composed))
+    for_sample = _pop_sample_blocks(raw)
+    if recipe == "sample":
+        raw = overrides.apply(raw, {key: value for key, value in for_sample.items() if key not in typed_keys})
+    try:
+        resolved = OmegaConf.to_container(OmegaConf.create(raw | {"recipe": recipe}), resolve=True)
+    except OmegaConfBaseException as error:
+        raise UserError(f"{error.full_key}: {str(error).splitlines()[0]}.") from error
+    return with_absolute_paths(cast(Config, resolved))
+
+
+def with_absolute_paths(config: Config) -> Config:
+    """So that `eval.py` finds them from any folder."""
+    paths = {key: value for key, value in overrides.flatten(config).items() if key in PATH_KEYS}
+    named = {key: str(value) for key, value in paths.items() if value not in _NOT_PATHS}
+    return overrides.apply(config, {key: os.path.abspath(os.path.expanduser(path)) for key, path in named.items()})
+
+
+def _pop_sample_blocks(node: Config, prefix: str = "") -> Config:
+    outer = overrides.flatten(node.pop("sample", {}), prefix)
+    inner: Config = {}
+    for key, child in node.items():
+        if isinstance(child, dict):
+            inner |= _pop_sample_blocks(child, f"{prefix}{key}.")
+    return inner | outer
+
+
+def _is_cluster_job(config: DictConfig) -> bool:
+    devices = config.trainer.devices
+    one_device = len(devices) == 1 if OmegaConf.is_list(devices) else devices == 1
+    return "SLURM_JOB_ID" in os.environ or not one_device or config.trainer.num_nodes != 1

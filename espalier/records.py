@@ -1,0 +1,167 @@
+"""What every reader yields: pictures with boxes, with labels, or with both."""
+
+from __future__ import annotations
+
+import os
+from array import array
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Box(NamedTuple):
+    """An object, in pixels of the upright picture. A box from 0 to the picture's width spans all of it."""
+
+    label: str
+    x1: float
+    y1: float
+    x2: float
+    y2: float
+    ignore: bool = False  # COCO's crowd: not trained on, and neither a hit nor a miss
+    area: float = 0.0  # of the object's mask, where the data set knows it
+
+
+class Record(NamedTuple):
+    file: str  # relative to the root of its `Records`
+    boxes: tuple[Box, ...] = ()
+    labels: tuple[str, ...] = ()  # of the picture as a whole
+    size: tuple[int, int] = (0, 0)  # width and height, where the data set states them
+
+
+class Detections(NamedTuple):
+    """What a detector found in one picture. Boxes follow `Box`; classes index a list that travels with them."""
+
+    boxes: np.ndarray  # (N, 4)
+    scores: np.ndarray  # (N,)
+    classes: np.ndarray  # (N,)
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """Rows of different lengths in one array. A subset shares the values."""
+
+    values: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray, bounds: array[int]) -> Ragged:
+        edges = np.frombuffer(bounds, np.int64)
+        return cls(values, edges[:-1], edges[1:])
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        return self.values[self.starts[row] : self.ends[row]]
+
+    def take(self, rows: np.ndarray) -> Ragged:
+        return Ragged(self.values, self.starts[rows], self.ends[rows])
+
+    def flat(self) -> tuple[np.ndarray, np.ndarray]:
+        """All values, and the row of each."""
+        lengths = self.ends - self.starts
+        rows = np.repeat(np.arange(len(lengths)), lengths)
+        return self.values[np.arange(len(rows)) + (self.ends - lengths.cumsum())[rows]], rows
+
+
+_BOX = np.dtype([("label", "f8"), ("corners", "f8", 4), ("ignore", "f8"), ("area", "f8")])
+
+
+class BoxTable(NamedTuple):
+    """The boxes of many pictures, as columns."""
+
+    pictures: np.ndarray
+    classes: np.ndarray  # indices into `Records.classes`
+    corners: np.ndarray
+    ignore: np.ndarray
+    areas: np.ndarray
+
+
+@dataclass(frozen=True)
+class Records:
+    """Many records in a few arrays.
+
+    Reading a Python object writes its reference count, so each loader worker would end up with its own copy of a
+    list of records. Arrays stay shared.
+    """
+
+    root: Path
+    classes: tuple[str, ...]
+    files: Ragged
+    boxes: Ragged
+    labels: Ragged
+    sizes: np.ndarray
+
+    @classmethod
+    def pack(cls, root: Path, records: Iterable[Record]) -> Records:
+        index: dict[str, int] = {}
+        files, boxes, labels, sizes = bytearray(), array("d"), array("i"), array("i")
+        file_bounds, box_bounds, label_bounds = array("q", [0]), array("q", [0]), array("q", [0])
+        for record in records:
+            files += os.fsencode(record.file)
+            for box in record.boxes:
+                boxes.extend((index.setdefault(box.label, len(index)), *box[1:]))
+            for label in record.labels:
+                labels.append(index.setdefault(label, len(index)))
+            sizes.extend(record.size)
+            file_bounds.append(len(files))
+            box_bounds.append(box_bounds[-1] + len(record.boxes))
+            label_bounds.append(len(labels))
+        return cls(
+            root,
+            tuple(index),
+            Ragged.of(np.frombuffer(files, np.uint8), file_bounds),
+            Ragged.of(np.frombuffer(boxes, _BOX), box_bounds),
+            Ragged.of(np.frombuffer(labels, np.int32), label_bounds),
+            np.frombuffer(sizes, np.int32).reshape(-1, 2),
+        )
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __getitem__(self, row: int) -> Record:
+        boxes = tuple(
+            Box(self.classes[int(label)], x1, y1, x2, y2, bool(ignore), area)
+            for label, x1, y1, x2, y2, ignore, area in self.boxes[row].view(np.float64).reshape(-1, 7).tolist()
+        )
+        labels = tuple(self.classes[label] for label in self.labels[row])
+        width, height = self.sizes[row].tolist()
+        return Record(os.fsdecode(self.files[row].tobytes()), boxes, labels, (width, height))
+
+    def __iter__(self) -> Iterator[Record]:
+        return (self[row] for row in range(len(self)))
+
+    def take(self, rows: Collection[int]) -> Records:
+        at = np.asarray(rows, np.int64)
+        return replace(
+            self,
+            files=self.files.take(at),
+            boxes=self.boxes.take(at),
+            labels=self.labels.take(at),
+            sizes=self.sizes[at],
+        )
+
+    def box_table(self) -> BoxTable:
+        boxes, pictures = self.boxes.flat()
+        sides = boxes["corners"][:, 2:] - boxes["corners"][:, :2]
+        areas = np.where(boxes["area"] > 0, boxes["area"], sides.prod(1))
+        return BoxTable(pictures, boxes["label"].astype(np.int64), boxes["corners"], boxes["ignore"] > 0, areas)
+
+    def box_classes(self) -> list[str]:
+        """The classes that have a box to learn or to find."""
+        table = self.box_table()
+        return sorted(self.classes[index] for index in np.unique(table.classes[~table.ignore]))
+
+    def label_classes(self) -> list[str]:
+        return sorted(self.classes[index] for index in np.unique(self.labels.flat()[0]))
+
+    def first_labels(self) -> np.ndarray:
+        """Each picture's class, for sets with one label a picture."""
+        return self.labels.values[self.labels.starts]
+
+
+class Splits(NamedTuple):
+    train: Records
+    val: Records
+    test: Records

@@ -1,0 +1,111 @@
+"""The folder that a command writes to."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from espalier import overrides
+from espalier.checkpoints import read_checkpoint, stored_config
+from espalier.components import Config
+from espalier.console import is_first_rank
+from espalier.errors import UserError, some_of
+from espalier.files import write_text
+from espalier.recipes import PATH_KEYS
+
+_CHOSEN_FOLDER = "ESPALIER_RUN_DIR"  # how the first rank tells those that it launches
+_MAY_CHANGE_ON_RESUME = {
+    *PATH_KEYS,
+    *(f"trainer.{key}" for key in ("accelerator", "devices", "num_nodes", "precision", "accumulate_grad_batches")),
+    "data.workers",
+}
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def open(cls, named: str | None, stem: str) -> "RunFolder":
+        """The folder that the user named, or a new one under `runs/`. All ranks get the same."""
+        path = Path(str(named)).expanduser() if named else _default_folder(stem)
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UserError(f"Cannot make the run folder {path}: {error.strerror}. Set run.dir.") from error
+        os.environ[_CHOSEN_FOLDER] = str(path)
+        return cls(path)
+
+    @property
+    def last(self) -> Path:
+        return self.path / "checkpoints" / "last.ckpt"
+
+    @property
+    def best(self) -> Path:
+        return self.path / "checkpoints" / "best.ckpt"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.json"
+
+    @property
+    def curves(self) -> Path:
+        return self.path / "metrics.csv"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @contextmanager
+    def removed_if_unused(self) -> Iterator[None]:
+        """A mistyped command should leave no empty folder behind."""
+        try:
+            yield
+        except UserError:
+            if is_first_rank() and not any(self.path.iterdir()):
+                self.path.rmdir()
+            raise
+
+    def step_to_resume(self, config: Config) -> int:
+        """0 for a new run. A finished run, or one with other settings, is never overwritten."""
+        cure = f"Choose another run.dir; add init_from={self.best} to start from its weights."
+        if self.metrics.exists():
+            raise UserError(f"{self.path} holds a finished run. {cure}")
+        if not self.last.exists():
+            return 0
+        checkpoint = read_checkpoint(self.last)
+        before, now = overrides.flatten(checkpoint.config), overrides.flatten(stored_config(config))
+        changed = [key for key in now if key not in _MAY_CHANGE_ON_RESUME and before.get(key) != now[key]]
+        if changed:
+            differences = some_of(f"{key} was {before.get(key)} and is now {now[key]}" for key in changed)
+            raise UserError(f"{self.path} holds a run with other settings: {differences}. {cure}")
+        return checkpoint.step
+
+    def write_config(self, config: Config) -> None:
+        if is_first_rank():
+            write_text(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+
+
+def _default_folder(stem: str) -> Path:
+    environment = os.environ
+    if _CHOSEN_FOLDER in environment and not is_first_rank():
+        return Path(environment[_CHOSEN_FOLDER])
+    if "SLURM_JOB_ID" in environment and environment.get("SLURM_JOB_NAME") not in ("bash", "interactive"):
+        # A requeued job keeps these ids, and so finds its folder again.
+        job = environment.get("SLURM_ARRAY_JOB_ID", environment["SLURM_JOB_ID"])
+        return Path("runs", "-".join(filter(None, [stem, job, environment.get("SLURM_ARRAY_TASK_ID")])))
+    if "TORCHELASTIC_RUN_ID" in environment:
+        raise UserError("Under torchrun each process would choose its own folder. Set run.dir.")
+    stamped = f"runs/{stem}-{time.strftime('%Y%m%d-%H%M%S')}"
+    path, attempt = Path(stamped), 1
+    while True:
+        try:
+            path.mkdir(parents=True)  # claims the name, should two jobs start in one second
+            return path
+        except FileExistsError:
+            attempt += 1
+            path = Path(f"{stamped}-{attempt}")

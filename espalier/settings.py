@@ -1,0 +1,27 @@
+"""Typed views of config groups. The YAML files hold the values; these hold the ranges."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from espalier.errors import UserError
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+InputSize = Annotated[int, Field(ge=64, le=4096, multiple_of=32)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+@contextmanager
+def naming_keys(group: str) -> Iterator[None]:
+    """Turn a value out of range into a message that names its key."""
+    try:
+        yield
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(filter(None, [group, *(part for part in problem["loc"] if str(part).isidentifier())]))  # type: ignore[list-item]
+        raise UserError(f"{key}={problem['input']}: {problem['msg']}.") from error

@@ -1,0 +1,1 @@
+"""The Lightning side of a run: trainer, callbacks and loggers."""

@@ -1,0 +1,46 @@
+"""Learning rates that scale with the length of the run."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
+from torch import nn, optim
+
+from espalier.settings import Fraction, Settings
+
+LONGEST_OPENING = 0.1  # a warm-up or a burn-in takes at most this share of a run
+
+
+class OptimizerSettings(Settings):
+    name: Literal["sgd", "adamw"]
+    lr: PositiveFloat
+    momentum: Annotated[float, Field(ge=0, lt=1)]
+    weight_decay: NonNegativeFloat
+    warmup_steps: NonNegativeInt
+    warmup_power: PositiveFloat
+    decay: Literal["steps", "cosine"]
+    drops_at: list[Fraction]
+
+    def rate_factor(self, step: int, steps: int) -> float:
+        """The share of `lr` in force at `step`, counted from 0, in a run of `steps`."""
+        warmup = min(self.warmup_steps, LONGEST_OPENING * steps)
+        if step + 1 < warmup:
+            return float(((step + 1) / warmup) ** self.warmup_power)
+        if self.decay == "cosine":
+            return float(1 + np.cos(np.pi * step / steps)) / 2
+        return 0.1 ** sum(step >= round(share * steps) for share in self.drops_at)
+
+    def build(self, network: nn.Module, steps: int) -> tuple[optim.Optimizer, optim.lr_scheduler.LRScheduler]:
+        """Weight decay spares biases and normalisation."""
+        spared = {name for name, value in network.named_parameters() if value.ndim == 1 or name.endswith("bias")}
+        groups = [
+            {"params": [value for name, value in network.named_parameters() if (name in spared) == is_spared]}
+            | {"weight_decay": 0 if is_spared else self.weight_decay}
+            for is_spared in (False, True)
+        ]
+        optimizer = (
+            optim.SGD(groups, self.lr, self.momentum, fused=True)
+            if self.name == "sgd"
+            else optim.AdamW(groups, self.lr, (self.momentum, 0.999), fused=True)
+        )
+        return optimizer, optim.lr_scheduler.LambdaLR(optimizer, lambda step: self.rate_factor(step, steps))

@@ -1,0 +1,130 @@
+"""A Lightning trainer from the `trainer`, `callbacks` and `logger` groups."""
+
+import inspect
+import logging
+import math
+import warnings
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import ConfigDict, PositiveFloat, PositiveInt
+from pytorch_lightning import Trainer
+from pytorch_lightning.plugins.io import TorchCheckpointIO
+from pytorch_lightning.strategies import DDPStrategy
+from pytorch_lightning.utilities.exceptions import MisconfigurationException
+
+from espalier.checkpoints import write_checkpoint
+from espalier.components import Config, build
+from espalier.datamodule import DataModule
+from espalier.errors import UserError, did_you_mean
+from espalier.hardware import choose_accelerator, choose_precision
+from espalier.run_folder import RunFolder
+from espalier.settings import Settings, naming_keys
+from espalier.training.loggers import CsvLogger
+from espalier.training.progress import Progress
+
+# The most pictures in one pass. With Darknet-19 at 608 pixels that is 3 GB on a CPU and 6 GB on a GPU in bf16.
+DEVICE_BATCH = {"cpu": 8, "cuda": 32}
+
+
+class TrainerSettings(Settings):
+    """The keys that we interpret. All others go to Lightning as they are."""
+
+    model_config = ConfigDict(extra="allow")
+
+    accelerator: str
+    precision: str | int
+    max_epochs: PositiveFloat
+    longest_schedule: PositiveInt | None
+    max_steps: PositiveInt | None
+    validations: PositiveInt
+    accumulate_grad_batches: PositiveInt | Literal["auto"]
+
+    def steps(self, steps_per_epoch: int) -> int:
+        by_epochs = math.ceil(self.max_epochs * steps_per_epoch)
+        return self.max_steps or min(by_epochs, self.longest_schedule or by_epochs)
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """Lightning stages checkpoints in the system's temp folder, from where a move need not be atomic."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        write_checkpoint(Path(path), checkpoint)
+
+
+def make_trainer(config: Config, folder: RunFolder, data: DataModule, first_step: int = 0) -> Trainer:
+    """A trainer that takes the whole run as one Lightning epoch (see `DataModule`)."""
+    with naming_keys("trainer"):
+        settings = TrainerSettings(**config["trainer"])
+    steps = settings.steps(data.steps_per_epoch)
+    callbacks = [build(callback, f"callbacks.{name}") for name, callback in config["callbacks"].items() if callback]
+    loggers = [CsvLogger(folder.curves, first_step)]
+    if config["logger"]:
+        loggers.append(build(config["logger"], "logger", folder=folder.path, config=config))
+    trainer = _trainer(settings, folder, max_steps=steps, callbacks=[Progress(), *callbacks], logger=loggers)
+    trainer.accumulate_grad_batches = _accumulation(settings, data.batch_size, trainer.world_size)
+    steps_between_validations = min(steps, max(data.steps_per_epoch, math.ceil(steps / settings.validations)))
+    trainer.val_check_interval = steps_between_validations * trainer.accumulate_grad_batches
+    return trainer
+
+
+def make_evaluator(config: Config, folder: RunFolder) -> Trainer:
+    with naming_keys("trainer"):
+        settings = TrainerSettings(**config["trainer"])
+    return _trainer(settings, folder, callbacks=[Progress()], logger=False)
+
+
+def _trainer(settings: TrainerSettings, folder: RunFolder, **ours: Any) -> Trainer:
+    _silence_advice()
+    theirs = settings.model_extra or {}
+    if unknown := sorted(theirs.keys() - (known := inspect.signature(Trainer).parameters.keys())):
+        raise UserError(f"There is no setting trainer.{unknown[0]}.{did_you_mean(unknown[0], known)}")
+    if taken := sorted(theirs.keys() & {"val_check_interval", "check_val_every_n_epoch", "limit_train_batches"}):
+        raise UserError(f"trainer.{taken[0]} is worked out for you. Set trainer.validations or trainer.max_steps.")
+    accelerator = choose_accelerator(settings.accelerator)
+    several = theirs["devices"] != 1 or theirs["num_nodes"] != 1
+    defaults = {
+        "accelerator": accelerator,
+        "precision": choose_precision(settings.precision, accelerator),
+        # Ranks evaluate shares of unequal length, so a forward pass must not wait for the others.
+        "strategy": DDPStrategy(broadcast_buffers=False, gradient_as_bucket_view=True) if several else "auto",
+        "default_root_dir": folder.path,
+        "plugins": [AtomicCheckpointIO()],
+        "max_epochs": 1,
+        "num_sanity_val_steps": 0,
+        "use_distributed_sampler": False,
+        "enable_checkpointing": False,
+        "enable_progress_bar": False,
+        "enable_model_summary": False,
+    }
+    try:
+        return Trainer(**defaults | ours | theirs)
+    except (MisconfigurationException, ValueError, TypeError) as error:
+        raise UserError(f"Check the trainer settings: {error}") from error
+
+
+def _accumulation(settings: TrainerSettings, batch_size: int, ranks: int) -> int:
+    asked = settings.accumulate_grad_batches
+    parts = ranks * (1 if asked == "auto" else asked)
+    if batch_size % parts:
+        raise UserError(f"data.batch_size is {batch_size}, which does not split into {parts} passes. Set a multiple.")
+    if asked != "auto":
+        return asked
+    share, limit = batch_size // ranks, DEVICE_BATCH[choose_accelerator(settings.accelerator)]
+    return next(passes for passes in range(1, share + 1) if share % passes == 0 and share // passes <= limit)
+
+
+def _silence_advice() -> None:
+    """Lightning's tips concern choices that we have made on purpose."""
+    for package in ("pytorch_lightning", "lightning_fabric"):
+        logging.getLogger(package).setLevel(logging.WARNING)
+        logging.getLogger(f"{package}.utilities.rank_zero").setLevel(logging.WARNING)
+    for advice in (
+        "does not have many workers",
+        "smaller than the logging interval",
+        "resuming from a checkpoint that ended before the epoch ended",
+        r"module\(s\) in eval mode",
+        "LeafSpec",
+        "within `DataLoader` is zero|across ranks is zero",
+    ):
+        warnings.filterwarnings("ignore", f".*({advice})")
