@@ -1,0 +1,1 @@
+"""File formats to records, and records to batches. Installed as `espalier.data`."""

@@ -1,0 +1,44 @@
+"""Darknet's augmentation for detection."""
+
+from typing import Annotated
+
+import cv2
+import numpy as np
+from pydantic import Field, PositiveFloat
+
+from espalier.pictures import Fit, Placement
+from espalier.settings import Fraction, Settings
+
+
+class Augmentation(Settings):
+    jitter: Annotated[float, Field(ge=0, lt=0.5)]
+    flip: Fraction
+    hue: Annotated[float, Field(ge=0, le=0.5)]
+    saturation: PositiveFloat
+    exposure: PositiveFloat
+
+    def place(self, size: tuple[int, int], fit: Fit, rng: np.random.Generator) -> Placement:
+        if fit == "stretch":  # darknet of 2017: move each edge, crop, and stretch
+            left, right, top, bottom = rng.uniform(-self.jitter, self.jitter, 4)
+            width, height = 1 / (1 - left - right), 1 / (1 - top - bottom)
+            placement = Placement(-left * width, -top * height, width, height)
+        else:  # later darknet: perturb the aspect ratio, and fit it in at a random offset
+            wider, taller = 1 + rng.uniform(-self.jitter, self.jitter, 2)
+            _, _, width, height = Placement.fitting((size[0] * wider, size[1] * taller), fit)
+            placement = Placement(rng.random() * (1 - width), rng.random() * (1 - height), width, height)
+        return placement.mirrored() if rng.random() < self.flip else placement
+
+    def recolour(self, pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        if (self.hue, self.saturation, self.exposure) == (0, 1, 1):
+            return pixels
+        levels = np.arange(256)
+        hues = (levels + round(180 * rng.uniform(-self.hue, self.hue))) % 180  # OpenCV's hue circle has 180 steps
+        scaled = [(levels * _factor(limit, rng)).round().clip(0, 255) for limit in (self.saturation, self.exposure)]
+        table = np.stack([hues, *scaled], axis=1).astype(np.uint8)[None]
+        return cv2.cvtColor(cv2.LUT(cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV), table), cv2.COLOR_HSV2RGB)
+
+
+def _factor(limit: float, rng: np.random.Generator) -> float:
+    """Between 1 and `limit`, and inverted half the time."""
+    factor = 1 + rng.random() * (limit - 1)
+    return factor if rng.random() < 0.5 else 1 / factor

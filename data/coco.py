@@ -1,0 +1,80 @@
+"""COCO's JSON format, in the layouts of 2014 and 2017."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from espalier.errors import UserError
+from espalier.files import read_json
+from espalier.records import Box, Record, Records
+
+YEARS = (2017, 2014)
+LAYOUT = "annotations/instances_train2017.json (or 2014)"
+
+
+def coco_year(folder: Path) -> int | None:
+    return next((year for year in YEARS if _annotations(folder, f"train{year}").is_file()), None)
+
+
+def read_coco_folder(folder: Path) -> tuple[Records, Records | None]:
+    """The training set, and the `val` set if there is one."""
+    year = coco_year(folder)
+    if year is None:
+        raise UserError(f"{folder} is not a COCO folder: it has no {LAYOUT}.")
+    has_val = _annotations(folder, f"val{year}").is_file()
+    return _read_split(folder, f"train{year}"), _read_split(folder, f"val{year}") if has_val else None
+
+
+def read_coco(file: Path, pictures: Path) -> Records:
+    content = read_json(file, object_hook=_without_mask)
+    try:
+        return Records.pack(pictures, _records(content))
+    except KeyError as error:
+        raise UserError(f"{file} is not a COCO instances file: an entry has no {error}.") from error
+    except (TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise UserError(f"{file} is not a valid COCO instances file: {error}.") from error
+
+
+def _annotations(folder: Path, split: str) -> Path:
+    return folder / "annotations" / f"instances_{split}.json"
+
+
+def _read_split(folder: Path, split: str) -> Records:
+    pictures = next((path for path in (folder / split, folder / "images" / split) if path.is_dir()), None)
+    if pictures is None:
+        raise UserError(f"The pictures for {_annotations(folder, split)} are missing. Put them in {folder / split}.")
+    return read_coco(_annotations(folder, split), pictures)
+
+
+def _without_mask(entry: dict[str, Any]) -> dict[str, Any]:
+    entry.pop("segmentation", None)  # most of the file; dropped while parsing, it never fills memory
+    return entry
+
+
+def _records(content: dict[str, Any]) -> Iterator[Record]:
+    """Ids end here. They may be numbers or strings, and may differ between the splits."""
+    categories, images = _by_id(content, "categories"), _by_id(content, "images")
+    boxes: dict[str, list[Box]] = {image: [] for image in images}
+    for annotation in content["annotations"]:
+        image, category = str(annotation["image_id"]), str(annotation["category_id"])
+        if image not in images or category not in categories:
+            unlisted = f"image {image}" if image not in images else f"category {category}"
+            raise ValueError(f"annotation {annotation.get('id')} refers to {unlisted}, which is not listed")
+        bbox = [float(value) for value in annotation["bbox"]]
+        if len(bbox) != 4 or not math.isfinite(sum(bbox)) or min(bbox[2:]) < 0:
+            raise ValueError(f"the bbox {bbox} of annotation {annotation.get('id')} is not x, y, width, height")
+        x, y, width, height = bbox
+        is_crowd, area = bool(int(annotation.get("iscrowd") or 0)), float(annotation.get("area") or 0)
+        boxes[image].append(Box(str(categories[category]["name"]).strip(), x, y, x + width, y + height, is_crowd, area))
+    for image, entry in images.items():
+        size = int(entry.get("width") or 0), int(entry.get("height") or 0)
+        yield Record(entry["file_name"].replace("\\", "/"), tuple(boxes[image]), size=size)
+
+
+def _by_id(content: dict[str, Any], key: str) -> dict[str, dict[str, Any]]:
+    entries: dict[str, dict[str, Any]] = {}
+    for entry in content[key]:
+        if entries.setdefault(str(entry["id"]), entry) != entry:
+            raise ValueError(f"two {key} have the id {entry['id']}")
+    return entries

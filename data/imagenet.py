@@ -1,0 +1,104 @@
+"""Pictures with one label each: a folder a class, or Kaggle's layout of ImageNet."""
+
+import csv
+import math
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from espalier.console import progress
+from espalier.errors import UserError
+from espalier.files import read_lines
+from espalier.pictures import is_picture
+from espalier.records import Box, Record, Records
+
+KAGGLE_PICTURES = Path("ILSVRC/Data/CLS-LOC")
+KAGGLE_SOLUTION = "LOC_val_solution.csv"
+
+
+def is_imagenet(folder: Path) -> bool:
+    return (folder / KAGGLE_PICTURES).is_dir() or folder.name.lower().startswith(("imagenet", "ilsvrc"))
+
+
+def read_imagenet_folder(folder: Path) -> tuple[Records, Records | None]:
+    """The training set, and the `val` set if its labels are there."""
+    pictures = folder / KAGGLE_PICTURES if (folder / KAGGLE_PICTURES).is_dir() else folder
+    splits = {path.name.lower(): path for path in _folders(pictures)}
+    # ImageNet has a class "train" too, but only a split has folders inside.
+    if "train" not in splits or not _folders(splits["train"]):
+        return read_class_folders(pictures), None
+    train, val = (
+        read_class_folders(splits["train"]),
+        splits.get("val") or splits.get("valid") or splits.get("validation"),
+    )
+    if val and (folder / KAGGLE_SOLUTION).is_file():
+        return train, read_solution(folder / KAGGLE_SOLUTION, val)
+    return train, read_class_folders(val) if val and _folders(val) else None
+
+
+def read_class_folders(folder: Path) -> Records:
+    def records() -> Iterator[Record]:
+        for class_folder in progress(_folders(folder), f"Listing {folder}", unit="class"):
+            labels = (class_folder.name,)
+            for file in _pictures_below(class_folder):
+                yield Record(f"{class_folder.name}/{file}", (), labels)
+
+    packed = Records.pack(folder, records())
+    if not len(packed):
+        raise UserError(f"{folder} holds no pictures in class folders, such as {folder / 'n02084071' / 'a.jpg'}.")
+    return packed
+
+
+def read_solution(file: Path, pictures: Path) -> Records:
+    """Rows of `picture,label x1 y1 x2 y2 label ...`. Coordinates count from 0 and include both ends."""
+    files = {Path(name).stem: name for name in _pictures_below(pictures)}
+    rows = [(number, _cells(line)) for number, line in read_lines(file)]
+    header = next((at for at, (_, cells) in enumerate(rows) if [cell.lower() for cell in cells[:1]] == ["imageid"]), -1)
+    records: dict[str, Record] = {}
+    for number, cells in rows[header + 1 :]:
+        if not cells:
+            continue
+        try:
+            name, boxes = cells[0], _boxes(" ".join(cells[1:]).split())
+        except ValueError as error:
+            raise UserError(f"{file}, line {number}: expected 'picture,label x1 y1 x2 y2 ...'.") from error
+        if name not in files:
+            raise UserError(f"{file}, line {number}: there is no picture {name} in {pictures}.")
+        record = Record(files[name], boxes, (boxes[0].label,))
+        if records.setdefault(name, record) != record:
+            raise UserError(f"{file}, line {number}: {name} is listed twice. Put all its boxes on one line.")
+    return Records.pack(pictures, (records[name] for name in sorted(records)))
+
+
+def _cells(line: str) -> list[str]:
+    """A spreadsheet may have saved it with semicolons or tabs, which no name or number here contains."""
+    cells = next(csv.reader([re.sub("[;\t]", ",", line)], skipinitialspace=True))
+    return [cell.strip() for cell in cells if cell.strip()]
+
+
+def _boxes(words: list[str]) -> tuple[Box, ...]:
+    if not words or len(words) % 5:
+        raise ValueError
+    boxes = []
+    for start in range(0, len(words), 5):
+        x1, y1, x2, y2 = map(float, words[start + 1 : start + 5])
+        if not (0 <= x2 - x1 < math.inf and 0 <= y2 - y1 < math.inf):
+            raise ValueError
+        boxes.append(Box(words[start], x1, y1, x2 + 1, y2 + 1))
+    return tuple(boxes)
+
+
+def _folders(folder: Path) -> list[Path]:
+    with os.scandir(folder) as entries:
+        return sorted(Path(entry) for entry in entries if entry.is_dir() and not entry.name.startswith((".", "__")))
+
+
+def _pictures_below(folder: Path) -> list[str]:
+    """Sorted, because the order of a listing differs between file systems."""
+    found: list[str] = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        prefix = "" if parent == str(folder) else os.path.relpath(parent, folder) + "/"
+        found += (prefix + name for name in names if is_picture(name))
+    return sorted(found)

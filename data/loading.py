@@ -1,0 +1,65 @@
+"""From records to the tensors of a batch. An item of these data sets is a whole batch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset
+
+from espalier.batches import EvalBatch, Targets, TrainBatch
+from espalier.pictures import Fit, paint_all, read_record_picture
+from espalier.records import Records
+
+from .augmentation import Augmentation
+from .sampling import BatchPlan
+
+MIN_BOX_SIDE = 0.001  # of the input; darknet drops truths that are thinner
+
+
+@dataclass(frozen=True)
+class TrainBatches(Dataset):
+    boxes: Records
+    labels: Records
+    class_index: dict[str, int]
+    augmentation: Augmentation
+    fit: Fit
+    max_boxes: int
+
+    def __getitem__(self, plan: BatchPlan) -> TrainBatch:
+        images = np.empty((len(plan.draws), plan.size, plan.size, 3), np.uint8)
+        truths, labels = [], []
+        for position, draw in enumerate(plan.draws):
+            records, rng = self.boxes if draw.has_boxes else self.labels, np.random.default_rng(draw.seed)
+            record = records[draw.row]
+            picture = read_record_picture(records.root, record, plan.size)
+            placement = self.augmentation.place(picture.size, self.fit, rng)
+            images[position] = self.augmentation.recolour(placement.paint(picture.pixels, plan.size, self.fit), rng)
+            if not draw.has_boxes:
+                labels.append((self.class_index[record.labels[0]], position))
+                continue
+            boxes = [box for box in record.boxes if not box.ignore]
+            corners = placement.to_canvas(np.array([box[1:5] for box in boxes]), picture.size)
+            visible = np.flatnonzero((corners[:, 2:] - corners[:, :2]).min(1) >= MIN_BOX_SIDE)
+            kept = rng.permutation(visible)[: self.max_boxes]
+            truths += [(*corners[index], self.class_index[boxes[index].label], position) for index in kept]
+
+        table = torch.tensor(truths, dtype=torch.float32).view(-1, 6)
+        indices = (*table[:, 4:].long().T, *torch.tensor(labels, dtype=torch.long).view(-1, 2).T)
+        targets = Targets(table[:, :4].contiguous(), *(column.contiguous() for column in indices))
+        return TrainBatch(torch.from_numpy(images), targets)
+
+
+@dataclass(frozen=True)
+class EvalBatches(Dataset):
+    records: Records
+    source: Literal["boxes", "labels"]
+    size: int
+    fit: Fit
+
+    def __getitem__(self, rows: Sequence[int]) -> EvalBatch:
+        pictures = [read_record_picture(self.records.root, self.records[row], self.size) for row in rows]
+        images, placements = paint_all(pictures, self.size, self.fit)
+        sizes = [picture.size for picture in pictures]
+        return EvalBatch(torch.from_numpy(images), self.source, list(rows), placements, sizes)

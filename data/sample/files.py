@@ -1,0 +1,74 @@
+"""The sample on disk: scenes as COCO, portraits as Kaggle's ImageNet, and the tree in darknet's format."""
+
+import hashlib
+import json
+import random
+from pathlib import Path
+from typing import Any
+
+from espalier.cache import Cache
+from espalier.console import progress
+
+from ..imagenet import KAGGLE_PICTURES, KAGGLE_SOLUTION
+from .scenes import HEIGHT, WIDTH, Scene, crowded_scene, portrait
+from .things import BOX_CLASSES, LABEL_CLASSES, PARENTS, box_class
+
+TREE_FILE = "sample.tree"
+SCENES = {"train": 1500, "val": 200}
+PORTRAITS_A_CLASS = {"train": 100, "val": 30}
+
+
+def sample_root(cache: Cache) -> Path:
+    """A folder to use as `data.root`. It is keyed by the code that draws it."""
+    code = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
+    return cache.folder("sample", hashlib.sha256(code).hexdigest(), write_sample)
+
+
+def write_sample(root: Path, scenes: dict[str, int] = SCENES, portraits: dict[str, int] = PORTRAITS_A_CLASS) -> None:
+    for split, count in scenes.items():
+        _write_coco(root / "coco", split, count)
+    _write_imagenet(root / "imagenet", portraits)
+    index = {name: line for line, name in enumerate(PARENTS)}
+    (root / TREE_FILE).write_text("".join(f"{name} {index.get(str(parent), -1)}\n" for name, parent in PARENTS.items()))
+
+
+def _write_coco(folder: Path, split: str, count: int) -> None:
+    images: list[dict[str, Any]] = []
+    annotations: list[dict[str, Any]] = []
+    for number in progress(range(1, count + 1), f"Drawing the sample's {split} scenes"):
+        scene = crowded_scene(random.Random(f"scene {split} {number}"))
+        _save(scene, folder / f"{split}2017" / f"{number:06}.jpg")
+        images.append({"id": number, "file_name": f"{number:06}.jpg", "width": WIDTH, "height": HEIGHT})
+        for thing in scene.things:
+            width, height = thing.x2 - thing.x1, thing.y2 - thing.y1
+            annotations.append(
+                {
+                    "id": len(annotations) + 1,
+                    "image_id": number,
+                    "category_id": BOX_CLASSES.index(box_class(thing.label)) + 1,
+                }
+                | {"bbox": [thing.x1, thing.y1, width, height], "area": width * height, "iscrowd": 0}
+            )
+    categories = [{"id": number, "name": name} for number, name in enumerate(BOX_CLASSES, start=1)]
+    (folder / "annotations").mkdir(exist_ok=True)
+    content = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
+    (folder / "annotations" / f"instances_{split}2017.json").write_text(json.dumps(content))
+
+
+def _write_imagenet(folder: Path, counts: dict[str, int]) -> None:
+    rows = ["ImageId,PredictionString"]
+    for kind in progress(LABEL_CLASSES, "Drawing the sample's portraits"):
+        for number in range(counts["train"]):
+            scene = portrait(random.Random(f"portrait train {kind} {number}"), kind)
+            _save(scene, folder / KAGGLE_PICTURES / "train" / kind / f"{kind}_{number}.JPEG")
+        for number in range(counts["val"]):
+            scene, name = portrait(random.Random(f"portrait val {kind} {number}"), kind), f"val_{len(rows):05}"
+            _save(scene, folder / KAGGLE_PICTURES / "val" / f"{name}.JPEG")
+            x1, y1, x2, y2 = map(round, scene.things[0][1:5])
+            rows.append(f"{name},{kind} {x1} {y1} {x2 - 1} {y2 - 1}")
+    (folder / KAGGLE_SOLUTION).write_text("\n".join(rows) + "\n")
+
+
+def _save(scene: Scene, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scene.image.save(path, "JPEG", quality=90)

@@ -1,0 +1,112 @@
+"""Scenes in which things keep typical company: a rider above a horse, a ball beside a dog, boats at sea."""
+
+import random
+from typing import NamedTuple
+
+from PIL import Image, ImageColor, ImageDraw
+
+from espalier.records import Box
+
+from .things import LOOKS, kinds_of
+
+WIDTH, HEIGHT = 192, 144
+_OVERSAMPLING = 2  # Pillow draws without anti-aliasing
+SKIES = {"day": "#9fd0f0", "sunset": "#f0b48c", "overcast": "#c3c8cf"}
+
+
+class Place(NamedTuple):
+    ground: str
+    cast: tuple[str, ...]  # box classes
+
+
+PLACES = {
+    "meadow": Place("#84b858", ("horse", "horse", "dog", "tree", "bird", "house")),
+    "street": Place("#a09c98", ("car", "car", "house", "person", "dog", "tree")),
+    "sea": Place("#4a90c2", ("boat", "boat", "bird")),
+    "beach": Place("#dfc892", ("person", "dog", "horse", "bird", "car")),
+}
+COMPANIONS = {"horse": ("person", "above"), "dog": ("ball", "beside"), "house": ("pumpkin", "beside")}
+
+
+class Scene(NamedTuple):
+    image: Image.Image
+    things: list[Box]  # labelled with leaves of the tree
+    tags: list[str]  # place, sky and things, which go together as `PLACES` has it
+
+
+def crowded_scene(rng: random.Random) -> Scene:
+    place = rng.choice(list(PLACES))
+    things: list[Box] = []
+    for _ in range(rng.randint(3, 9)):
+        name = rng.choice(PLACES[place].cast)
+        feet = rng.uniform(0.24, 0.42) if name == "bird" else rng.uniform(0.62, 0.99)
+        group = [_standing(rng, name, rng.uniform(0.1, 0.9) * WIDTH, feet * HEIGHT, rng.uniform(0.85, 1.35))]
+        if name in COMPANIONS and rng.random() < 0.6:
+            group.append(_companion(rng, group[0], *COMPANIONS[name]))
+        if all(_is_inside(new) and not any(_collide(new, old) for old in things) for new in group):
+            things += group
+    return _paint(rng, place, things) if things else crowded_scene(rng)
+
+
+def portrait(rng: random.Random, kind: str) -> Scene:
+    """One thing, mostly larger than in a scene, as in ImageNet."""
+    while True:
+        thing = _standing(rng, kind, rng.uniform(0.2, 0.8) * WIDTH, rng.uniform(0.4, 1) * HEIGHT, rng.uniform(1, 1.6))
+        if _is_inside(thing):
+            homes = [name for name, place in PLACES.items() if any(kind in kinds_of(member) for member in place.cast)]
+            return _paint(rng, rng.choice(homes or ["street"]), [thing])
+
+
+def _standing(rng: random.Random, name: str, centre: float, feet: float, scale: float) -> Box:
+    kind = rng.choice(kinds_of(name))
+    width = LOOKS[kind].width * HEIGHT * scale * rng.uniform(0.9, 1.1)
+    return Box(kind, centre - width / 2, feet - LOOKS[kind].height * HEIGHT * scale, centre + width / 2, feet)
+
+
+def _companion(rng: random.Random, lead: Box, name: str, where: str) -> Box:
+    centre, width, height = (lead.x1 + lead.x2) / 2, lead.x2 - lead.x1, lead.y2 - lead.y1
+    if where == "above":
+        return _standing(rng, name, centre, lead.y1 + 0.38 * height, rng.uniform(0.85, 1.05))
+    side = rng.choice((-1, 1)) * (width / 2 + rng.uniform(0.11, 0.15) * HEIGHT)
+    return _standing(rng, name, centre + side, lead.y2, rng.uniform(0.95, 1.25))
+
+
+def _is_inside(box: Box) -> bool:
+    return min(box.x1, box.y1, WIDTH - box.x2, HEIGHT - box.y2) >= 0
+
+
+def _collide(first: Box, second: Box, slack: float = 5) -> bool:
+    across, down = (
+        min(first.x2, second.x2) - max(first.x1, second.x1),
+        min(first.y2, second.y2) - max(first.y1, second.y1),
+    )
+    return min(across, down) > slack
+
+
+def _paint(rng: random.Random, place: str, things: list[Box]) -> Scene:
+    sky, zoom = rng.choice(list(SKIES)), _OVERSAMPLING
+    image = Image.new("RGB", (WIDTH * zoom, HEIGHT * zoom), _varied(rng, SKIES[sky]))
+    pen = ImageDraw.Draw(image)
+    horizon = rng.uniform(0.4, 0.55) * image.height
+    pen.rectangle((0, horizon, *image.size), _varied(rng, PLACES[place].ground))
+    for _ in range(12):  # clouds and patches, so that not every blob is an object
+        x, y, radius = rng.uniform(0, image.width), rng.uniform(0, image.height), rng.uniform(8, 40)
+        colour = SKIES[sky] if y < horizon else PLACES[place].ground
+        pen.ellipse((x - radius, y - radius / 4, x + radius, y + radius / 4), _varied(rng, colour))
+    for thing in sorted(things, key=lambda box: box.y2):
+        _draw(rng, pen, thing)
+    return Scene(image.reduce(zoom), things, sorted({place, sky, *(thing.label for thing in things)}))
+
+
+def _draw(rng: random.Random, pen: ImageDraw.ImageDraw, thing: Box) -> None:
+    parts = LOOKS[thing.label].parts
+    start, end = (thing.x1, thing.x2) if rng.random() < 0.5 else (thing.x2, thing.x1)
+    colours = {colour: _varied(rng, colour) for colour in sorted({part.colour for part in parts})}
+    for shape, colour, points in parts:
+        xs = [(start + (end - start) * x / 100) * _OVERSAMPLING for x in points[::2]]
+        ys = [(thing.y1 + (thing.y2 - thing.y1) * y / 100) * _OVERSAMPLING for y in points[1::2]]
+        getattr(pen, shape)(list(zip(xs if shape == "polygon" else sorted(xs), ys, strict=True)), colours[colour])
+
+
+def _varied(rng: random.Random, colour: str) -> tuple[int, ...]:
+    return tuple(min(255, max(0, channel + rng.randint(-16, 16))) for channel in ImageColor.getrgb(colour))

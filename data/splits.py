@@ -1,0 +1,45 @@
+"""Training, validation and test splits from what a data set provides."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from espalier.errors import UserError
+from espalier.records import Records, Splits
+
+MAX_HELD_OUT = 5000  # enough to choose a checkpoint by; more would only slow validation
+
+
+def make_splits(train: Records, public_val: Records | None, share: float, seed: int) -> Splits:
+    """A set's `val` serves as the test split, and validation comes out of `train`.
+
+    Label-only sets have boxes in `val` alone. Validation needs some too, so there `val` is halved.
+    """
+    if public_val is not None and len(public_val.boxes.values) and not len(train.boxes.values):
+        return Splits(train, *hold_out(public_val, len(public_val) // 2, seed))
+    count = min(MAX_HELD_OUT, max(1, round(share * len(train))))
+    if len(train) <= count * (2 if public_val is None else 1):
+        raise UserError(f"{train.root} has {len(train)} training pictures: too few to set some aside for validation.")
+    if public_val is None:
+        train, public_val = hold_out(train, count, seed + 1)
+    return Splits(*hold_out(train, count, seed), public_val)
+
+
+def hold_out(records: Records, count: int, seed: int) -> tuple[Records, Records]:
+    """The rest, and `count` pictures. Where pictures have labels, each class gives the same share of its own."""
+    order = np.random.default_rng(seed).permutation(len(records))
+    if len(records.labels.values):
+        order = order[np.argsort(records.first_labels()[order], kind="stable")]
+    is_held = np.zeros(len(records), bool)
+    is_held[order[np.arange(count) * len(records) // max(count, 1)]] = True
+    return records.take(np.flatnonzero(~is_held)), records.take(np.flatnonzero(is_held))
+
+
+def commonest_classes(records: Records, most: int) -> set[str]:
+    counts = np.bincount(records.first_labels(), minlength=len(records.classes))
+    return {records.classes[index] for index in np.argsort(-counts, kind="stable")[:most]}
+
+
+def only_classes(records: Records, classes: Collection[str]) -> Records:
+    is_kept = np.array([name in classes for name in records.classes], bool)
+    return records.take(np.flatnonzero(is_kept[records.first_labels()]))
