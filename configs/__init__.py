@@ -1,0 +1,1 @@
+"""The Hydra configs. Installed as `espalier.configs`."""

@@ -1,0 +1,24 @@
+_target_: espalier.data.joint.JointDataModule
+root: ${oc.env:ESPALIER_DATA,null}  # holds coco/ and imagenet/, or is COCO's own folder
+boxes: null              # a COCO folder, if it is not under root
+labels: null             # an ImageNet folder or any folder of class folders, if it is not under root; or none
+labels_per_box: 4        # label-only pictures for each picture with boxes
+max_label_classes: 9000  # those with the most pictures. ILSVRC's 200 detection classes always stay
+val_share: 0.1           # of the training pictures, and at most 5,000, are held out for validation
+memorise: null           # see debug=memorise
+
+batch_size: auto         # over all devices. auto: 64, or down to 8 for a small data set
+workers: auto            # for each device
+train_sizes: [320, 352, 384, 416, 448, 480, 512, 544, 576, 608]
+size: 544                # for evaluation and prediction
+fit: stretch             # as darknet of 2017; or letterbox, as later versions
+max_boxes: 30            # of a training picture, chosen at random
+augmentation:
+  jitter: 0.2            # each edge moves by up to this share of the picture
+  flip: 0.5
+  hue: 0.1
+  saturation: 0.75       # a factor between 1 and this, inverted half the time
+  exposure: 0.75
+
+sample:
+  root: null

@@ -1,0 +1,2 @@
+# metrics.csv alone, which every run writes.
+{}

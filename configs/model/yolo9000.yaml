@@ -1,0 +1,34 @@
+_target_: yolo9000.module.Yolo9000
+tree: null             # a darknet .tree file. Default: built from WordNet for the labels in the data
+anchors: 3             # how many to find by k-means, or [[width,height],...] in pixels of the input
+average_decay: 0.9998  # of the weights' moving average; 0 switches it off
+
+loss:
+  coordinate_scale: 1
+  object_scale: 5
+  background_scale: 1
+  class_scale: 1
+  prior_scale: 0.01          # pulls boxes towards their anchors ...
+  prior_images: 12800        # ... for this many pictures, or a tenth of a shorter run
+  ignore_iou: 0.6            # a box that overlaps a truth by more is not background
+  match_anchors: true        # anchors compete for a truth; false: the predicted shapes do
+  rescore: true              # objectness learns the IoU; false: it learns 1
+  favour_small_boxes: false  # weigh coordinates by 2 - area, as later darknet does
+  label_rule: score          # the box that learns a picture's label: score, objectness or largest
+  label_objectness: 0.3      # that box's objectness is pulled up to this
+  label_background: true     # the picture's other boxes are background
+
+optimizer:
+  name: sgd             # or adamw
+  lr: 0.001
+  momentum: 0.9
+  weight_decay: 0.0005
+  warmup_steps: 1000    # or a tenth of a shorter run
+  warmup_power: 4
+  decay: steps          # or cosine
+  drops_at: [0.8, 0.9]  # shares of the run at which the rate is divided by 10
+
+evaluation:
+  threshold: 0.005      # on objectness x P(class)
+  nms_iou: 0.45
+  max_detections: 100

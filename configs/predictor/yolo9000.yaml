@@ -1,0 +1,10 @@
+# For a YOLO9000 checkpoint:
+_target_: yolo9000.predictor.Yolo9000Predictor
+size: null           # the input's side, a multiple of 32. Default: the size that the checkpoint was scored at
+threshold: 0.25      # on objectness. Label-only pictures raise it to just 0.3, so 0.5 would hide their classes
+tree_threshold: 0.5  # go down the tree while P(child) is above this
+nms_iou: 0.45
+# At most one of these:
+leaves: false        # always go down to a leaf
+depth: null          # always go down to this level; a root is 1
+classes: null        # only these, by name or id: classes=[dog,cat]

@@ -1,0 +1,19 @@
+defaults:
+  - _self_
+  - data: null
+  - model: null
+  - backbone: null
+  - trainer: default
+  - callbacks: default
+  - logger: wandb
+  - experiment: yolo9000
+  - debug: null
+
+experiment: null  # filled in with the experiment's name
+recipe: null      # full once data is named, else sample. Any `sample:` block holds what differs under the latter
+seed: 0
+init_from: null   # a checkpoint whose weights start this run
+run:
+  dir: null       # default: runs/<experiment>-<time>. Name an unfinished run's folder to resume it
+cache:
+  dir: null       # default: the user's cache folder

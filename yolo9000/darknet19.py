@@ -1,0 +1,123 @@
+"""Darknet-19, as the backbone of a detector."""
+
+import copy
+from pathlib import Path
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field, validate_call
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils import fuse_conv_bn_eval
+
+from espalier.cache import Cache
+from yolo9000.darknet_weights import download_pretrained, load_convolutions
+
+# Filters and kernel size. A 2 x 2 max-pool lies between the stages.
+STAGES = (
+    ((32, 3),),
+    ((64, 3),),
+    ((128, 3), (64, 1), (128, 3)),
+    ((256, 3), (128, 1), (256, 3)),
+    ((512, 3), (256, 1), (512, 3), (256, 1), (512, 3)),
+    ((1024, 3), (512, 1), (1024, 3), (512, 1), (1024, 3)),
+)
+
+
+class _LeanPool(torch.autograd.Function):
+    """A 2 x 2 max-pool that does not keep its input for the backward pass, which needs only its shape."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        pooled, places = F.max_pool2d(x, 2, return_indices=True)
+        ctx.save_for_backward(places.int())
+        ctx.layout = x.shape, x.stride()
+        return pooled
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        like_input, places = gradient.new_empty_strided(*ctx.layout), ctx.saved_tensors[0].long()
+        return torch.ops.aten.max_pool2d_with_indices_backward(gradient, like_input, 2, 2, 0, 1, False, places)
+
+
+class ConvBlock(nn.Module):
+    """Convolution, batch norm, leaky ReLU and perhaps a max-pool. The last two commute, so the pool goes first."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int, pool: bool = False) -> None:
+        super().__init__()
+        self.conv: Any = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
+        self.norm: Any = nn.BatchNorm2d(outputs)
+        self.pool = pool
+        nn.init.kaiming_normal_(self.conv.weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.norm(self.conv(x))
+        if self.pool:
+            x = _LeanPool.apply(x) if x.requires_grad else F.max_pool2d(x, 2)
+        return F.leaky_relu_(x, 0.1)
+
+
+def reorg(x: Tensor) -> Tensor:
+    """Darknet's (B, C, H, W) to (B, 4C, H/2, W/2). It is not pixel-unshuffle, and its weights depend on that."""
+    batch, channels, height, width = x.shape
+    shuffled = x.reshape(batch, channels // 4, height, 2, width, 2).permute(0, 3, 5, 1, 2, 4)
+    return shuffled.reshape(batch, channels * 4, height // 2, width // 2)
+
+
+class Darknet19(nn.Module):
+    """RGB from 0 to 1, (B, 3, H, W), to features (B, channels, H / 32, W / 32).
+
+    The released YOLO9000 has no passthrough. With it, this is YOLOv2's network: two more convolutions, then the
+    finer features of stride 16 joined in, then one more.
+    """
+
+    stride = 32
+
+    @validate_call
+    def __init__(self, *, width: Annotated[float, Field(gt=0, le=4)], passthrough: bool, weights: str | None) -> None:
+        super().__init__()
+        self.weights = weights
+
+        def scaled(filters: int) -> int:
+            return max(8, 8 * round(filters * width / 8))
+
+        stages, channels = [], 3
+        for number, stage in enumerate(STAGES):
+            blocks = []
+            for position, (filters, kernel) in enumerate(stage, start=1):
+                # The last pool stays outside its block: the passthrough wants what comes before it.
+                blocks.append(ConvBlock(channels, scaled(filters), kernel, pool=position == len(stage) and number < 4))
+                channels = scaled(filters)
+            stages.append(blocks)
+        self.fine = nn.Sequential(*(block for stage in stages[:-1] for block in stage))
+        self.coarse = nn.Sequential(*stages[-1])
+        self.channels, self.passthrough = channels, passthrough
+        if passthrough:
+            self.deeper = nn.Sequential(ConvBlock(channels, channels, 3), ConvBlock(channels, channels, 3))
+            self.shortcut = ConvBlock(scaled(512), scaled(64), 1)
+            self.join = ConvBlock(4 * scaled(64) + channels, channels, 3)
+
+    def forward(self, images: Tensor) -> Tensor:
+        fine = self.fine(images)
+        coarse = self.coarse(F.max_pool2d(fine, 2))
+        if not self.passthrough:
+            return coarse
+        joined = torch.cat([reorg(self.shortcut(fine)), self.deeper(coarse)], dim=1)
+        return self.join(joined.contiguous(memory_format=torch.channels_last))
+
+    def load_pretrained(self, cache: Cache) -> None:
+        """Whatever `weights` names: `pretrained`, a darknet `.weights` file, or `none`."""
+        if self.weights in (None, "none"):
+            return
+        layers = [(block.conv, block.norm) for block in (*self.fine, *self.coarse)]
+        if self.weights == "pretrained":
+            download_pretrained(layers, cache)
+        else:
+            load_convolutions(layers, Path(self.weights))
+
+    def folded(self) -> "Darknet19":
+        """A copy for inference, with each batch norm folded into its convolution."""
+        folded = copy.deepcopy(self).eval().requires_grad_(False)
+        for block in [module for module in folded.modules() if isinstance(module, ConvBlock)]:
+            block.conv, block.norm = fuse_conv_bn_eval(block.conv, block.norm), nn.Identity()
+        return folded

@@ -1,0 +1,49 @@
+"""A backbone with the WordTree head."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from espalier.checkpoints import Checkpoint
+from espalier.components import Config, build
+from espalier.errors import UserError
+from yolo9000.head import WordTreeHead
+from yolo9000.wordtree import WordTree
+
+WEIGHTS_PREFIX = "detector."  # in a checkpoint
+
+
+class Detector(nn.Module):
+    def __init__(self, backbone: Any, head: WordTreeHead) -> None:
+        super().__init__()
+        self.backbone, self.head = backbone.to(memory_format=torch.channels_last), head
+
+    @classmethod
+    def from_blueprint(cls, blueprint: dict[str, Any], backbone_config: Config) -> "Detector":
+        backbone = build(backbone_config, "backbone")
+        anchors = torch.tensor(blueprint["anchors"]) / backbone.stride
+        return cls(backbone, WordTreeHead(backbone.channels, anchors, WordTree(**blueprint["tree"])))
+
+    def forward(self, images: Tensor) -> Tensor:
+        """RGB bytes (B, H, W, 3) to the head's input (B, H / stride, W / stride, D), which is always float32."""
+        pixels = images.permute(0, 3, 1, 2).to(next(self.backbone.parameters()).dtype).div_(255)
+        return self.backbone(pixels).permute(0, 2, 3, 1).float()
+
+    def for_inference(self, dtype: torch.dtype) -> "Detector":
+        """A faster copy that cannot be trained. It shares the head."""
+        return Detector(self.backbone.folded().to(dtype), self.head)
+
+    def load(self, checkpoint: Checkpoint) -> None:
+        theirs, ours = checkpoint.blueprint["tree"], self.head.tree.as_plain()
+        if (theirs["ids"], theirs["parents"]) != (ours["ids"], ours["parents"]):
+            raise UserError("The checkpoint was trained with another tree. Use the same labels and model.tree.")
+        weights = checkpoint.weights.items()
+        try:
+            self.load_state_dict(
+                {key.removeprefix(WEIGHTS_PREFIX): value for key, value in weights if key.startswith(WEIGHTS_PREFIX)}
+            )
+        except RuntimeError as error:
+            raise UserError(
+                "The checkpoint's network differs. Use the same backbone settings and model.anchors."
+            ) from error

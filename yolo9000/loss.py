@@ -1,0 +1,144 @@
+"""YOLO9000's loss, as darknet's region layer has it. See `head` for the shapes.
+
+No shape depends on a value, so on a GPU nothing here waits for the device. Every parameter is in the graph whatever
+the batch holds, which distributed training needs.
+"""
+
+from typing import Literal, NamedTuple
+
+import torch
+from pydantic import NonNegativeFloat, NonNegativeInt
+from torch import Tensor
+
+from espalier.batches import Targets
+from espalier.settings import Fraction, Settings
+from yolo9000.anchors import shape_iou
+from yolo9000.head import Boxes, WordTreeHead
+
+PROPOSALS = 8  # the rule `largest` chooses among this many boxes of highest objectness
+
+
+class LossSettings(Settings):
+    coordinate_scale: NonNegativeFloat
+    object_scale: NonNegativeFloat
+    background_scale: NonNegativeFloat
+    class_scale: NonNegativeFloat
+    prior_scale: NonNegativeFloat
+    prior_images: NonNegativeInt
+    ignore_iou: Fraction
+    match_anchors: bool
+    rescore: bool
+    favour_small_boxes: bool
+    label_rule: Literal["score", "objectness", "largest"]
+    label_objectness: Fraction
+    label_background: bool
+
+
+class Assignment(NamedTuple):
+    """The box that answers for each truth."""
+
+    boxes: Tensor  # (T,) among all boxes of the batch
+    offsets: Tensor  # (T, 4) what it should predict
+    counts: Tensor  # (T,) false where a later truth has taken the same box
+
+
+def region_loss(
+    head: WordTreeHead, features: Tensor, targets: Targets, settings: LossSettings, with_prior: bool
+) -> dict[str, Tensor]:
+    """The terms, summed over the batch. `features` is (B, H, W, D); the classes of `targets` are nodes."""
+    predicted = head.boxes(features)
+    offsets, objectness = predicted.offsets.flatten(0, 1), predicted.objectness.flatten()
+    with torch.no_grad():
+        assigned = _assign(head, predicted, targets, features.shape[2], features.shape[1], settings)
+        labelled = _choose_for_labels(head, predicted, features, targets, settings)
+        answering = torch.cat([assigned.boxes, labelled])
+        is_background = _best_overlaps(predicted, targets) <= settings.ignore_iou
+        if not settings.label_background:
+            is_background.index_fill_(0, targets.label_images, False)
+        is_background = is_background.flatten().index_fill_(0, answering, False)
+        overlaps = _iou(predicted.corners.flatten(0, 1)[assigned.boxes], targets.boxes)
+        areas = (targets.boxes[:, 2:] - targets.boxes[:, :2]).prod(1)
+
+    anchor_count = len(head.anchors)
+    surprise = -head.log_probability(
+        features.flatten(0, 2).index_select(0, answering // anchor_count),
+        answering % anchor_count,
+        torch.cat([targets.box_classes, targets.label_classes]),
+    )
+    box_surprise, label_surprise = surprise.split([len(assigned.boxes), len(labelled)])
+    box_objectness, label_objectness = objectness.index_select(0, answering).split([len(assigned.boxes), len(labelled)])
+    coordinate_errors = (offsets.index_select(0, assigned.boxes) - assigned.offsets).square().sum(1)
+    if settings.favour_small_boxes:
+        coordinate_errors = (2 - areas) * coordinate_errors
+    object_errors = (box_objectness - (overlaps if settings.rescore else 1)).square()
+    shortfalls = (settings.label_objectness - label_objectness).relu().square()
+
+    terms = {
+        "coordinates": settings.coordinate_scale / 2 * (coordinate_errors * assigned.counts).sum(),
+        "object": settings.object_scale / 2 * (object_errors * assigned.counts).sum(),
+        "background": settings.background_scale / 2 * (objectness.square() * is_background).sum(),
+        "class": settings.class_scale * (box_surprise * assigned.counts).sum(),
+        "label_class": settings.class_scale * label_surprise.sum(),
+        "label_object": settings.object_scale / 2 * shortfalls.sum(),
+    }
+    prior = settings.prior_scale / 2 * _prior_errors(predicted, targets, assigned) if with_prior else None
+    return terms | {"prior": features.new_zeros(()) if prior is None else prior}
+
+
+def _assign(
+    head: WordTreeHead, predicted: Boxes, targets: Targets, width: int, height: int, settings: LossSettings
+) -> Assignment:
+    """A truth takes the cell of its centre, and there the anchor whose shape fits best."""
+    x1, y1, x2, y2 = targets.boxes.T
+    x, y = (x1 + x2) / 2 * width, (y1 + y2) / 2 * height
+    shapes = torch.stack([(x2 - x1) * width, (y2 - y1) * height], dim=1)
+    column, row = x.long().clamp(0, width - 1), y.long().clamp(0, height - 1)
+    cells = (targets.box_images * height + row) * width + column
+
+    rivals = head.anchors
+    if not settings.match_anchors:
+        rivals = rivals * predicted.offsets.view(-1, len(rivals), 4)[cells, :, 2:].exp()
+    anchors = shape_iou(shapes[:, None], rivals).argmax(1)
+    boxes = cells * len(head.anchors) + anchors
+
+    order = torch.arange(len(boxes), device=boxes.device)
+    last = order.new_zeros(predicted.objectness.numel()).scatter_reduce_(0, boxes, order, "amax")
+    offsets = torch.cat([torch.stack([x - column, y - row], dim=1), (shapes / head.anchors[anchors]).log()], dim=1)
+    return Assignment(boxes, offsets, last[boxes] == order)
+
+
+def _choose_for_labels(
+    head: WordTreeHead, predicted: Boxes, features: Tensor, targets: Targets, settings: LossSettings
+) -> Tensor:
+    """The one box of each label-only image that is taught its label, among all boxes of the batch."""
+    images = targets.label_images
+    merit = predicted.objectness[images]
+    if settings.label_rule == "score":
+        merit = merit.log() + head.log_probability_everywhere(features[images], targets.label_classes)
+    elif settings.label_rule == "largest":
+        corners = predicted.corners[images].clamp(0, 1)
+        proposals = merit.topk(min(PROPOSALS, merit.shape[1])).indices
+        areas = (corners[..., 2:] - corners[..., :2]).prod(-1)
+        merit = torch.full_like(merit, -1).scatter_(1, proposals, areas.gather(1, proposals))
+    return images * merit.shape[1] + merit.argmax(1)
+
+
+def _best_overlaps(predicted: Boxes, targets: Targets) -> Tensor:
+    """(B, boxes): each box's highest IoU with a truth of its image."""
+    overlaps = _iou(predicted.corners[targets.box_images], targets.boxes[:, None])
+    images = targets.box_images[:, None].expand_as(overlaps)
+    return torch.zeros_like(predicted.objectness).scatter_reduce_(0, images, overlaps, "amax")
+
+
+def _prior_errors(predicted: Boxes, targets: Targets, assigned: Assignment) -> Tensor:
+    """How far the unassigned boxes of box images are from their anchors."""
+    errors = (predicted.offsets[..., :2] - 0.5).square().sum(-1) + predicted.offsets[..., 2:].square().sum(-1)
+    return errors.index_fill(0, targets.label_images, 0).flatten().index_fill(0, assigned.boxes, 0).sum()
+
+
+def _iou(first: Tensor, second: Tensor) -> Tensor:
+    """Of corners (..., 4) that broadcast."""
+    sides = torch.minimum(first[..., 2:], second[..., 2:]) - torch.maximum(first[..., :2], second[..., :2])
+    common = sides.clamp(min=0).prod(-1)
+    areas = (first[..., 2:] - first[..., :2]).prod(-1) + (second[..., 2:] - second[..., :2]).prod(-1)
+    return common / (areas - common)

@@ -1,0 +1,96 @@
+"""What users are told about a picture: one box an object, each with a label and its path."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from PIL import Image
+from pydantic import ConfigDict, PositiveInt
+from torch import Tensor
+from torchvision.ops import nms
+
+from espalier.drawing import Mark, draw_marks
+from espalier.errors import UserError
+from espalier.pictures import Picture, Placement
+from espalier.settings import Fraction, Settings
+from yolo9000.decoding import Candidates, ClassScorer, Paths, descend, find_candidates
+from yolo9000.head import WordTreeHead
+
+DRAWN_LEVELS = 3  # of a path; WordNet's upper levels would cover the picture
+Object = dict[str, Any]
+
+
+class NamingSettings(Settings):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    threshold: Fraction
+    tree_threshold: Fraction
+    nms_iou: Fraction
+    leaves: bool
+    depth: PositiveInt | None
+    classes: list[str] | str | None
+
+
+class ObjectNamer:
+    def __init__(self, head: WordTreeHead, label_nodes: Mapping[str, int], settings: NamingSettings) -> None:
+        if sum(map(bool, (settings.leaves, settings.depth, settings.classes))) > 1:
+            raise UserError("Choose one of leaves, depth and classes.")
+        self.head, self.settings, self.scorer = head, settings, None
+        if classes := settings.classes:
+            names = [classes] if isinstance(classes, str) else classes
+            nodes = [label_nodes[name] if name in label_nodes else head.tree.find(name) for name in names]
+            self.scorer = ClassScorer(head, nodes)
+            self.class_depths = torch.from_numpy(head.tree.depths[nodes]).to(head.anchors.device)
+
+    def __call__(
+        self, features: Tensor, placements: Sequence[Placement], sizes: Sequence[tuple[int, int]]
+    ) -> list[list[Object]]:
+        """The objects of each picture, most object-like first."""
+        settings = self.settings
+        candidates = find_candidates(self.head, features, settings.threshold)
+        # NMS ignores classes, or one animal would be both a "dog" and a "terrier".
+        apart = candidates.corners.clamp(0, 1) + 2 * candidates.images[:, None]
+        candidates = candidates.take(nms(apart, candidates.objectness, settings.nms_iou))
+        if self.scorer:
+            candidates, paths = self._choose_among_classes(self.scorer, candidates)
+        else:
+            floor = -1 if settings.leaves or settings.depth else settings.tree_threshold
+            paths = descend(self.head, candidates, floor, settings.depth)
+
+        found: list[list[Object]] = [[] for _ in sizes]
+        columns = (candidates.images, candidates.objectness, *paths)
+        rows = zip(candidates.corners.cpu().numpy(), *(column.tolist() for column in columns), strict=True)
+        for corners, image, objectness, nodes, probabilities in rows:
+            x1, y1, x2, y2 = box = placements[image].to_picture(corners, sizes[image])[0].round(1).tolist()
+            if x2 > x1 and y2 > y1:  # else it lies in a letterbox's margin
+                found[image].append(self._describe(box, objectness, nodes, probabilities))
+        return found
+
+    def _choose_among_classes(self, scorer: ClassScorer, candidates: Candidates) -> tuple[Candidates, Paths]:
+        """The deepest listed class that the model is sure of, or else the likeliest. Other objects are dropped."""
+        probabilities = scorer(candidates)
+        is_likely = probabilities * candidates.objectness[:, None] > self.settings.threshold
+        merit = probabilities + self.class_depths * (probabilities > self.settings.tree_threshold)
+        kept = is_likely.any(1)
+        candidates = candidates.take(kept)
+        return candidates, scorer.paths(candidates, (merit * is_likely)[kept].argmax(1))
+
+    def _describe(self, box: list[float], objectness: float, nodes: list[int], probabilities: list[float]) -> Object:
+        tree = self.head.tree
+        path = [
+            {"label": tree.names[node], "id": tree.ids[node], "probability": round(probability, 4)}
+            for node, probability in zip(nodes, probabilities, strict=True)
+            if node >= 0
+        ]
+        score = round(objectness * probabilities[len(path) - 1], 4)
+        return path[-1] | {"objectness": round(objectness, 4), "score": score, "box": box, "path": path}
+
+
+def draw_objects(picture: Picture, objects: Sequence[Object]) -> Image.Image:
+    """A caption has the label with its score, and the end of its path with probabilities."""
+
+    def lines(found: Object) -> list[str]:
+        steps = [f"{step['label']} {step['probability']:.0%}" for step in found["path"][-DRAWN_LEVELS:]]
+        return [f"{found['label']} {found['score']:.2f}", " > ".join(steps)]
+
+    return draw_marks(picture, [Mark(found["box"], found["label"], lines(found)) for found in objects])

@@ -1,0 +1,71 @@
+"""What the detector says of each validation or test picture."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from pydantic import PositiveInt
+from torch import Tensor
+from torchvision.ops import batched_nms
+
+from espalier.batches import EvalBatch
+from espalier.records import Detections
+from espalier.settings import Fraction, Settings
+from yolo9000.decoding import Candidates, ClassScorer, descend, find_candidates
+from yolo9000.head import WordTreeHead
+
+BEFORE_NMS = 10  # times `max_detections`: the most pairs of box and class that enter NMS
+
+
+class EvaluationSettings(Settings):
+    threshold: Fraction
+    nms_iou: Fraction
+    max_detections: PositiveInt
+
+
+class Classification(NamedTuple):
+    top5: np.ndarray  # classes, by their best box's score
+    path: np.ndarray  # the most object-like box's way down to a leaf, padded with -1
+    probabilities: np.ndarray
+
+
+class Outcome(NamedTuple):
+    detections: Detections
+    classification: Classification | None  # for label-only pictures
+
+
+class Examiner:
+    """Scores each box as objectness x P(class), for the classes of the set that the picture comes from."""
+
+    def __init__(self, head: WordTreeHead, nodes: Mapping[str, Sequence[int]], settings: EvaluationSettings) -> None:
+        self.head, self.settings = head, settings
+        self.scorers = {source: ClassScorer(head, wanted) for source, wanted in nodes.items() if wanted}
+
+    def __call__(self, features: Tensor, batch: EvalBatch) -> list[Outcome]:
+        pictures = find_candidates(self.head, features, self.settings.threshold, keep_best=True).by_image(len(features))
+        if batch.source == "labels":
+            best = [candidates.take(candidates.objectness.argmax()[None]) for candidates in pictures]
+            descents = descend(self.head, Candidates(*map(torch.cat, zip(*best, strict=True))), threshold=-1)
+            paths, probabilities = (table.cpu().numpy() for table in descents)
+
+        outcomes = []
+        for position, candidates in enumerate(pictures):
+            scores = self.scorers[batch.source](candidates) * candidates.objectness[:, None]
+            corners, kept_scores, classes = (column.cpu().numpy() for column in self._suppress(candidates, scores))
+            boxes = batch.placements[position].to_picture(corners, batch.sizes[position])
+            classification = None
+            if batch.source == "labels":
+                top5 = scores.amax(0).topk(min(5, scores.shape[1])).indices.cpu().numpy()
+                classification = Classification(top5, paths[position], probabilities[position])
+            outcomes.append(Outcome(Detections(boxes, kept_scores, classes), classification))
+        return outcomes
+
+    def _suppress(self, candidates: Candidates, scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """NMS within each class."""
+        settings = self.settings
+        best, places = scores.flatten().topk(min(scores.numel(), BEFORE_NMS * settings.max_detections))
+        best, places = best[best > settings.threshold], places[best > settings.threshold]
+        corners, classes = candidates.corners[places // scores.shape[1]].clamp(0, 1), places % scores.shape[1]
+        kept = batched_nms(corners, best, classes, settings.nms_iou)[: settings.max_detections]
+        return corners[kept], best[kept], classes[kept]
