@@ -12,6 +12,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from espalier.cache import Cache
 from yolo9000.darknet_weights import download_pretrained, load_convolutions
+from yolo9000.winograd import WinogradConv
 
 # Filters and kernel size. A 2 x 2 max-pool lies between the stages.
 STAGES = (
@@ -45,7 +46,7 @@ class ConvBlock(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, kernel: int, pool: bool = False) -> None:
         super().__init__()
-        self.conv: Any = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
+        self.conv: Any = WinogradConv(inputs, outputs) if kernel == 3 else nn.Conv2d(inputs, outputs, 1, bias=False)
         self.norm: Any = nn.BatchNorm2d(outputs)
         self.pool = pool
         nn.init.kaiming_normal_(self.conv.weight)
@@ -115,9 +116,11 @@ class Darknet19(nn.Module):
         else:
             load_convolutions(layers, Path(self.weights))
 
-    def folded(self) -> "Darknet19":
+    def folded(self, dtype: torch.dtype) -> "Darknet19":
         """A copy for inference, with each batch norm folded into its convolution."""
         folded = copy.deepcopy(self).eval().requires_grad_(False)
         for block in [module for module in folded.modules() if isinstance(module, ConvBlock)]:
-            block.conv, block.norm = fuse_conv_bn_eval(block.conv, block.norm), nn.Identity()
+            block.conv, block.norm = fuse_conv_bn_eval(block.conv, block.norm).to(dtype), nn.Identity()
+            if isinstance(block.conv, WinogradConv):
+                block.conv.freeze()
         return folded

@@ -32,7 +32,7 @@ class Detector(nn.Module):
 
     def for_inference(self, dtype: torch.dtype) -> "Detector":
         """A faster copy that cannot be trained. It shares the head."""
-        return Detector(self.backbone.folded().to(dtype), self.head)
+        return Detector(self.backbone.folded(dtype), self.head)
 
     def load(self, checkpoint: Checkpoint) -> None:
         theirs, ours = checkpoint.blueprint["tree"], self.head.tree.as_plain()

@@ -69,17 +69,18 @@ class WordTreeHead(nn.Module):
         anchors = torch.arange(len(self.anchors), device=nodes.device)
         return ClassRows(*self._gather(anchors[:, None], nodes))
 
-    def log_probability(self, features: Tensor, anchors: Tensor, labels: Tensor) -> Tensor:
-        """log P(label), (T,), for T boxes: their cells' features (T, D), their anchors and a node each."""
-        rows = self.softmax.path_rows(labels)
+    def log_probability(self, features: Tensor, boxes: Tensor, labels: Tensor) -> Tensor:
+        """log P(label), (T,), for T boxes, counted through the batch, and a node for each."""
+        rows, anchors = self.softmax.path_rows(labels), boxes % len(self.anchors)
+        cells = features.flatten(0, 2).index_select(0, boxes // len(self.anchors))
         weight, bias = self._gather(anchors[:, None], rows.nodes)
-        return rows.log_probability(torch.baddbmm(bias[..., None], weight, features[..., None]))[:, 0]
+        return rows.log_probability(torch.baddbmm(bias[..., None], weight, cells[..., None]))[:, 0]
 
-    def log_probability_everywhere(self, features: Tensor, labels: Tensor) -> Tensor:
-        """log P(label), (L, boxes), at every box of the features (L, H, W, D), for one node an image."""
+    def log_probability_everywhere(self, features: Tensor, images: Tensor, labels: Tensor) -> Tensor:
+        """log P(label), (L, boxes), at every box of L images of the batch, for one node each."""
         rows, anchors = self.softmax.path_rows(labels), torch.arange(len(self.anchors), device=labels.device)
         weight, bias = self._gather(anchors, rows.nodes[..., None])  # (L, R, A, D)
-        logits = torch.baddbmm(bias.flatten(1)[..., None], weight.flatten(1, 2), features.flatten(1, 2).mT)
+        logits = torch.baddbmm(bias.flatten(1)[..., None], weight.flatten(1, 2), features[images].flatten(1, 2).mT)
         by_row = logits.unflatten(1, bias.shape[1:]).transpose(2, 3).flatten(2)
         return rows.log_probability(by_row)
 

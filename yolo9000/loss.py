@@ -59,12 +59,7 @@ def region_loss(
         overlaps = _iou(predicted.corners.flatten(0, 1)[assigned.boxes], targets.boxes)
         areas = (targets.boxes[:, 2:] - targets.boxes[:, :2]).prod(1)
 
-    anchor_count = len(head.anchors)
-    surprise = -head.log_probability(
-        features.flatten(0, 2).index_select(0, answering // anchor_count),
-        answering % anchor_count,
-        torch.cat([targets.box_classes, targets.label_classes]),
-    )
+    surprise = -head.log_probability(features, answering, torch.cat([targets.box_classes, targets.label_classes]))
     box_surprise, label_surprise = surprise.split([len(assigned.boxes), len(labelled)])
     box_objectness, label_objectness = objectness.index_select(0, answering).split([len(assigned.boxes), len(labelled)])
     coordinate_errors = (offsets.index_select(0, assigned.boxes) - assigned.offsets).square().sum(1)
@@ -72,17 +67,17 @@ def region_loss(
         coordinate_errors = (2 - areas) * coordinate_errors
     object_errors = (box_objectness - (overlaps if settings.rescore else 1)).square()
     shortfalls = (settings.label_objectness - label_objectness).relu().square()
+    prior_errors = _prior_errors(predicted, targets, assigned) if with_prior else features.new_zeros(())
 
-    terms = {
+    return {
         "coordinates": settings.coordinate_scale / 2 * (coordinate_errors * assigned.counts).sum(),
         "object": settings.object_scale / 2 * (object_errors * assigned.counts).sum(),
         "background": settings.background_scale / 2 * (objectness.square() * is_background).sum(),
         "class": settings.class_scale * (box_surprise * assigned.counts).sum(),
         "label_class": settings.class_scale * label_surprise.sum(),
         "label_object": settings.object_scale / 2 * shortfalls.sum(),
+        "prior": settings.prior_scale / 2 * prior_errors,
     }
-    prior = settings.prior_scale / 2 * _prior_errors(predicted, targets, assigned) if with_prior else None
-    return terms | {"prior": features.new_zeros(()) if prior is None else prior}
 
 
 def _assign(
@@ -114,7 +109,7 @@ def _choose_for_labels(
     images = targets.label_images
     merit = predicted.objectness[images]
     if settings.label_rule == "score":
-        merit = merit.log() + head.log_probability_everywhere(features[images], targets.label_classes)
+        merit = merit.log() + head.log_probability_everywhere(features, images, targets.label_classes)
     elif settings.label_rule == "largest":
         corners = predicted.corners[images].clamp(0, 1)
         proposals = merit.topk(min(PROPOSALS, merit.shape[1])).indices

@@ -1,0 +1,109 @@
+"""Our detector against the dense baseline, on darknet's 9k tree, with real pictures and random weights."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from benchmarks.dense import DenseDetector
+from benchmarks.measure import Work, median_seconds, peak_bytes, print_ratios
+from espalier.batches import Targets, TrainBatch
+from espalier.components import shipped_config
+from espalier.data.augmentation import Augmentation
+from espalier.data.coco import read_coco_folder
+from espalier.data.imagenet import read_imagenet_folder
+from espalier.data.loading import TrainBatches
+from espalier.data.sampling import BatchPlan, MixedStream
+from espalier.hardware import choose_accelerator, has_bf16
+from espalier.pictures import Placement
+from yolo9000.darknet19 import Darknet19
+from yolo9000.detector import Detector
+from yolo9000.head import WordTreeHead
+from yolo9000.labels import tree_for
+from yolo9000.loss import LossSettings, region_loss
+from yolo9000.naming import NamingSettings, ObjectNamer
+from yolo9000.wordtree import WordTree
+
+ANCHORS = torch.tensor([[0.77871, 1.14074], [3.00525, 4.31277], [9.22725, 9.61974]])  # the released YOLO9000's
+PASSING_BOXES = 50
+INFERENCE_BATCH = {"cpu": 1, "cuda": 32}
+TRAINING_BATCH = {"cpu": 8, "cuda": 32}  # what a device takes in one pass when training
+BASELINE = "dense float32"
+
+
+def main(root: Path, accelerator: str) -> None:
+    device = torch.device(choose_accelerator(accelerator))
+    dtypes = {"ours float32": torch.float32} | ({"ours bf16": torch.bfloat16} if has_bf16(device.type) else {})
+    name = torch.cuda.get_device_name() if device.type == "cuda" else f"{torch.get_num_threads()} CPU threads"
+    print(f"PyTorch {torch.__version__} on {name}" + ("" if len(dtypes) > 1 else ", without bf16 in hardware"))
+
+    torch.manual_seed(0)
+    tree, draw = _real_batches(root, device)
+    backbone = Darknet19(width=1, passthrough=False, weights=None)
+    detector = Detector(backbone, WordTreeHead(backbone.channels, ANCHORS, tree)).to(device)
+    _compare_training(detector, draw(416, TRAINING_BATCH[device.type]), dtypes)
+    _compare_inference(detector, draw(544, INFERENCE_BATCH[device.type]).images, dtypes)
+
+
+def _real_batches(root: Path, device: torch.device) -> tuple[WordTree, Callable[[int, int], TrainBatch]]:
+    boxes, labels = read_coco_folder(root / "coco")[0], read_imagenet_folder(root / "imagenet")[0]
+    tree, nodes = tree_for([*boxes.classes, *labels.classes], (), root / "darknet" / "9k.tree")
+    augmentation = Augmentation(**shipped_config("data/coco_imagenet")["augmentation"])
+    batches = TrainBatches(boxes, labels, nodes, augmentation, "stretch", max_boxes=30)
+    stream = MixedStream(len(boxes), len(labels), labels_per_box=4, seed=0)
+
+    def draw(size: int, count: int) -> TrainBatch:
+        images, targets = batches[BatchPlan(size, [stream[position] for position in range(4, 4 + count)])]
+        return TrainBatch(images.to(device), Targets(*(column.to(device) for column in targets)))
+
+    return tree, draw
+
+
+def _compare_training(detector: Detector, batch: TrainBatch, dtypes: dict[str, torch.dtype]) -> None:
+    settings, device = LossSettings(**shipped_config("model/yolo9000")["loss"]), batch.images.device
+
+    def step(model: Detector | DenseDetector, dtype: torch.dtype) -> float:
+        """Gradients accumulate, as between the passes of a real step, so their buffers are not counted as memory."""
+        with torch.autocast(device.type, torch.bfloat16, enabled=dtype != torch.float32):
+            features = model(batch.images)
+        loss = torch.stack(list(region_loss(model.head, features, batch.targets, settings, False).values())).sum()
+        loss.backward()
+        return loss.item()
+
+    works = {BASELINE: partial(step, DenseDetector(detector), torch.float32)}
+    works |= {name: partial(step, detector, dtype) for name, dtype in dtypes.items()}
+    title = f"Forward, loss and backward at 416, {len(batch.images)} pictures mixed 4:1"
+    print_ratios(title, _milliseconds(works, 5 if device.type == "cpu" else 30), "ms", {"ours float32": 2.2, "ours bf16": 4})
+    memory = {name: peak_bytes(work, device) / 1e6 for name, work in works.items()}
+    print_ratios("Its peak activation memory", memory, "MB", dict.fromkeys(dtypes, 2))
+    print("  Loss: " + ", ".join(f"{name} {work():.2f}" for name, work in works.items()))
+
+
+@torch.no_grad()
+def _compare_inference(detector: Detector, images: Tensor, dtypes: dict[str, torch.dtype]) -> None:
+    # Random weights would be unsure at the root and stop there. Sharpened, they descend as a trained model does.
+    head = detector.eval().head
+    features = detector(images)
+    head.class_weight *= 20 / features.square().mean().sqrt()
+    ranked = head.boxes(features).objectness.flatten().sort(descending=True).values
+    threshold = ranked[PASSING_BOXES * len(images) - 1 :][:2].mean().item()
+    settings = NamingSettings(threshold=threshold, tree_threshold=0.5, nms_iou=0.45, leaves=False, depth=None, classes=None)
+    namer, dense = ObjectNamer(head, {}, settings), DenseDetector(detector).eval()
+
+    def detect(model: Detector) -> list[list[int]]:
+        pictures = namer(model(images), [Placement()] * len(images), [(544, 544)] * len(images))
+        return [[head.tree.index[found["id"]] for found in objects] for objects in pictures]
+
+    works = {BASELINE: partial(dense.detect, images, threshold, settings.nms_iou, settings.tree_threshold)}
+    works |= {name: partial(detect, detector.for_inference(dtype)) for name, dtype in dtypes.items()}
+    title = f"Inference at 544, batch {len(images)}, {PASSING_BOXES} boxes a picture passing, decoding included"
+    print_ratios(title, _milliseconds(works, 20), "ms", {"ours float32": 3, "ours bf16": 5.5})
+    theirs, ours = (works[name]()[0] for name in (BASELINE, "ours float32"))
+    depth = head.tree.depths[ours].mean()
+    print(f"  First picture: {len(ours)} objects at mean depth {depth:.1f}; the baseline's labels: {theirs == ours}")
+
+
+def _milliseconds(works: Mapping[str, Work], rounds: int) -> dict[str, float]:
+    return {name: 1000 * seconds for name, seconds in median_seconds(works, rounds).items()}

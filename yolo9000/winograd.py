@@ -1,0 +1,123 @@
+"""3 x 3 convolution by Winograd's F(4 x 4, 3 x 3) (Lavin and Gray, 2016): a quarter of the multiplications.
+
+PyTorch's direct convolution already runs at a CPU's float32 peak, so doing less arithmetic is the only way to be
+faster. The picture is cut into 6 x 6 tiles that overlap by 2. Tiles and kernels are each transformed to 36 values,
+which multiply as 36 matrix products, and a last transform gives each tile's 4 x 4 outputs.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+# Below these, the transforms cost more than the products save.
+MIN_CHANNELS = 64
+MIN_SIDE = 10
+
+
+def _in_two_dimensions(rows: list[list[float]]) -> Tensor:
+    matrix = torch.tensor(rows, dtype=torch.float64)
+    return torch.kron(matrix, matrix).float()
+
+
+_TILE = _in_two_dimensions(
+    [
+        [4, 0, -5, 0, 1, 0],
+        [0, -4, -4, 1, 1, 0],
+        [0, 4, -4, -1, 1, 0],
+        [0, -2, -1, 2, 1, 0],
+        [0, 2, -1, -2, 1, 0],
+        [0, 4, 0, -5, 0, 1],
+    ]
+)
+_KERNEL = _in_two_dimensions(
+    [
+        [1 / 4, 0, 0],
+        [-1 / 6, -1 / 6, -1 / 6],
+        [-1 / 6, 1 / 6, -1 / 6],
+        [1 / 24, 1 / 12, 1 / 6],
+        [1 / 24, -1 / 12, 1 / 6],
+        [0, 0, 1],
+    ]
+)
+_OUTPUT = _in_two_dimensions([[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]])
+
+
+class WinogradConv(nn.Conv2d):
+    """A 3 x 3 convolution with padding 1, which takes the short cut where it pays: in float32 on a CPU."""
+
+    kernels: Tensor | None
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, 3, padding=1, bias=False)
+        self.register_buffer("kernels", None, persistent=False)
+
+    def freeze(self) -> None:
+        """Transform the kernels once, for inference. The weights must not change afterwards."""
+        if self._suits_weights():
+            self.kernels = _transform_kernels(self.weight.detach()).contiguous()
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self._suits_weights() or min(x.shape[2:]) < MIN_SIDE or torch.is_autocast_enabled("cpu"):
+            return super().forward(x)
+        y = _Winograd.apply(x, self.weight) if self.kernels is None else _convolve(x, self.kernels)
+        return y if self.bias is None else y.add_(self.bias[:, None, None])
+
+    def _suits_weights(self) -> bool:
+        return self.weight.is_cpu and self.weight.dtype == torch.float32 and self.in_channels >= MIN_CHANNELS
+
+
+class _Winograd(torch.autograd.Function):
+    """Autograd alone would keep the transformed tiles, which are 2.25 times the input. This makes them again."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return _convolve(x, _transform_kernels(weight))
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        x, weight = ctx.saved_tensors
+        to_products = _transform(_OUTPUT.T, _cut(gradient, halo=0))
+        to_weight = _transform(_KERNEL.T, to_products.mT @ _transform(_TILE, _cut(x, halo=1)))
+        to_tiles = _transform(_TILE.T, to_products @ _transform_kernels(weight))
+        return _add_up(to_tiles, x.shape), to_weight.unflatten(0, (3, 3)).permute(2, 3, 0, 1)
+
+
+def _convolve(x: Tensor, kernels: Tensor) -> Tensor:
+    """(B, C, H, W) with transformed kernels (36, K, C) to (B, K, H, W), channels last."""
+    tiles = _as_grid(_transform(_OUTPUT, _transform(_TILE, _cut(x, halo=1)) @ kernels.mT), 4, x.shape)
+    return tiles.flatten(3, 4).flatten(1, 2)[:, : x.shape[2], : x.shape[3]].contiguous().permute(0, 3, 1, 2)
+
+
+def _transform_kernels(weight: Tensor) -> Tensor:
+    """(K, C, 3, 3) to (36, K, C)."""
+    return (_KERNEL @ weight.permute(0, 2, 3, 1).flatten(1, 2)).transpose(0, 1)
+
+
+def _transform(matrix: Tensor, values: Tensor) -> Tensor:
+    """Along the first of three axes."""
+    return (matrix @ values.flatten(1)).unflatten(1, values.shape[1:])
+
+
+def _cut(x: Tensor, halo: int) -> Tensor:
+    """(B, C, H, W) to (values of a tile, tiles, C). A tile is 4 x 4, with `halo` more on each side."""
+    height, width, side = *x.shape[2:], 4 + 2 * halo
+    padded = F.pad(x.permute(0, 2, 3, 1), (0, 0, halo, halo + -width % 4, halo, halo + -height % 4))
+    return padded.unfold(1, side, 4).unfold(2, side, 4).permute(4, 5, 0, 1, 2, 3).reshape(side**2, -1, x.shape[1])
+
+
+def _as_grid(tiles: Tensor, side: int, shape: torch.Size) -> Tensor:
+    """The tiles of pictures of this shape, as (B, rows, side, columns, side, channels)."""
+    return tiles.view(side, side, shape[0], -(-shape[2] // 4), -(-shape[3] // 4), -1).permute(2, 3, 0, 4, 1, 5)
+
+
+def _add_up(tiles: Tensor, shape: torch.Size) -> Tensor:
+    """The adjoint of `_cut` with a halo: each tile's last two rows and columns fall on its neighbours."""
+    grid = _as_grid(tiles, 6, shape)
+    total = F.pad(grid[:, :, :4, :, :4], (0, 0, 0, 0, 0, 1, 0, 0, 0, 1))
+    total[:, 1:, :2, :-1] += grid[:, :, 4:, :, :4]
+    total[:, :-1, :, 1:, :2] += grid[:, :, :4, :, 4:]
+    total[:, 1:, :2, 1:, :2] += grid[:, :, 4:, :, 4:]
+    return total.flatten(3, 4).flatten(1, 2)[:, 1 : 1 + shape[2], 1 : 1 + shape[3]].permute(0, 3, 1, 2)
