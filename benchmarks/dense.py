@@ -19,13 +19,15 @@ class DenseHead(WordTreeHead):
         weight, bias = self.class_weight.flatten(0, 1)[..., None, None], self.class_bias.flatten()
         logits = nn.functional.conv2d(features, weight, bias).flatten(2).unflatten(1, self.class_bias.shape)
         groups = self.softmax.group_of
-        zeros = logits.new_zeros(*logits.shape[:2], len(self.softmax.sizes), logits.shape[3])
+        zeros = logits.new_zeros(*logits.shape[:2], len(self.softmax.sizes) - 1, logits.shape[3])
         peaks = zeros.scatter_reduce(2, groups[:, None].expand_as(logits), logits.detach(), "amax", include_self=False)
         shifted = logits - peaks.index_select(2, groups)
-        self.conditionals = shifted - zeros.index_add(2, groups, shifted.exp()).clamp(min=1).log().index_select(2, groups)
+        self.conditionals = shifted - zeros.index_add(2, groups, shifted.exp()).log().index_select(2, groups)
 
     def log_probability(self, features: Tensor, boxes: Tensor, labels: Tensor) -> Tensor:
-        images, cells, anchors = torch.unravel_index(boxes, (len(features), features[0, ..., 0].numel(), len(self.anchors)))
+        images, cells, anchors = torch.unravel_index(
+            boxes, (len(features), features[0, ..., 0].numel(), len(self.anchors))
+        )
         paths = self.softmax.paths[labels]
         return (self.conditionals[images[:, None], anchors[:, None], paths, cells[:, None]] * (paths >= 0)).sum(1)
 
@@ -43,7 +45,14 @@ class DenseDetector(nn.Module):
         layers: list[nn.Module] = []
         for block in (module for module in copy.deepcopy(detector.backbone).modules() if isinstance(module, ConvBlock)):
             is_pooled = block.pool or len(layers) == 4 + 3 * 12  # the 13th block's pool stands outside it
-            conv = nn.Conv2d(block.conv.in_channels, block.conv.out_channels, block.conv.kernel_size, 1, block.conv.padding, bias=False)
+            conv = nn.Conv2d(
+                block.conv.in_channels,
+                block.conv.out_channels,
+                block.conv.kernel_size,
+                1,
+                block.conv.padding,
+                bias=False,
+            )
             conv.weight = block.conv.weight
             layers += [conv, block.norm, nn.LeakyReLU(0.1, inplace=True), *[nn.MaxPool2d(2)] * is_pooled]
         self.backbone = nn.Sequential(*layers).to(memory_format=torch.contiguous_format)
@@ -59,7 +68,9 @@ class DenseDetector(nn.Module):
     def detect(self, images: Tensor, threshold: float, nms_iou: float, tree_threshold: float) -> list[list[int]]:
         """The label of each object in each image."""
         boxes, softmax, labels = self.head.boxes(self(images)), self.head.softmax, []
-        for corners, objectness, conditionals in zip(boxes.corners, boxes.objectness, self.head.conditionals, strict=True):
+        for corners, objectness, conditionals in zip(
+            boxes.corners, boxes.objectness, self.head.conditionals, strict=True
+        ):
             passing = (objectness > threshold).nonzero()[:, 0]
             kept = passing[nms(corners[passing].clamp(0, 1), objectness[passing], nms_iou)]
             rows = conditionals[kept % len(conditionals), :, kept // len(conditionals)].exp()

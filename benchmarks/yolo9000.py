@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -75,7 +76,9 @@ def _compare_training(detector: Detector, batch: TrainBatch, dtypes: dict[str, t
     works = {BASELINE: partial(step, DenseDetector(detector), torch.float32)}
     works |= {name: partial(step, detector, dtype) for name, dtype in dtypes.items()}
     title = f"Forward, loss and backward at 416, {len(batch.images)} pictures mixed 4:1"
-    print_ratios(title, _milliseconds(works, 5 if device.type == "cpu" else 30), "ms", {"ours float32": 2.2, "ours bf16": 4})
+    print_ratios(
+        title, _milliseconds(works, 5 if device.type == "cpu" else 30), "ms", {"ours float32": 2.2, "ours bf16": 4}
+    )
     memory = {name: peak_bytes(work, device) / 1e6 for name, work in works.items()}
     print_ratios("Its peak activation memory", memory, "MB", dict.fromkeys(dtypes, 2))
     print("  Loss: " + ", ".join(f"{name} {work():.2f}" for name, work in works.items()))
@@ -83,13 +86,17 @@ def _compare_training(detector: Detector, batch: TrainBatch, dtypes: dict[str, t
 
 @torch.no_grad()
 def _compare_inference(detector: Detector, images: Tensor, dtypes: dict[str, torch.dtype]) -> None:
-    # Random weights would be unsure at the root and stop there. Sharpened, they descend as a trained model does.
+    # Random weights would be unsure at the root and stop there. These go deep, to varied labels, as trained ones do.
     head = detector.eval().head
     features = detector(images)
-    head.class_weight *= 20 / features.square().mean().sqrt()
+    head.class_weight *= 10 / features.square().mean().sqrt()
+    descendants = np.bincount(head.tree.paths[head.tree.paths >= 0])
+    head.class_bias += 8 * torch.from_numpy(descendants).log().to(images.device)
     ranked = head.boxes(features).objectness.flatten().sort(descending=True).values
     threshold = ranked[PASSING_BOXES * len(images) - 1 :][:2].mean().item()
-    settings = NamingSettings(threshold=threshold, tree_threshold=0.5, nms_iou=0.45, leaves=False, depth=None, classes=None)
+    settings = NamingSettings(
+        threshold=threshold, tree_threshold=0.5, nms_iou=0.45, leaves=False, depth=None, classes=None
+    )
     namer, dense = ObjectNamer(head, {}, settings), DenseDetector(detector).eval()
 
     def detect(model: Detector) -> list[list[int]]:

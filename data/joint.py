@@ -142,7 +142,8 @@ class JointDataModule(DataModule):
         records, trainer, size = getattr(getattr(self.data, source), split), self.trainer, self.settings.size
         length = max(1, EVAL_PIXELS[trainer.strategy.root_device.type] // size**2)
         batches = [range(len(records))[start : start + length] for start in range(0, len(records), length)]
-        share = batches[trainer.global_rank :: trainer.world_size]
+        # Lightning cannot run a rank with no batch. It repeats one; predictions are kept by picture, so once.
+        share = batches[trainer.global_rank :: trainer.world_size] or batches[:1]
         return self._loader(EvalBatches(records, source, size, self.settings.fit), share)
 
     def _loader(self, batches: Dataset, sampler: RunSampler | list[range]) -> DataLoader:

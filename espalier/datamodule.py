@@ -16,7 +16,7 @@ class DataModule(LightningDataModule):
     """Reads its records when built.
 
     The training loader spans the whole run, from the trainer's current step on. There is no epoch boundary at which
-    a resumed run could go wrong. Evaluation loaders give each picture to exactly one rank.
+    a resumed run could go wrong. Evaluation loaders share the pictures out between the ranks.
     """
 
     trainer: Trainer

@@ -50,7 +50,8 @@ def read_picture(path: Path, needed_side: int | None = None) -> Picture:
                 raise ValueError(f"it has more than {MAX_PIXELS:,} pixels")
             if needed_side:
                 file.draft("RGB", (needed_side, needed_side))
-            if file.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS:
+            # Pillow states a TIFF's size upright, and all others as they are stored.
+            if file.format != "TIFF" and file.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS:
                 width, height = height, width
             ImageOps.exif_transpose(file, in_place=True)
             image = _as_rgb(file)

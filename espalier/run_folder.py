@@ -32,7 +32,7 @@ class RunFolder:
     @classmethod
     def open(cls, named: str | None, stem: str) -> "RunFolder":
         """The folder that the user named, or a new one under `runs/`. All ranks get the same."""
-        path = Path(str(named)).expanduser() if named else _default_folder(stem)
+        path = Path(str(named)).expanduser() if named is not None else _default_folder(stem)
         try:
             path.mkdir(parents=True, exist_ok=True)
         except OSError as error:

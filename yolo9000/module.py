@@ -66,6 +66,7 @@ class Yolo9000(Method):
 
     def assemble(self, datamodule: Any) -> None:
         self.data: DetectionData = datamodule.data
+        self.batch_size: int = datamodule.batch_size
         self.learner = Detector.from_blueprint(self.blueprint, self.run_config["backbone"])
         self.detector = copy.deepcopy(self.learner).requires_grad_(False)
         known = self.blueprint["nodes"]
@@ -93,7 +94,7 @@ class Yolo9000(Method):
             checkpoint["state_dict"] = {key: weights[key] for key in weights if key.startswith(WEIGHTS_PREFIX)}
 
     def configure_optimizers(self) -> Any:
-        optimizer, schedule = self.settings.optimizer.build(self.learner, self.trainer.max_steps)
+        optimizer, schedule = self.settings.optimizer.build(self.learner, self.trainer.max_steps, self.batch_size)
         return [optimizer], [{"scheduler": schedule, "interval": "step"}]
 
     def training_step(self, batch: TrainBatch, batch_idx: int) -> Tensor:
@@ -101,8 +102,7 @@ class Yolo9000(Method):
         targets = targets._replace(
             box_classes=self.node_of_class[targets.box_classes], label_classes=self.node_of_class[targets.label_classes]
         )
-        step_images = len(images) * self.trainer.accumulate_grad_batches * self.trainer.world_size
-        prior_steps = min(self.settings.loss.prior_images / step_images, LONGEST_OPENING * self.trainer.max_steps)
+        prior_steps = min(self.settings.loss.prior_images / self.batch_size, LONGEST_OPENING * self.trainer.max_steps)
         features = self.learner(images)
         with torch.autocast(self.device.type, enabled=False):
             terms = region_loss(

@@ -57,7 +57,7 @@ class WordTree:
         return matches[0]
 
     def around(self, nodes: Iterable[int]) -> tuple["WordTree", np.ndarray]:
-        """The part of the tree that P(node) depends on: their paths, with all siblings. Also its nodes' indices here."""
+        """The subtree that these nodes' probabilities depend on (paths and siblings), and its nodes' indices here."""
         on_paths = np.unique(self.paths[list(nodes)])
         kept = np.flatnonzero(np.isin(self.parents, self.parents[on_paths[on_paths >= 0]]))
         parents = np.where(self.parents[kept] < 0, -1, np.searchsorted(kept, self.parents[kept]))

@@ -7,7 +7,7 @@ data:
   max_boxes: 100
   augmentation: {jitter: 0, flip: 0, hue: 0, saturation: 1, exposure: 1}
 model:
-  optimizer: {name: adamw, lr: 0.0003, warmup_power: 1, decay: cosine}
+  optimizer: {name: adamw, lr: 0.0003, lr_batch_size: null, warmup_power: 1, decay: cosine}
 trainer:
   max_steps: 300
   validations: 4

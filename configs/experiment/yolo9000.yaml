@@ -25,6 +25,7 @@ sample:
     optimizer:
       name: adamw
       lr: 0.003
+      lr_batch_size: null
       weight_decay: 0.05
       warmup_power: 1
       decay: cosine

@@ -21,6 +21,7 @@ loss:
 optimizer:
   name: sgd             # or adamw
   lr: 0.001
+  lr_batch_size: 64     # lr is for this batch size, and scales in proportion to the real one; null: it does not
   momentum: 0.9
   weight_decay: 0.0005
   warmup_steps: 1000    # or a tenth of a shorter run

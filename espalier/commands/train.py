@@ -30,7 +30,7 @@ def main(arguments: list[str]) -> None:
     def job(composed: DictConfig) -> None:
         sys.argv = typed
         with exit_on_mistake():  # here, before Hydra adds words of its own
-            _run(composed)
+            _run(composed, {word.lstrip("+~").partition("=")[0] for word in words})
 
     words = [overrides.quoted(word) for word in arguments]
     # Hydra's parser wants all overrides side by side.
@@ -45,16 +45,16 @@ def main(arguments: list[str]) -> None:
         sys.argv = typed
 
 
-def _run(composed: DictConfig) -> None:
+def _run(composed: DictConfig, typed_keys: set[str]) -> None:
     job = HydraConfig.get()
-    config = settle(composed, {word.lstrip("+~").partition("=")[0] for word in job.overrides.task})
+    config = settle(composed, typed_keys)
     name = config["experiment"] = job.runtime.choices.get("experiment", config["experiment"])
     if job.mode == RunMode.MULTIRUN:
         if config["trainer"]["devices"] != 1:
             raise UserError("With --multirun each rank would replay the whole sweep. Start the jobs one by one.")
         name = f"{name}-{job.job.num}"
-        if config["run"]["dir"]:
-            config["run"]["dir"] = os.path.join(config["run"]["dir"], str(job.job.num))
+        if config["run"]["dir"] is not None:
+            config["run"]["dir"] = os.path.join(str(config["run"]["dir"]), str(job.job.num))
 
     from espalier.lifecycle import train  # after the config is known to be sound: PyTorch takes seconds to import
 

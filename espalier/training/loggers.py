@@ -7,12 +7,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+from PIL import ImageOps
 from pydantic import validate_call
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.utilities import rank_zero_only
 
 from espalier.files import write_text
 from espalier.report.sections import Gallery
+
+WANDB_PICTURE = (640, 480)  # its page wants them all one size
 
 
 def read_curves(path: Path) -> list[dict[str, float]]:
@@ -111,7 +114,10 @@ class WandbLogger(RunLogger):
     def log_gallery(self, gallery: Gallery, step: int) -> None:
         import wandb
 
-        images = [wandb.Image(image, caption=caption, file_type="jpg") for image, caption in gallery.pictures]
+        images = [
+            wandb.Image(ImageOps.pad(image, WANDB_PICTURE), caption=caption, file_type="jpg")
+            for image, caption in gallery.pictures
+        ]
         self._started().log({"step": step, gallery.title: images})
 
     def close(self, succeeded: bool) -> None:

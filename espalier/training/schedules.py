@@ -3,7 +3,7 @@
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import nn, optim
 
 from espalier.settings import Fraction, Settings
@@ -14,6 +14,7 @@ LONGEST_OPENING = 0.1  # a warm-up or a burn-in takes at most this share of a ru
 class OptimizerSettings(Settings):
     name: Literal["sgd", "adamw"]
     lr: PositiveFloat
+    lr_batch_size: PositiveInt | None
     momentum: Annotated[float, Field(ge=0, lt=1)]
     weight_decay: NonNegativeFloat
     warmup_steps: NonNegativeInt
@@ -30,7 +31,9 @@ class OptimizerSettings(Settings):
             return float(1 + np.cos(np.pi * step / steps)) / 2
         return 0.1 ** sum(step >= round(share * steps) for share in self.drops_at)
 
-    def build(self, network: nn.Module, steps: int) -> tuple[optim.Optimizer, optim.lr_scheduler.LRScheduler]:
+    def build(
+        self, network: nn.Module, steps: int, batch_size: int
+    ) -> tuple[optim.Optimizer, optim.lr_scheduler.LRScheduler]:
         """Weight decay spares biases and normalisation."""
         spared = {name for name, value in network.named_parameters() if value.ndim == 1 or name.endswith("bias")}
         groups = [
@@ -38,9 +41,10 @@ class OptimizerSettings(Settings):
             | {"weight_decay": 0 if is_spared else self.weight_decay}
             for is_spared in (False, True)
         ]
+        lr = self.lr * batch_size / (self.lr_batch_size or batch_size)
         optimizer = (
-            optim.SGD(groups, self.lr, self.momentum, fused=True)
+            optim.SGD(groups, lr, self.momentum, fused=True)
             if self.name == "sgd"
-            else optim.AdamW(groups, self.lr, (self.momentum, 0.999), fused=True)
+            else optim.AdamW(groups, lr, (self.momentum, 0.999), fused=True)
         )
         return optimizer, optim.lr_scheduler.LambdaLR(optimizer, lambda step: self.rate_factor(step, steps))

@@ -125,6 +125,6 @@ def _silence_advice() -> None:
         "resuming from a checkpoint that ended before the epoch ended",
         r"module\(s\) in eval mode",
         "LeafSpec",
-        "within `DataLoader` is zero|across ranks is zero",
+        "across ranks is zero",
     ):
         warnings.filterwarnings("ignore", f".*({advice})")

@@ -1,0 +1,58 @@
+"""Running the commands as a user would."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import torch
+
+from espalier.cli import main
+
+CHECKOUT = Path(__file__).parents[1]
+
+
+def tiny(root, folder):
+    """A full-recipe run that takes a second or two."""
+    return [
+        *(f"data.root={root}", f"model.tree={root}/sample.tree", f"run.dir={folder}", "logger=csv"),
+        *("backbone.weights=none", "backbone.width=0.06", "data.train_sizes=[64,96]", "data.size=96"),
+        *("data.labels_per_box=1", "trainer.max_steps=12", "trainer.validations=2"),
+        *("trainer.accelerator=cpu", "trainer.precision=32"),
+    ]
+
+
+def run(*words):
+    with mock.patch.object(sys, "argv", ["espalier", *map(str, words)]):
+        main()
+
+
+def refusal(capsys, *words):
+    """The message of a command that must end as a user's mistake."""
+    with pytest.raises(SystemExit) as stop:
+        run(*words)
+    message = capsys.readouterr().err
+    assert stop.value.code == 2
+    assert message.startswith("error: ")
+    assert "Traceback" not in message
+    return message
+
+
+def command(script, *words):
+    return [sys.executable, str(CHECKOUT / f"{script}.py"), *map(str, words)]
+
+
+def run_process(script, *words, timeout=600):
+    done = subprocess.run(command(script, *words), capture_output=True, text=True, timeout=timeout)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def metrics(folder):
+    return json.loads((Path(folder) / "metrics.json").read_text())
+
+
+def last_weights(folder):
+    return torch.load(Path(folder) / "checkpoints" / "last.ckpt", weights_only=True)["state_dict"]

@@ -1,0 +1,64 @@
+import copy
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from espalier.batches import Targets
+from tests import twins
+from tests.running import metrics, run, tiny
+from yolo9000.darknet19 import Darknet19
+from yolo9000.decoding import descend, find_candidates
+from yolo9000.detector import Detector
+from yolo9000.loss import region_loss
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def on_gpu(targets):
+    return Targets(*(column.cuda() for column in targets))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_gpu_gives_the_cpus_loss_gradients_and_labels(seed):
+    head, features = twins.random_head(seed), torch.randn(4, 3, 4, 6)
+    targets, results = twins.random_targets(seed, 4, len(head.tree)), []
+    for model, inputs, truths in (
+        (head, features, targets),
+        (copy.deepcopy(head).cuda(), features.cuda(), on_gpu(targets)),
+    ):
+        loss = sum(region_loss(model, inputs, truths, twins.loss_settings(), True).values())
+        with torch.no_grad():
+            paths = descend(model, find_candidates(model, inputs, 0.5), 0.3)
+        results.append([loss, *torch.autograd.grad(loss, list(model.parameters())), *paths])
+    assert_close(*results, check_device=False, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("rule", ["score", "objectness", "largest"])
+def test_a_training_pass_never_waits_for_the_gpu(rule):
+    detector = Detector(Darknet19(width=0.125, passthrough=False, weights=None), twins.random_head(5, 128)).cuda()
+    images = torch.randint(256, (5, 96, 96, 3), dtype=torch.uint8, device="cuda")
+    targets = on_gpu(twins.random_targets(1, 5, len(detector.head.tree)))
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        loss = sum(
+            region_loss(detector.head, detector(images), targets, twins.loss_settings(label_rule=rule), True).values()
+        )
+        loss.backward()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert loss.isfinite()
+
+
+@pytest.mark.parametrize(("precision", "used"), [("auto", "bf16-mixed"), ("16", "16-mixed"), ("32", "32-true")])
+def test_the_commands_take_the_gpu(tiny_data, capsys, precision, used):
+    words = ["trainer.accelerator=auto", f"trainer.precision={precision}"]
+    run("train", *tiny(tiny_data, "run"), *words, "trainer.gradient_clip_val=10", "data.workers=2")
+    assert f"1 x cuda, {used}" in capsys.readouterr().out
+    run("eval", "ckpt=run/checkpoints/best.ckpt", "run.dir=again", *words)
+    assert metrics("again") == metrics("run")
+    source = f"source={tiny_data}/coco/val2017"
+    run("predict", "ckpt=run/checkpoints/best.ckpt", source, "run.dir=out", "threshold=0.001", "classes=[dog,artifact]")
+    assert all(entry["objects"] for entry in json.loads(Path("out/predictions.json").read_text()))

@@ -1,0 +1,50 @@
+import copy
+
+import pytest
+import torch
+
+from espalier.components import shipped_config
+from espalier.training.average import update_average
+from espalier.training.schedules import OptimizerSettings
+from espalier.training.trainer import TrainerSettings
+from tests import twins
+
+DARKNET = OptimizerSettings(**shipped_config("model/yolo9000")["optimizer"])
+
+
+def test_a_full_run_has_darknets_schedule():
+    factors = [DARKNET.rate_factor(step, 500_000) for step in (499, 999, 399_999, 400_000, 450_000)]
+    assert factors == pytest.approx([0.5**4, 1, 1, 0.1, 0.01])
+
+
+def test_a_short_run_has_all_of_it_too():
+    assert [DARKNET.rate_factor(step, 100) for step in (4, 9, 79, 80, 90)] == pytest.approx([0.5**4, 1, 1, 0.1, 0.01])
+
+
+@pytest.mark.parametrize(("epoch", "max_steps", "steps"), [(30, None, 4800), (25_000, None, 500_200), (2, 1000, 1000)])
+def test_the_length_of_a_run(epoch, max_steps, steps):
+    config = shipped_config("trainer/default") | shipped_config("experiment/yolo9000")["trainer"]
+    assert TrainerSettings(**config | {"max_steps": max_steps}).steps(epoch) == steps
+
+
+@pytest.mark.parametrize(("stated_for", "lr"), [(64, 0.000125), (None, 0.001)])
+def test_the_rate_scales_with_the_batch(stated_for, lr):
+    optimizer, _ = DARKNET.model_copy(update={"lr_batch_size": stated_for}).build(twins.random_head(0), 1, batch_size=8)
+    assert optimizer.param_groups[0]["lr"] == pytest.approx(lr)
+
+
+def test_only_convolution_weights_decay():
+    head, norm = twins.random_head(0), torch.nn.BatchNorm2d(3)
+    optimizer, _ = DARKNET.build(torch.nn.Sequential(norm, head), 10, 64)
+    decayed = [parameter for group in optimizer.param_groups if group["weight_decay"] for parameter in group["params"]]
+    assert list(map(id, decayed)) == [id(head.box_weight), id(head.class_weight)]
+
+
+@pytest.mark.parametrize(("step", "share"), [(0, 1), (9, 0.5), (10**6, 0.01)])
+def test_the_average_starts_fast_and_includes_batch_norm_statistics(step, share):
+    live = torch.nn.BatchNorm1d(1)
+    average = copy.deepcopy(live)
+    live.bias.data += 1
+    live.running_mean += 1
+    update_average(average, live, step, decay=0.99)
+    assert [average.bias.item(), average.running_mean.item()] == pytest.approx([share, share])

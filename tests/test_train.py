@@ -1,0 +1,212 @@
+import json
+import re
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+import yaml
+from torch.testing import assert_close
+
+from espalier.training.loggers import read_curves
+from tests.running import command, last_weights, metrics, refusal, run, run_process, tiny
+
+
+def test_what_a_run_leaves(trained):
+    files = {str(path.relative_to(trained)) for path in trained.rglob("*") if path.is_file()}
+    assert files == {
+        "config.yaml",
+        "metrics.json",
+        "metrics.csv",
+        "report.html",
+        "checkpoints/best.ckpt",
+        "checkpoints/last.ckpt",
+    }
+    figures, rows = metrics(trained), read_curves(trained / "metrics.csv")
+    assert {
+        "test/map50",
+        "test/map",
+        "test/map50_label_only",
+        "test/top5",
+        "test/hierarchical_recall",
+    } <= figures.keys()
+    assert all(0 <= value <= 1 for value in figures.values())
+    assert {
+        "loss/class",
+        "loss/label_class",
+        "learning_rate",
+        "speed/images_per_second",
+        "speed/data_wait_seconds",
+    } <= rows[0].keys()
+    assert [row["step"] for row in rows if "val/score" in row] == [80, 160]
+    assert not re.search(r'(src|href)="(?!data:)', (trained / "report.html").read_text())
+
+
+def test_config_yaml_repeats_the_run(tiny_data):
+    run("train", *tiny(tiny_data, "first"), "trainer.max_steps=13")
+    run("train", "--config-path", Path("first").resolve(), "--config-name", "config", "run.dir=second")
+    assert_close(last_weights("first"), last_weights("second"), rtol=0, atol=0)
+    assert [row["step"] for row in read_curves(Path("second/metrics.csv")) if "val/score" in row] == [10, 13]
+    assert sorted(path.name for path in Path().iterdir()) == ["first", "second"]
+
+
+def test_the_seed_matters_and_nothing_is_written_into_the_data(tiny_data):
+    before = sorted(tiny_data.rglob("*"))
+    for seed in (0, 1):
+        run("train", *tiny(tiny_data, seed), f"seed={seed}", "trainer.max_steps=1")
+    assert not last_weights("0")["learner.head.box_weight"].equal(last_weights("1")["learner.head.box_weight"])
+    assert sorted(tiny_data.rglob("*")) == before
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        [
+            "backbone.passthrough=true",
+            "data.fit=letterbox",
+            "model.anchors=[[20,30],[50,40]]",
+            "trainer.accumulate_grad_batches=2",
+        ],
+        ["data.root={root}/coco", "model.loss.label_rule=largest"],
+        ["data.labels={root}/imagenet/ILSVRC/Data/CLS-LOC/train", "data.max_label_classes=5"],
+        ["debug=memorise", "data.memorise=3"],
+    ],
+)
+def test_other_ways_to_train(tiny_data, words):
+    run("train", *tiny(tiny_data, "run"), "trainer.max_steps=3", *(word.format(root=tiny_data) for word in words))
+    assert ("test/top1" in metrics("run")) == (words[0].startswith(("backbone", "data.labels")))
+    assert ("test/map50_label_only" in metrics("run")) == words[0].startswith("backbone")
+
+
+def test_init_from_starts_at_a_checkpoints_weights(tiny_data, trained):
+    run(
+        "train",
+        *tiny(tiny_data, "run"),
+        f"init_from={trained}/checkpoints/last.ckpt",
+        "trainer.max_steps=1",
+        "model.optimizer.lr=1e-12",
+    )
+    assert_close(last_weights("run")["learner.head.class_weight"], last_weights(trained)["detector.head.class_weight"])
+
+
+@pytest.mark.parametrize("devices", [1, 2])
+def test_a_stopped_run_resumes_to_the_same_weights(tiny_data, capsys, devices):
+    extra = ["trainer.max_steps=50", "trainer.accumulate_grad_batches=2", f"trainer.devices={devices}"]
+    run_process("train", *tiny(tiny_data, "whole"), *extra)
+
+    with subprocess.Popen(command("train", *tiny(tiny_data, "broken"), *extra)) as process:
+        while len(read_curves(Path("broken/metrics.csv"))) < 3 and process.poll() is None:
+            time.sleep(0.01)
+        process.terminate()
+        assert process.wait(60) == 128 + signal.SIGTERM
+    assert "seed was 0 and is now 1" in refusal(capsys, "train", *tiny(tiny_data, "broken"), *extra, "seed=1")
+    assert "Resuming" in run_process("train", *tiny(tiny_data, "broken"), *extra, "data.workers=1")
+
+    assert_close(last_weights("broken"), last_weights("whole"), rtol=0, atol=0)
+    assert metrics("broken") == metrics("whole")
+    assert [row["step"] for row in read_curves(Path("broken/metrics.csv")) if "loss/total" in row] == list(range(1, 51))
+
+
+def test_a_run_that_died_before_its_test_only_tests(tiny_data, trained):
+    shutil.copytree(trained, "run", ignore=shutil.ignore_patterns("metrics.json"))
+    run("train", "--config-path", trained, "--config-name", "config", "run.dir=run")
+    assert metrics("run") == metrics(trained)
+
+
+def test_wandb_is_offline_whatever_the_environment_says(tiny_data, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "online")
+    monkeypatch.setenv("WANDB_BASE_URL", "http://127.0.0.1:9")
+    run_process("train", *(word for word in tiny(tiny_data, "run") if word != "logger=csv"), timeout=120)
+    (folder,) = Path("run/wandb").glob("offline-run-*")
+    history = next(folder.glob("*.wandb")).read_bytes()
+    assert all(key in history for key in (b"loss/coordinates", b"val/map50", b"test/map50"))
+    assert list(folder.glob("files/media/images/*.jpg"))
+
+
+def test_a_finished_run_is_never_overwritten(tiny_data, trained, capsys):
+    assert "finished run" in refusal(capsys, "train", *tiny(tiny_data, trained))
+
+
+@pytest.mark.parametrize(
+    ("word", "message"),
+    [
+        ("experiment=yolo900", "Did you mean yolo9000?"),
+        ("trainer.max_step=5", "Did you mean trainer.max_steps?"),
+        ("+trainer.profile=simple", "Did you mean profiler?"),
+        ("+data.shuffle=true", "data.shuffle"),
+        ("data.root=nowhere", "nowhere is not a folder"),
+        ("data.root=.", "holds no COCO set"),
+        ("data.labels=nowhere", "nowhere is not a folder"),
+        ("data.size=100", "data.size=100: Input should be a multiple of 32"),
+        ("data.batch_size=0", "data.batch_size=0"),
+        ("model.optimizer.lr=-1", "model.optimizer.lr=-1"),
+        ("model.tree=no such (é).tree", "no such (é).tree"),
+        ("backbone.weights=nowhere", "nowhere is not a file"),
+        ("trainer.accumulate_grad_batches=3", "does not split into 3"),
+        ("trainer.precision=8", "The precision is one of"),
+        ("trainer.devices=0", "trainer"),
+        ("recipe=ful", "recipe is full or sample"),
+        ("seed=x", "seed=x"),
+        ("seed=${nothing}", "nothing"),
+        ("init_from=nowhere", "no checkpoint file"),
+    ],
+)
+def test_mistakes_get_one_short_message(tiny_data, capsys, word, message):
+    said = refusal(capsys, "train", *tiny(tiny_data, "run"), word)
+    assert message in said
+    assert said.count("\n") == 1
+    assert not Path("run").exists()
+
+
+def test_a_diverging_run_stops_and_names_its_terms(tiny_data, capsys):
+    assert re.search(
+        "not finite.*class nan", refusal(capsys, "train", *tiny(tiny_data, "run"), "model.optimizer.lr=1e30")
+    )
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_broken_picture_is_named(tiny_data, capsys, workers):
+    shutil.copytree(tiny_data, "data")
+    for picture in Path("data/coco/train2017").iterdir():
+        picture.write_bytes(b"")
+    assert "train2017/0000" in refusal(capsys, "train", *tiny("data", "run"), f"data.workers={workers}")
+
+
+def test_a_cluster_job_must_ask_for_the_sample(capsys, monkeypatch):
+    assert "recipe=sample" in refusal(capsys, "train", "trainer.devices=2")
+    assert "needs data" in refusal(capsys, "train", "recipe=full")
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    assert "recipe=sample" in refusal(capsys, "train")
+
+
+@pytest.mark.parametrize(
+    ("words", "recipe", "root", "width"),
+    [
+        ([], "full", "/sets", 1),
+        (["recipe=sample"], "sample", None, 0.1875),
+        (["recipe=sample", "backbone.width=0.5"], "sample", None, 0.5),
+    ],
+)
+def test_recipes(monkeypatch, words, recipe, root, width):
+    configs = []
+    monkeypatch.setenv("ESPALIER_DATA", "/sets")
+    monkeypatch.setattr("espalier.lifecycle.train", lambda config, name: configs.append(config))
+    run("train", *words)
+    (config,) = configs
+    assert (config["recipe"], config["data"]["root"], config["backbone"]["width"]) == (recipe, root, width)
+    assert config["backbone"]["weights"] == ("pretrained" if recipe == "full" else "none")
+    assert "sample:" not in yaml.safe_dump(config)
+
+
+def test_labels_stay_text_in_the_report(tiny_data):
+    shutil.copytree(tiny_data, "data")
+    label = "<b>$x^$</b>"
+    for file in Path("data/coco/annotations").iterdir():
+        file.write_text(file.read_text().replace('"dog"', json.dumps(label)))
+    Path("data/sample.tree").write_text(Path("data/sample.tree").read_text().replace("dog", label))
+    run("train", *tiny("data", "run"), "trainer.max_steps=1")
+    page = Path("run/report.html").read_text()
+    assert "&lt;b&gt;$x^$&lt;/b&gt;" in page
+    assert "<b>" not in page
