@@ -67,7 +67,8 @@ def _records(content: dict[str, Any]) -> Iterator[Record]:
         x, y, width, height = bbox
         is_crowd, area = bool(int(annotation.get("iscrowd") or 0)), float(annotation.get("area") or 0)
         boxes[image].append(Box(str(categories[category]["name"]).strip(), x, y, x + width, y + height, is_crowd, area))
-    for image, entry in images.items():
+    # By id, because that is how pycocotools orders detections of equal score.
+    for image, entry in sorted(images.items(), key=lambda item: (len(item[0]), item[0])):
         size = int(entry.get("width") or 0), int(entry.get("height") or 0)
         yield Record(entry["file_name"].replace("\\", "/"), tuple(boxes[image]), size=size)
 

@@ -61,7 +61,7 @@ def test_coco_figures_are_the_published_ones(shared):
     folder = shared / "reference/coco-ap"
     content, results = (json.loads((folder / name).read_text()) for name in ("ground_truth.json", "results.json"))
     ids, found = [category["id"] for category in content["categories"]], []
-    for image in content["images"]:
+    for image in sorted(content["images"], key=lambda image: image["id"]):
         own = [result for result in results if result["image_id"] == image["id"]]
         boxes = np.array([result["bbox"] for result in own]).reshape(-1, 2, 2).cumsum(1).reshape(-1, 4)
         found.append(

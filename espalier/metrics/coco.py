@@ -64,8 +64,7 @@ def _data_set(
         "id": np.arange(len(pictures)) + 1,
         "image_id": pictures + 1,
         "category_id": categories,
-        # Rounding gives back the file's own width and height, which decides an IoU that lies exactly on a threshold.
-        "bbox": np.hstack([corners[:, :2], (corners[:, 2:] - corners[:, :2]).round(9)]),
+        "bbox": np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]),
     }
     rows = zip(*(column.tolist() for column in columns.values()), strict=True)
     content = {
