@@ -89,9 +89,9 @@ def _compare_inference(detector: Detector, images: Tensor, dtypes: dict[str, tor
     # Random weights would be unsure at the root and stop there. These go deep, to varied labels, as trained ones do.
     head = detector.eval().head
     features = detector(images)
-    head.class_weight *= 10 / features.square().mean().sqrt()
+    head.class_weight.data *= 10 / features.square().mean().sqrt()
     descendants = np.bincount(head.tree.paths[head.tree.paths >= 0])
-    head.class_bias += 8 * torch.from_numpy(descendants).log().to(images.device)
+    head.class_bias.data += 8 * torch.from_numpy(descendants).log().to(images.device)
     ranked = head.boxes(features).objectness.flatten().sort(descending=True).values
     threshold = ranked[PASSING_BOXES * len(images) - 1 :][:2].mean().item()
     settings = NamingSettings(

@@ -46,7 +46,7 @@ def parse(words: Iterable[str]) -> dict[str, Any]:
 
 def flatten(config: Config, prefix: str = "") -> dict[str, Any]:
     """The value of each dotted key."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in config.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
     return flat

@@ -22,7 +22,7 @@ def shape_iou(first: Tensor, second: Tensor) -> Tensor:
 def anchors_for(records: Records, count: int, input_size: int, fit: Fit, seed: int) -> list[tuple[float, float]]:
     """Widths and heights, in pixels of the input, for the boxes of `records`."""
     table, sizes = records.box_table(), records.sizes.copy()
-    for row in np.flatnonzero(sizes.min(1) <= 0):  # the annotation does not say
+    for row in np.flatnonzero(sizes.min(1) <= 0).tolist():  # the annotation does not say
         sizes[row] = read_picture(records.root / records[row].file, needed_side=1).size
     frames = sizes if fit == "stretch" else sizes.max(1, keepdims=True)
     shapes = (table.corners[:, 2:] - table.corners[:, :2]) / frames[table.pictures] * input_size

@@ -32,7 +32,8 @@ def match_labels(
 ) -> dict[str, int]:
     """A COCO or VOC class is found by its meaning where the tree has WordNet ids. Else an id or a name must match."""
     known = tree.index | dict(by_synset or {})
-    nodes, problems = {}, {}
+    nodes: dict[str, int] = {}
+    problems: dict[str, str] = {}
     for label in labels:
         if (node := tree.index.get(label, known.get(synset_of(label)))) is not None:
             nodes[label] = node

@@ -56,7 +56,7 @@ class WinogradConv(nn.Conv2d):
     def freeze(self) -> None:
         """Transform the kernels once, for inference. The weights must not change afterwards."""
         if self._suits_weights():
-            self.kernels = _transform_kernels(self.weight.detach()).contiguous()
+            self.kernels = _transform_kernels(self.weight).mT.contiguous().mT  # the order that the products read
 
     def forward(self, x: Tensor) -> Tensor:
         if not self._suits_weights() or min(x.shape[2:]) < MIN_SIDE or torch.is_autocast_enabled("cpu"):
@@ -79,38 +79,36 @@ class _Winograd(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
         x, weight = ctx.saved_tensors
-        to_products = _transform(_OUTPUT.T, _cut(gradient, halo=0))
-        to_weight = _transform(_KERNEL.T, to_products.mT @ _transform(_TILE, _cut(x, halo=1)))
-        to_tiles = _transform(_TILE.T, to_products @ _transform_kernels(weight))
-        return _add_up(to_tiles, x.shape), to_weight.unflatten(0, (3, 3)).permute(2, 3, 0, 1)
+        # One name is carried back through the transforms, so that each large tensor is freed once it is used.
+        gradient = (_OUTPUT.T @ _cut(gradient, halo=0)).transpose(0, 1)
+        to_weight = _KERNEL.T @ (gradient.mT @ (_TILE @ _cut(x, halo=1)).transpose(0, 1)).transpose(0, 1)
+        gradient = (gradient @ _transform_kernels(weight)).transpose(0, 1)
+        gradient = _TILE.T @ gradient
+        return _add_up(gradient, x.shape), to_weight.unflatten(1, (3, 3)).permute(0, 3, 1, 2)
 
 
 def _convolve(x: Tensor, kernels: Tensor) -> Tensor:
     """(B, C, H, W) with transformed kernels (36, K, C) to (B, K, H, W), channels last."""
-    tiles = _as_grid(_transform(_OUTPUT, _transform(_TILE, _cut(x, halo=1)) @ kernels.mT), 4, x.shape)
+    products = (_TILE @ _cut(x, halo=1)).transpose(0, 1) @ kernels.mT
+    tiles = _as_grid(_OUTPUT @ products.transpose(0, 1), 4, x.shape)
     return tiles.flatten(3, 4).flatten(1, 2)[:, : x.shape[2], : x.shape[3]].contiguous().permute(0, 3, 1, 2)
 
 
 def _transform_kernels(weight: Tensor) -> Tensor:
     """(K, C, 3, 3) to (36, K, C)."""
-    return (_KERNEL @ weight.permute(0, 2, 3, 1).flatten(1, 2)).transpose(0, 1)
-
-
-def _transform(matrix: Tensor, values: Tensor) -> Tensor:
-    """Along the first of three axes."""
-    return (matrix @ values.flatten(1)).unflatten(1, values.shape[1:])
+    return (_KERNEL @ weight.detach().permute(0, 2, 3, 1).flatten(1, 2)).transpose(0, 1)
 
 
 def _cut(x: Tensor, halo: int) -> Tensor:
-    """(B, C, H, W) to (values of a tile, tiles, C). A tile is 4 x 4, with `halo` more on each side."""
+    """(B, C, H, W) to (tiles, values of a tile, C). A tile is 4 x 4, with `halo` more on each side."""
     height, width, side = *x.shape[2:], 4 + 2 * halo
     padded = F.pad(x.permute(0, 2, 3, 1), (0, 0, halo, halo + -width % 4, halo, halo + -height % 4))
-    return padded.unfold(1, side, 4).unfold(2, side, 4).permute(4, 5, 0, 1, 2, 3).reshape(side**2, -1, x.shape[1])
+    return padded.unfold(1, side, 4).unfold(2, side, 4).movedim(3, -1).reshape(-1, side**2, x.shape[1])
 
 
 def _as_grid(tiles: Tensor, side: int, shape: torch.Size) -> Tensor:
     """The tiles of pictures of this shape, as (B, rows, side, columns, side, channels)."""
-    return tiles.view(side, side, shape[0], -(-shape[2] // 4), -(-shape[3] // 4), -1).permute(2, 3, 0, 4, 1, 5)
+    return tiles.view(shape[0], -(-shape[2] // 4), -(-shape[3] // 4), side, side, -1).transpose(2, 3)
 
 
 def _add_up(tiles: Tensor, shape: torch.Size) -> Tensor:

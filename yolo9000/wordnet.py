@@ -36,7 +36,9 @@ def build_wordtree(labels: Iterable[str], box_labels: Collection[str] = ()) -> W
     pass the most `box_labels`: boxes of "cat" teach "Persian cat" nothing if it hangs under "domestic animal".
     """
     synsets = _synsets(sorted({*labels, *box_labels}))
-    boxed, names, routes = set(box_labels), {}, {}
+    boxed = set(box_labels)
+    names: dict[str, str] = {}
+    routes: dict[str, list[list[str]]] = {}  # from each label up to the root
     for label, synset in progress(synsets.items(), "Building the WordTree", unit="label"):
         paths = synset.hypernym_paths()
         names |= {_id(step): step.lemma_names()[0].replace("_", " ") for path in paths for step in path}

@@ -48,7 +48,8 @@ def main(arguments: list[str]) -> None:
 def _run(composed: DictConfig, typed_keys: set[str]) -> None:
     job = HydraConfig.get()
     config = settle(composed, typed_keys)
-    name = config["experiment"] = job.runtime.choices.get("experiment", config["experiment"])
+    config["experiment"] = job.runtime.choices.get("experiment", config["experiment"])
+    name = str(config["experiment"]).replace("/", "-")
     if job.mode == RunMode.MULTIRUN:
         if config["trainer"]["devices"] != 1:
             raise UserError("With --multirun each rank would replay the whole sweep. Start the jobs one by one.")

@@ -38,9 +38,10 @@ def write_report(path: Path, config: Config, evaluation: Evaluation, curves: lis
 
 def _training_charts(rows: list[dict[str, float]], evaluation: Evaluation) -> list[Chart]:
     keys = list(dict.fromkeys(key for row in rows for key in row))
+    validated = [key.replace("test/", "val/") for key in evaluation.headline_keys]
     plotted = {
         "Loss": [key for key in keys if key.startswith("loss/")],
-        "Validation": [key for key in keys if key.replace("val/", "test/") in evaluation.headline_keys],
+        "Validation": [key for key in keys if key in validated],
         "Learning rate": [key for key in keys if key == "learning_rate"],
         "Images a second": [key for key in keys if key == "speed/images_per_second"],
     }
@@ -66,11 +67,11 @@ def _chart_uri(chart: Chart) -> str:
         axes.yaxis.set_major_formatter("{x:g}")
         axes.yaxis.set_minor_formatter("")
     else:
-        axes.set_ylim(bottom=0)
+        axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
     axes.set_xlabel(chart.x_label)
     axes.grid(alpha=0.25)
     if len(chart.lines) > 1:
-        axes.legend(frameon=False, fontsize="small")
+        figure.legend(loc="outside right upper", frameon=False, fontsize="small")
     content = io.BytesIO()
     figure.savefig(content, format="svg")
     return _data_uri("image/svg+xml", content)

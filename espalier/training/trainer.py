@@ -83,7 +83,7 @@ def _trainer(settings: TrainerSettings, folder: RunFolder, **ours: Any) -> Train
         raise UserError(f"trainer.{taken[0]} is worked out for you. Set trainer.validations or trainer.max_steps.")
     accelerator = choose_accelerator(settings.accelerator)
     several = theirs["devices"] != 1 or theirs["num_nodes"] != 1
-    defaults = {
+    defaults: dict[str, Any] = {
         "accelerator": accelerator,
         "precision": choose_precision(settings.precision, accelerator),
         # Ranks evaluate shares of unequal length, so a forward pass must not wait for the others.
