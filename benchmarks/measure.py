@@ -7,10 +7,17 @@ from collections.abc import Callable, Mapping
 
 import torch
 
+from espalier.hardware import has_bf16
+
 Work = Callable[[], object]
 
 
-def median_seconds(works: Mapping[str, Work], rounds: int) -> dict[str, float]:
+def describe_machine(device: torch.device) -> str:
+    name = torch.cuda.get_device_name() if device.type == "cuda" else f"{torch.get_num_threads()} CPU threads"
+    return f"PyTorch {torch.__version__} on {name}, {'with' if has_bf16(device.type) else 'without'} bf16 in hardware"
+
+
+def median_milliseconds(works: Mapping[str, Work], rounds: int) -> dict[str, float]:
     """The contenders take turns, so that a busy moment of the machine falls on all of them."""
     times: dict[str, list[float]] = {name: [] for name in works}
     for _ in range(1 + rounds):
@@ -20,7 +27,7 @@ def median_seconds(works: Mapping[str, Work], rounds: int) -> dict[str, float]:
             if torch.cuda.is_initialized():
                 torch.cuda.synchronize()
             times[name].append(time.perf_counter() - start)
-    return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}  # the first round warms up
+    return {name: 1000 * statistics.median(seconds[1:]) for name, seconds in times.items()}  # the first warms up
 
 
 def peak_bytes(work: Work, device: torch.device) -> int:

@@ -1,6 +1,6 @@
 """Our detector against the dense baseline, on darknet's 9k tree, with real pictures and random weights."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -9,16 +9,16 @@ import torch
 from torch import Tensor
 
 from benchmarks.dense import DenseDetector
-from benchmarks.measure import Work, median_seconds, peak_bytes, print_ratios
+from benchmarks.measure import describe_machine, median_milliseconds, peak_bytes, print_ratios
 from espalier.batches import Targets, TrainBatch
 from espalier.components import shipped_config
 from espalier.data.augmentation import Augmentation
 from espalier.data.coco import read_coco_folder
 from espalier.data.imagenet import read_imagenet_folder
 from espalier.data.loading import TrainBatches
-from espalier.data.sampling import BatchPlan, MixedStream
 from espalier.hardware import choose_accelerator, has_bf16
 from espalier.pictures import Placement
+from espalier.sampling import BatchPlan, MixedStream
 from yolo9000.darknet19 import Darknet19
 from yolo9000.detector import Detector
 from yolo9000.head import WordTreeHead
@@ -37,8 +37,7 @@ BASELINE = "dense float32"
 def main(root: Path, accelerator: str) -> None:
     device = torch.device(choose_accelerator(accelerator))
     dtypes = {"ours float32": torch.float32} | ({"ours bf16": torch.bfloat16} if has_bf16(device.type) else {})
-    name = torch.cuda.get_device_name() if device.type == "cuda" else f"{torch.get_num_threads()} CPU threads"
-    print(f"PyTorch {torch.__version__} on {name}" + ("" if len(dtypes) > 1 else ", without bf16 in hardware"))
+    print(describe_machine(device))
 
     torch.manual_seed(0)
     tree, draw = _real_batches(root, device)
@@ -77,7 +76,10 @@ def _compare_training(detector: Detector, batch: TrainBatch, dtypes: dict[str, t
     works |= {name: partial(step, detector, dtype) for name, dtype in dtypes.items()}
     title = f"Forward, loss and backward at 416, {len(batch.images)} pictures mixed 4:1"
     print_ratios(
-        title, _milliseconds(works, 5 if device.type == "cpu" else 30), "ms", {"ours float32": 2.2, "ours bf16": 4}
+        title,
+        median_milliseconds(works, 5 if device.type == "cpu" else 30),
+        "ms",
+        {"ours float32": 2.2, "ours bf16": 4},
     )
     memory = {name: peak_bytes(work, device) / 1e6 for name, work in works.items()}
     print_ratios("Its peak activation memory", memory, "MB", dict.fromkeys(dtypes, 2))
@@ -106,11 +108,7 @@ def _compare_inference(detector: Detector, images: Tensor, dtypes: dict[str, tor
     works = {BASELINE: partial(dense.detect, images, threshold, settings.nms_iou, settings.tree_threshold)}
     works |= {name: partial(detect, detector.for_inference(dtype)) for name, dtype in dtypes.items()}
     title = f"Inference at 544, batch {len(images)}, {PASSING_BOXES} boxes a picture passing, decoding included"
-    print_ratios(title, _milliseconds(works, 20), "ms", {"ours float32": 3, "ours bf16": 5.5})
+    print_ratios(title, median_milliseconds(works, 20), "ms", {"ours float32": 3, "ours bf16": 5.5})
     theirs, ours = (works[name]()[0] for name in (BASELINE, "ours float32"))
     depth = head.tree.depths[ours].mean()
     print(f"  First picture: {len(ours)} objects at mean depth {depth:.1f}; the baseline's labels: {theirs == ours}")
-
-
-def _milliseconds(works: Mapping[str, Work], rounds: int) -> dict[str, float]:
-    return {name: 1000 * seconds for name, seconds in median_seconds(works, rounds).items()}

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from espalier.errors import UserError
 from espalier.files import read_json
@@ -11,6 +11,18 @@ from espalier.records import Box, Record, Records
 
 YEARS = (2017, 2014)
 LAYOUT = "annotations/instances_train2017.json (or 2014)"
+
+
+class CocoSet(NamedTuple):
+    records: Records
+    picture_ids: dict[str, str]  # by file
+    category_ids: dict[str, str]  # by name
+
+
+def annotation_files(folder: Path) -> list[Path]:
+    """Those of `train` and `val` that exist, of the newest year that has any."""
+    by_year = ([_annotations(folder, f"{split}{year}") for split in ("train", "val")] for year in YEARS)
+    return next(filter(None, ([file for file in files if file.is_file()] for files in by_year)), [])
 
 
 def coco_year(folder: Path) -> int | None:
@@ -27,9 +39,18 @@ def read_coco_folder(folder: Path) -> tuple[Records, Records | None]:
 
 
 def read_coco(file: Path, pictures: Path) -> Records:
+    return read_coco_with_ids(file, pictures).records
+
+
+def read_coco_with_ids(file: Path, pictures: Path) -> CocoSet:
+    """Result files refer to pictures and classes by id."""
     content = read_json(file, object_hook=_without_mask)
     try:
-        return Records.pack(pictures, _records(content))
+        return CocoSet(
+            Records.pack(pictures, _records(content)),
+            {_file(image): str(image["id"]) for image in content["images"]},
+            {_name(category): str(category["id"]) for category in content["categories"]},
+        )
     except KeyError as error:
         raise UserError(f"{file} is not a COCO instances file: an entry has no {error}.") from error
     except (TypeError, ValueError, AttributeError, OverflowError) as error:
@@ -53,7 +74,7 @@ def _without_mask(entry: dict[str, Any]) -> dict[str, Any]:
 
 
 def _records(content: dict[str, Any]) -> Iterator[Record]:
-    """Ids end here. They may be numbers or strings, and may differ between the splits."""
+    """Ids may be numbers or strings, and may differ between the splits."""
     categories, images = _by_id(content, "categories"), _by_id(content, "images")
     boxes: dict[str, list[Box]] = {image: [] for image in images}
     for annotation in content["annotations"]:
@@ -66,11 +87,19 @@ def _records(content: dict[str, Any]) -> Iterator[Record]:
             raise ValueError(f"the bbox {bbox} of annotation {annotation.get('id')} is not x, y, width, height")
         x, y, width, height = bbox
         is_crowd, area = bool(int(annotation.get("iscrowd") or 0)), float(annotation.get("area") or 0)
-        boxes[image].append(Box(str(categories[category]["name"]).strip(), x, y, x + width, y + height, is_crowd, area))
+        boxes[image].append(Box(_name(categories[category]), x, y, x + width, y + height, is_crowd, area))
     # By id, because that is how pycocotools orders detections of equal score.
     for image, entry in sorted(images.items(), key=lambda item: (len(item[0]), item[0])):
         size = int(entry.get("width") or 0), int(entry.get("height") or 0)
-        yield Record(entry["file_name"].replace("\\", "/"), tuple(boxes[image]), size=size)
+        yield Record(_file(entry), tuple(boxes[image]), size=size)
+
+
+def _file(image: dict[str, Any]) -> str:
+    return image.get("file_name", str(image["id"])).replace("\\", "/")
+
+
+def _name(category: dict[str, Any]) -> str:
+    return str(category["name"]).strip()
 
 
 def _by_id(content: dict[str, Any], key: str) -> dict[str, dict[str, Any]]:

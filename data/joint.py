@@ -4,17 +4,16 @@ import math
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import cv2
 import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 
 from espalier.cache import Cache
 from espalier.datamodule import DataModule, DetectionData, Split
 from espalier.errors import UserError
-from espalier.hardware import usable_cores
 from espalier.pictures import Fit
 from espalier.records import Records, Splits
+from espalier.sampling import MixedStream
 from espalier.settings import InputSize, Settings
 
 from . import coco, imagenet
@@ -23,12 +22,10 @@ from .imagenet_detection import DETECTION_CLASSES
 from .loading import EvalBatches, TrainBatches
 from .locate import find_set, named_folder
 from .sample.files import TREE_FILE, sample_root
-from .sampling import MixedStream, RunSampler
-from .splits import commonest_classes, make_splits, only_classes
+from .splits import check_boxes, commonest_classes, describe_splits, make_splits, only_classes
 
 BATCH_SIZES = (8, 16, 32, 64)
 MIN_STEPS_AN_EPOCH = 128  # below this, `batch_size: auto` steps down from darknet's 64
-MAX_WORKERS = 16
 EVAL_PIXELS = {"cpu": 2 * 544**2, "cuda": 32 * 544**2}  # in one evaluation batch
 _NO_RECORDS = Records.pack(Path(), [])
 
@@ -54,7 +51,7 @@ class JointDataModule(DataModule):
     def __init__(self, seed: int, cache_dir: str | None, **settings: Any) -> None:
         super().__init__()
         self.settings = given = JointSettings(**settings)
-        cv2.setNumThreads(0)  # the cores belong to PyTorch and to the workers, which fork from this process
+        self.workers = given.workers
 
         is_sample = given.root is None and given.boxes is None
         root = sample_root(Cache(cache_dir)) if is_sample else named_folder("data.root", given.root)
@@ -83,9 +80,7 @@ class JointDataModule(DataModule):
             splits = Splits(few, few, few)
         else:
             splits = make_splits(train, val, given.val_share, seed)
-        for name, records in splits._asdict().items():
-            if not records.box_classes():
-                raise UserError(f"The {name} split of {folder} has no boxes. It needs more annotated pictures.")
+        check_boxes(splits, folder)
         return splits
 
     def _read_labels(self, root: Path | None, seed: int) -> Splits:
@@ -103,33 +98,23 @@ class JointDataModule(DataModule):
         return make_splits(train, val or None, given.val_share, seed)
 
     def describe(self) -> str:
-        def line(kind: str, splits: Splits) -> str:
-            train, val, test = map(len, splits)
-            return f"{kind}: {train:,} training, {val:,} validation and {test:,} test pictures ({splits.train.root})."
-
         boxes, labels = self.data.boxes, self.data.labels
         if self.settings.memorise:
             return f"Memorising {len(boxes.train)} pictures: validation and test figures are on those same pictures."
         without_labels = "No label-only pictures: training on boxes alone. To add some, set data.labels."
-        return line("Boxes", boxes) + "\n" + (line("Labels only", labels) if len(labels.train) else without_labels)
+        return (
+            describe_splits("Boxes", boxes)
+            + "\n"
+            + (describe_splits("Labels only", labels) if len(labels.train) else without_labels)
+        )
 
     def train_dataloader(self) -> DataLoader:
-        given, data, trainer = self.settings, self.data, self.trainer
+        given, data = self.settings, self.data
         class_index = {name: index for index, name in enumerate(data.classes)}
         batches = TrainBatches(
             data.boxes.train, data.labels.train, class_index, given.augmentation, given.fit, given.max_boxes
         )
-        sampler = RunSampler(
-            self.stream,
-            given.train_sizes,
-            self.batch_size,
-            steps=trainer.max_steps,
-            first_step=trainer.global_step,
-            passes=trainer.accumulate_grad_batches,
-            rank=trainer.global_rank,
-            ranks=trainer.world_size,
-        )
-        return self._loader(batches, sampler)
+        return self.run_loader(batches, self.stream, given.train_sizes)
 
     def val_dataloader(self) -> list[DataLoader]:
         return [self._eval_loader("val", "boxes"), self._eval_loader("val", "labels")]
@@ -138,22 +123,6 @@ class JointDataModule(DataModule):
         return [self._eval_loader("test", "boxes"), self._eval_loader("test", "labels")]
 
     def _eval_loader(self, split: Split, source: Literal["boxes", "labels"]) -> DataLoader:
-        """Ranks share out whole batches, so a picture has the same neighbours, and rounding, on any number of them."""
-        records, trainer, size = getattr(getattr(self.data, source), split), self.trainer, self.settings.size
-        length = max(1, EVAL_PIXELS[trainer.strategy.root_device.type] // size**2)
-        batches = [range(len(records))[start : start + length] for start in range(0, len(records), length)]
-        # Lightning cannot run a rank with no batch. It repeats one; predictions are kept by picture, so once.
-        share = batches[trainer.global_rank :: trainer.world_size] or batches[:1]
-        return self._loader(EvalBatches(records, source, size, self.settings.fit), share)
-
-    def _loader(self, batches: Dataset, sampler: RunSampler | list[range]) -> DataLoader:
-        trainer, workers = self.trainer, self.settings.workers
-        on_gpu = trainer.strategy.root_device.type == "cuda"
-        if workers == "auto":  # on a CPU, workers would only take cores from the network
-            workers = min(MAX_WORKERS, max(1, usable_cores() // trainer.num_devices - 1)) if on_gpu else 0
-        workers = min(workers, len(sampler))
-        return DataLoader(batches, None, sampler=sampler, num_workers=workers, collate_fn=_as_is, pin_memory=on_gpu)
-
-
-def _as_is(batch: Any) -> Any:
-    return batch
+        records, size = getattr(getattr(self.data, source), split), self.settings.size
+        length = max(1, EVAL_PIXELS[self.trainer.strategy.root_device.type] // size**2)
+        return self.shared_loader(EvalBatches(records, source, size, self.settings.fit), len(records), length)

@@ -11,9 +11,9 @@ from torch.utils.data import Dataset
 from espalier.batches import EvalBatch, Targets, TrainBatch
 from espalier.pictures import Fit, paint_all, read_record_picture
 from espalier.records import Records
+from espalier.sampling import BatchPlan
 
 from .augmentation import Augmentation
-from .sampling import BatchPlan
 
 MIN_BOX_SIDE = 0.001  # of the input; darknet drops truths that are thinner
 

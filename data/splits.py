@@ -1,6 +1,7 @@
 """Training, validation and test splits from what a data set provides."""
 
 from collections.abc import Collection
+from pathlib import Path
 
 import numpy as np
 
@@ -33,6 +34,17 @@ def hold_out(records: Records, count: int, seed: int) -> tuple[Records, Records]
     is_held = np.zeros(len(records), bool)
     is_held[order[np.arange(count) * len(records) // max(count, 1)]] = True
     return records.take(np.flatnonzero(~is_held)), records.take(np.flatnonzero(is_held))
+
+
+def check_boxes(splits: Splits, folder: Path) -> None:
+    for name, records in splits._asdict().items():
+        if not records.box_classes():
+            raise UserError(f"The {name} split of {folder} has no boxes. It needs more annotated pictures.")
+
+
+def describe_splits(kind: str, splits: Splits) -> str:
+    train, val, test = map(len, splits)
+    return f"{kind}: {train:,} training, {val:,} validation and {test:,} test pictures ({splits.train.root})."
 
 
 def commonest_classes(records: Records, most: int) -> set[str]:

@@ -21,24 +21,59 @@ class Checkpoint:
     blueprint: dict[str, Any]  # what the method drew from its data: tree, anchors, class names
     weights: dict[str, torch.Tensor]
     step: int
+    results: dict[str, Any]  # of the stages that follow gradient training, as far as they have got
 
     @property
     def method(self) -> str:
         return self.config["model"]["_target_"].removeprefix("model/")
 
+    def result(self, stage: str) -> Any:
+        if stage not in self.results:
+            raise UserError(
+                f"The checkpoint's run stopped before its stage '{stage}'. Resume it with the same run.dir."
+            )
+        return self.results[stage]
+
+    def load_into(self, network: torch.nn.Module, prefix: str) -> None:
+        try:
+            network.load_state_dict(
+                {key[len(prefix) :]: value for key, value in self.weights.items() if key.startswith(prefix)}
+            )
+        except RuntimeError as error:
+            raise UserError(
+                "The checkpoint's network differs. Use the backbone and model settings that it had."
+            ) from error
+
 
 def stored_config(config: Config) -> Config:
-    return with_names({key: config[key] for key in _STORED_KEYS})
+    return with_names({key: config[key] for key in _STORED_KEYS if key in config})
 
 
-def header(config: Config, blueprint: dict[str, Any]) -> dict[str, Any]:
+def header(config: Config, blueprint: dict[str, Any], results: dict[str, Any]) -> dict[str, Any]:
     """What we add to Lightning's checkpoint."""
-    return {"espalier": {"format": FORMAT_VERSION, "config": stored_config(config), "blueprint": blueprint}}
+    return {
+        "espalier": {
+            "format": FORMAT_VERSION,
+            "config": stored_config(config),
+            "blueprint": blueprint,
+            "results": results,
+        }
+    }
 
 
 def write_checkpoint(path: Path, content: dict[str, Any]) -> None:
     with replacing(path) as file:
         torch.save(content, file)
+
+
+def amend_checkpoint(path: Path, changes: dict[str, Any]) -> None:
+    """A method that trains no network has no checkpoint until its first stage is done."""
+    before = (
+        torch.load(path, map_location="cpu", weights_only=True)
+        if path.exists()
+        else {"state_dict": {}, "global_step": 0}
+    )
+    write_checkpoint(path, before | changes)
 
 
 def read_checkpoint(path: str | Path) -> Checkpoint:
@@ -57,4 +92,4 @@ def read_checkpoint(path: str | Path) -> Checkpoint:
     ours = content["espalier"]
     if ours["format"] > FORMAT_VERSION:
         raise UserError(f"{path} has format {ours['format']}; this release reads up to {FORMAT_VERSION}. Upgrade it.")
-    return Checkpoint(ours["config"], ours["blueprint"], content["state_dict"], content["global_step"])
+    return Checkpoint(ours["config"], ours["blueprint"], content["state_dict"], content["global_step"], ours["results"])

@@ -38,7 +38,7 @@ def build(config: Config, key: str, /, **extras: Any) -> Any:
 def with_names(config: Config) -> Config:
     """The config as a checkpoint stores it."""
     names = {target: name for name, target in _targets().items()}
-    named = {group: config[group]["_target_"] for group in GROUPS}
+    named = {group: config[group]["_target_"] for group in GROUPS if group in config}
     return config | {group: config[group] | {"_target_": names.get(target, target)} for group, target in named.items()}
 
 

@@ -1,4 +1,4 @@
-"""What a run says in the terminal. Only the first rank speaks."""
+"""What a run says in the terminal. Only the first rank speaks, except of errors."""
 
 import os
 import sys
@@ -17,6 +17,11 @@ def say(message: str) -> None:
     if is_first_rank():
         tqdm.write(message)
         sys.stdout.flush()
+
+
+def say_error(message: str) -> None:
+    """From any rank, and clear of any progress bar."""
+    tqdm.write(f"error: {message}", sys.stderr)
 
 
 def progress(items: Iterable[Any] | None, what: str, **options: Any) -> tqdm:

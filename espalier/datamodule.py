@@ -1,14 +1,20 @@
 """What the frame and the methods may ask of a datamodule."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+import cv2
 from pytorch_lightning import LightningDataModule, Trainer
+from torch.utils.data import DataLoader, Dataset
 
+from espalier.hardware import usable_cores
 from espalier.pictures import Fit
-from espalier.records import Splits
+from espalier.records import Candidates, Records, Splits
+from espalier.sampling import MixedStream, RunSampler
 
+MAX_WORKERS = 16
 Split = Literal["val", "test"]
 
 
@@ -21,10 +27,50 @@ class DataModule(LightningDataModule):
 
     trainer: Trainer
     batch_size: int  # pictures in an optimiser step, over all ranks
-    steps_per_epoch: int
+    steps_per_epoch: int  # 0 where nothing is trained by gradients
+    workers: int | Literal["auto"]
+
+    def __init__(self) -> None:
+        super().__init__()
+        cv2.setNumThreads(0)  # the cores belong to PyTorch and to the workers, which fork from this process
 
     def describe(self) -> str:
         raise NotImplementedError
+
+    def run_loader(self, batches: Dataset, stream: MixedStream, sizes: Sequence[int] = (0,)) -> DataLoader:
+        """This rank's training batches for the rest of the run. `batches` maps a `BatchPlan` to a batch."""
+        trainer = self.trainer
+        sampler = RunSampler(
+            stream,
+            sizes,
+            self.batch_size,
+            steps=trainer.max_steps,
+            first_step=trainer.global_step,
+            passes=trainer.accumulate_grad_batches,
+            rank=trainer.global_rank,
+            ranks=trainer.world_size,
+        )
+        return self._loader(batches, sampler)
+
+    def shared_loader(self, batches: Dataset, count: int, length: int) -> DataLoader:
+        """This rank's share of `count` pictures. `batches` maps a range of at most `length` of them to a batch.
+
+        Ranks share out whole batches, so a picture has the same neighbours, and rounding, on any number of them.
+        """
+        ranges = [range(count)[start : start + length] for start in range(0, count, length)]
+        # Lightning cannot run a rank with no batch. It repeats one; predictions are kept by picture, so once.
+        return self._loader(batches, ranges[self.trainer.global_rank :: self.trainer.world_size] or ranges[:1])
+
+    def _loader(self, batches: Dataset, sampler: RunSampler | list[range]) -> DataLoader:
+        on_gpu, workers = self.trainer.strategy.root_device.type == "cuda", self.workers
+        if workers == "auto":  # on a CPU, workers would only take cores from the network
+            workers = min(MAX_WORKERS, max(1, usable_cores() // self.trainer.num_devices - 1)) if on_gpu else 0
+        workers = min(workers, len(sampler))
+        return DataLoader(batches, None, sampler=sampler, num_workers=workers, collate_fn=_as_is, pin_memory=on_gpu)
+
+
+def _as_is(batch: Any) -> Any:
+    return batch
 
 
 @dataclass(frozen=True)
@@ -38,3 +84,38 @@ class DetectionData:
     train_size: int  # the typical side of a training input
     size: int  # the side of an input for evaluation and prediction
     fit: Fit
+
+
+@dataclass(frozen=True)
+class BoxData:
+    """Pictures with boxes. Rescorers are fitted on `splits.val`, which no detector has trained on."""
+
+    splits: Splits
+    classes: tuple[str, ...]  # what the class indices of candidates refer to
+    protocol: Literal["voc2007", "voc", "coco"]  # whose figures to report
+    category_ids: dict[str, str] = field(default_factory=dict)  # COCO's id of each class, for its result files
+    given: dict[Split, Candidates] = field(default_factory=dict)  # another detector's results
+
+
+class BoxDataModule(DataModule):
+    """Its method decides what a training batch is, by setting `batches_of`. A test batch is a list of rows."""
+
+    data: BoxData
+    batches_of: Callable[[Records], Dataset]
+    seed: int
+
+    def train_dataloader(self) -> DataLoader:
+        records = self.data.splits.train
+        return self.run_loader(self.batches_of(records), MixedStream(len(records), 0, 0, self.seed))
+
+    def val_dataloader(self) -> DataLoader:
+        records = self.data.splits.val
+        return self.shared_loader(self.batches_of(records), len(records), self.batch_size)
+
+    def test_dataloader(self) -> DataLoader:
+        return self.shared_loader(_Rows(), len(self.data.splits.test), self.batch_size)
+
+
+class _Rows(Dataset):
+    def __getitem__(self, rows: range) -> list[int]:
+        return list(rows)

@@ -32,7 +32,9 @@ def draw_marks(picture: Picture, marks: Iterable[Mark]) -> Image.Image:
     for mark in reversed(list(marks)):
         x1, y1, x2, y2 = (value * scale for value in mark.box)
         colour, text = _colour(mark.label), "\n".join(mark.lines)
-        pen.rectangle((x1, y1, x2, y2), outline=colour, width=pad)
+        pen.rectangle((x1, y1, x2, y2), outline=colour, width=pad if text else 1)
+        if not text:
+            continue
         _, _, text_width, text_height = pen.multiline_textbbox((pad, pad), text, font, spacing=pad)
         left = max(0, min(x1, image.width - text_width - pad))
         top = max(0, y1 - text_height - pad)

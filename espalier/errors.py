@@ -1,9 +1,10 @@
 """How a user's mistake is told apart from a fault of ours."""
 
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+
+from espalier.console import say_error
 
 
 class UserError(Exception):
@@ -17,7 +18,7 @@ def exit_on_mistake() -> Iterator[None]:
         yield
     except UserError as error:
         # A loader worker's error arrives with its traceback in front.
-        print("error:", str(error).rpartition("UserError: ")[2].strip(), file=sys.stderr)
+        say_error(str(error).rpartition("UserError: ")[2].strip())
         raise SystemExit(2) from error
 
 

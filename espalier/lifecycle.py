@@ -19,20 +19,24 @@ def train(config: Config, name: str) -> None:
     data, method = _data_and_method(config)
     folder = RunFolder.open(config["run"]["dir"], name)
     with folder.removed_if_unused():
-        first_step = folder.step_to_resume(config)
+        resumed = folder.checkpoint_to_resume(config)
+        first_step = resumed.step if resumed else 0
         trainer = make_trainer(config, folder, data, first_step)
-        _prepare(method, data, read_checkpoint(folder.last) if first_step else None)
+        _prepare(method, data, resumed)
     folder.write_config(config)
+    plan = f": steps {first_step:,} to {trainer.max_steps:,}, of {data.batch_size} pictures each" * bool(
+        trainer.max_steps
+    )
     hardware = f"{trainer.world_size} x {trainer.strategy.root_device.type}, {trainer.precision}"
-    start = f"Resuming {folder.path} at step {first_step:,} of" if first_step else f"Starting {folder.path}:"
-    say(f"{start} {trainer.max_steps:,} steps of {data.batch_size} pictures ({hardware}).")
+    say(f"{'Resuming' if resumed else 'Starting'} {folder.path}{plan} ({hardware}).")
 
     try:
         if first_step < trainer.max_steps:
-            trainer.fit(method, datamodule=data, ckpt_path=folder.last if first_step else None, weights_only=True)
-        best = read_checkpoint(folder.best)
-        method.load_weights(best)
-        say(f"Testing the weights of step {best.step:,}, which validated best.")
+            trainer.fit(method, datamodule=data, ckpt_path=folder.last if resumed else None, weights_only=True)
+        if trainer.max_steps:
+            best = read_checkpoint(folder.best)
+            method.load_weights(best)
+            say(f"Going on with the weights of step {best.step:,}, which validated best.")
         _test(trainer, method, data, folder)
     finally:
         for logger in trainer.loggers:
@@ -43,6 +47,7 @@ def train(config: Config, name: str) -> None:
 def evaluate(config: Config, checkpoint: Checkpoint) -> None:
     data, method = _data_and_method(config)
     _prepare(method, data, checkpoint)
+    method.results = {stage: checkpoint.result(stage) for stage in method.stages()}
     folder = RunFolder.open(config["run"]["dir"], f"eval-{config['experiment']}")
     if folder.last.parent.exists():
         raise UserError(f"{folder.path} holds a training run, whose figures would be replaced. Choose another run.dir.")
@@ -69,6 +74,7 @@ def _prepare(method: Method, data: DataModule, checkpoint: Checkpoint | None) ->
     method.assemble(data)
     if checkpoint:
         method.load_weights(checkpoint)
+        method.results = dict(checkpoint.results)
     elif init_from := method.run_config["init_from"]:
         method.load_weights(read_checkpoint(init_from))
     else:

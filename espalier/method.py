@@ -1,17 +1,21 @@
 """The base of each method's LightningModule: what the commands rely on."""
 
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor
 
-from espalier.checkpoints import Checkpoint, header
+from espalier.checkpoints import Checkpoint, amend_checkpoint, header
 from espalier.components import Config
 from espalier.datamodule import Split
 from espalier.errors import UserError
 from espalier.hardware import PRECISIONS
+from espalier.ranks import gather
 from espalier.report.sections import Evaluation
+from espalier.run_folder import RunFolder
 
 
 class Method(LightningModule):
@@ -26,6 +30,7 @@ class Method(LightningModule):
 
     def __init__(self) -> None:
         super().__init__()
+        self.results: dict[str, Any] = {}  # of the finished stages
         self._loss_sums: dict[str, Tensor] = {}
         self._loss_count = 0
         self._predictions: dict[Any, Any] = {}
@@ -38,10 +43,20 @@ class Method(LightningModule):
         raise NotImplementedError
 
     def load_pretrained(self) -> None:
-        raise NotImplementedError
+        """Start a new run's network from `backbone.weights`."""
 
     def load_weights(self, checkpoint: Checkpoint) -> None:
-        raise NotImplementedError
+        """Fill the networks, if the method has any."""
+
+    def prepare_inference(self) -> None:
+        """Make what `infer` and the stages need from the present weights."""
+
+    def stages(self) -> dict[str, Callable[[], Any]]:
+        """Work that follows gradient training, in order. Every rank calls each, and may use `ranks.shared_map`.
+
+        A stage returns tensors and plain data. They go into `results` and the checkpoints, so it is never redone.
+        """
+        return {}
 
     def infer(self, batch: Any) -> dict[Any, Any]:
         """Predictions for an evaluation batch, by picture, on the CPU."""
@@ -74,9 +89,25 @@ class Method(LightningModule):
         return means
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
-        self._predictions |= self.infer(batch)
+        self.test_step(batch, batch_idx)
 
-    test_step = validation_step
+    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        with torch.autocast(self.device.type, enabled=False):  # `prepare_inference` has cast what may be cast
+            self.keep(self.infer(batch))
+
+    def keep(self, predictions: dict[Any, Any]) -> None:
+        self._predictions |= predictions
+
+    def on_test_start(self) -> None:
+        """The stages run here: the best weights are on the device, and all ranks are up even if fitting was over."""
+        self.prepare_inference()
+        for name, stage in self.stages().items():
+            if name not in self.results:
+                self.results[name] = gather(stage())[0]
+                if self.trainer.is_global_zero:
+                    folder = RunFolder(Path(self.trainer.default_root_dir))
+                    for path in (folder.best, folder.last):
+                        amend_checkpoint(path, header(self.run_config, self.blueprint, self.results))
 
     def on_validation_epoch_end(self) -> None:
         self.evaluation = self.evaluate("val", self._pool_predictions())
@@ -85,15 +116,12 @@ class Method(LightningModule):
         self.evaluation = self.evaluate("test", self._pool_predictions())
 
     def _pool_predictions(self) -> dict[Any, Any]:
-        shares: list[Any] = [self._predictions] * self.trainer.world_size
-        if self.trainer.world_size > 1:
-            torch.distributed.all_gather_object(shares, self._predictions)
-        self._predictions = {}
+        shares, self._predictions = gather(self._predictions), {}
         return dict(sorted((item for share in shares for item in share.items()), key=lambda item: item[0]))
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.mean_losses(reset=False)  # diverged weights must not replace good ones
-        checkpoint |= header(self.run_config, self.blueprint)
+        checkpoint |= header(self.run_config, self.blueprint, self.results)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         # Lightning counts batches. How many make a step depends on the devices, which may have changed.

@@ -11,7 +11,7 @@ from espalier import overrides
 from espalier.components import Config
 from espalier.errors import UserError
 
-DATA_KEYS = ("data.root", "data.boxes", "data.labels")
+DATA_KEYS = ("data.root", "data.boxes", "data.labels", "data.detections")
 PATH_KEYS = (*DATA_KEYS, "model.tree", "backbone.weights", "init_from", "cache.dir")
 _NOT_PATHS = (None, "none", "pretrained")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from array import array
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -20,7 +20,7 @@ class Box(NamedTuple):
     y1: float
     x2: float
     y2: float
-    ignore: bool = False  # COCO's crowd: not trained on, and neither a hit nor a miss
+    ignore: bool = False  # COCO's crowd, VOC's difficult: not trained on, and neither a hit nor a miss
     area: float = 0.0  # of the object's mask, where the data set knows it
 
 
@@ -37,6 +37,48 @@ class Detections(NamedTuple):
     boxes: np.ndarray  # (N, 4)
     scores: np.ndarray  # (N,)
     classes: np.ndarray  # (N,)
+
+
+class Candidates(NamedTuple):
+    """The detections of many pictures: picture after picture, and within each from the highest score down."""
+
+    boxes: np.ndarray  # (M, 4)
+    scores: np.ndarray  # (M,)
+    classes: np.ndarray  # (M,)
+    starts: np.ndarray  # (pictures + 1,)
+
+    @classmethod
+    def sorting(cls, found: Detections, pictures: np.ndarray, picture_count: int) -> tuple[Candidates, np.ndarray]:
+        """From detections in any order, each with its picture. Also where each candidate was in `found`."""
+        order = np.lexsort((-found.scores, pictures))
+        starts = np.searchsorted(pictures[order], np.arange(picture_count + 1))
+        columns = found.boxes[order].astype(np.float64), found.scores[order].astype(np.float64)
+        return cls(*columns, found.classes[order].astype(np.int64), starts), order
+
+    @classmethod
+    def join(cls, found: Sequence[Detections]) -> Candidates:
+        pictures = np.repeat(np.arange(len(found)), [len(detections.scores) for detections in found])
+        return cls.sorting(Detections(*map(np.concatenate, zip(*found, strict=True))), pictures, len(found))[0]
+
+    @property
+    def pictures(self) -> np.ndarray:
+        """The picture of each candidate."""
+        return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
+
+    def of(self, picture: int) -> Detections:
+        own = slice(self.starts[picture], self.starts[picture + 1])
+        return Detections(self.boxes[own], self.scores[own], self.classes[own])
+
+    def where(self, kept: np.ndarray) -> Candidates:
+        """Pictures keep their places, even if they lose all their candidates."""
+        starts = np.concatenate([[0], kept.cumsum()])[self.starts]
+        return Candidates(self.boxes[kept], self.scores[kept], self.classes[kept], starts)
+
+    def rescored(self, scores: np.ndarray) -> Candidates:
+        """Those whose new score is -inf are dropped."""
+        kept = scores > -np.inf
+        found = Detections(self.boxes[kept], scores[kept], self.classes[kept])
+        return self.sorting(found, self.pictures[kept], len(self.starts) - 1)[0]
 
 
 @dataclass(frozen=True)

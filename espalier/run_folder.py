@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 
 from espalier import overrides
-from espalier.checkpoints import read_checkpoint, stored_config
+from espalier.checkpoints import Checkpoint, read_checkpoint, stored_config
 from espalier.components import Config
 from espalier.console import is_first_rank
 from espalier.errors import UserError, some_of
@@ -70,20 +70,20 @@ class RunFolder:
                 self.path.rmdir()
             raise
 
-    def step_to_resume(self, config: Config) -> int:
-        """0 for a new run. A finished run, or one with other settings, is never overwritten."""
+    def checkpoint_to_resume(self, config: Config) -> Checkpoint | None:
+        """None for a new run. A finished run, or one with other settings, is never overwritten."""
         cure = f"Choose another run.dir; add init_from={self.best} to start from its weights."
         if self.metrics.exists():
             raise UserError(f"{self.path} holds a finished run. {cure}")
         if not self.last.exists():
-            return 0
+            return None
         checkpoint = read_checkpoint(self.last)
         before, now = overrides.flatten(checkpoint.config), overrides.flatten(stored_config(config))
         changed = [key for key in now if key not in _MAY_CHANGE_ON_RESUME and before.get(key) != now[key]]
         if changed:
             differences = some_of(f"{key} was {before.get(key)} and is now {now[key]}" for key in changed)
             raise UserError(f"{self.path} holds a run with other settings: {differences}. {cure}")
-        return checkpoint.step
+        return checkpoint
 
     def write_config(self, config: Config) -> None:
         if is_first_rank():

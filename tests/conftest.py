@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import nltk
@@ -57,7 +58,7 @@ def tree9k(shared):
 @pytest.fixture(scope="session")
 def tiny_data(tmp_path_factory):
     root = tmp_path_factory.mktemp("data")
-    write_sample(root, {"train": 40, "val": 11}, {"train": 3, "val": 2})
+    write_sample(root, {"train": 40, "val": 11}, {"train": 3, "val": 2}, {"train": 14, "val": 12, "test": 7})
     return root
 
 
@@ -72,4 +73,11 @@ def trained(tiny_data, tmp_path_factory):
         "model.optimizer.name=adamw",
         "model.optimizer.lr=0.03",
     )
+    return folder
+
+
+@pytest.fixture(scope="session")
+def voc_detections(shared, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("voc-detections")
+    shutil.unpack_archive(shared / "reference/voc-detections/voc2007.tar.xz", folder, filter="data")
     return folder

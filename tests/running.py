@@ -33,9 +33,9 @@ def refusal(capsys, *words):
     """The message of a command that must end as a user's mistake."""
     with pytest.raises(SystemExit) as stop:
         run(*words)
-    message = capsys.readouterr().err
+    message = capsys.readouterr().err.partition("error: ")[2]  # a progress bar may come first
     assert stop.value.code == 2
-    assert message.startswith("error: ")
+    assert message
     assert "Traceback" not in message
     return message
 

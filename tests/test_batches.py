@@ -10,8 +10,8 @@ from PIL import Image
 
 from espalier.data.augmentation import Augmentation
 from espalier.data.loading import TrainBatches
-from espalier.data.sampling import BatchPlan, Draw, MixedStream, RunSampler
 from espalier.records import Box, Record, Records
+from espalier.sampling import BatchPlan, Draw, MixedStream, RunSampler
 from tests import twins
 
 SIZES = list(range(320, 609, 32))

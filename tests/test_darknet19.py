@@ -11,15 +11,15 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from benchmarks.dense import DenseDetector
+from espalier.backbones.winograd import WinogradConv
 from espalier.cache import Cache
 from espalier.errors import UserError
 from tests import twins
-from yolo9000 import darknet_weights
+from yolo9000 import darknet19
 from yolo9000.darknet19 import ConvBlock, Darknet19, reorg
 from yolo9000.detector import Detector
 from yolo9000.head import WordTreeHead
 from yolo9000.loss import region_loss
-from yolo9000.winograd import WinogradConv
 
 
 def narrow(weights=None, passthrough=False):
@@ -52,11 +52,12 @@ def test_folding_batch_norm_changes_nothing(passthrough):
     assert_close(features, network.eval()(images), rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.parametrize("kernel", [3, 5])
 @given(twins.seeds, st.integers(1, 3), st.integers(10, 19), st.integers(10, 19))
-def test_winograd_equals_direct_convolution(seed, batch, height, width):
+def test_winograd_equals_direct_convolution(kernel, seed, batch, height, width):
     torch.manual_seed(seed)
-    conv, x = WinogradConv(64, 8), torch.randn(batch, 64, height, width, requires_grad=True)
-    ours, direct = conv(x), F.conv2d(x, conv.weight, padding=1)
+    conv, x = WinogradConv(64, 8, kernel), torch.randn(batch, 64, height, width, requires_grad=True)
+    ours, direct = conv(x), F.conv2d(x, conv.weight, padding=kernel // 2)
     assert "Winograd" in ours.grad_fn.name()
     assert_close(ours, direct, rtol=0, atol=5e-5)
     gradient, inputs = torch.randn_like(direct) / 10, (x, conv.weight)
@@ -112,7 +113,7 @@ def test_pretrained_weights_are_downloaded_once(tmp_path, monkeypatch):
     server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path))
     threading.Thread(target=server.serve_forever, daemon=True).start()
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(darknet_weights, "PRETRAINED_URL", f"http://127.0.0.1:{server.server_port}/a.weights")
+    monkeypatch.setattr(darknet19, "PRETRAINED_URL", f"http://127.0.0.1:{server.server_port}/a.weights")
     cache = Cache(tmp_path / "cache")
     with server:
         with pytest.raises(UserError, match=r"backbone\.weights=none"):

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 from espalier.errors import UserError
 from espalier.pictures import Placement
 from tests import twins
-from yolo9000.decoding import Candidates, ClassScorer, descend, find_candidates
+from yolo9000.decoding import ClassScorer, Passing, descend, find_candidates
 from yolo9000.head import WordTreeHead
 from yolo9000.naming import NamingSettings, ObjectNamer
 from yolo9000.tree_files import read_tree
@@ -31,7 +31,7 @@ def test_descent_matches_darknet(shared, tree9k):
     recorded = np.load(shared / "reference/darknet/tree9k.npz")
     head, zeros = WordTreeHead(9, torch.ones(1, 2), tree9k), torch.zeros(9, dtype=torch.long)
     head.class_weight[0] = torch.from_numpy(recorded["logits"]).T
-    candidates = Candidates(zeros, torch.zeros(9, 4), torch.ones(9), torch.eye(9), zeros)
+    candidates = Passing(zeros, torch.zeros(9, 4), torch.ones(9), torch.eye(9), zeros)
     found = [ends_of(descend(head, candidates, threshold)) for threshold in recorded["thresholds"].tolist()]
     np.testing.assert_array_equal(np.transpose(found), recorded["top_single_product"])
 

@@ -62,3 +62,15 @@ def test_the_commands_take_the_gpu(tiny_data, capsys, precision, used):
     source = f"source={tiny_data}/coco/val2017"
     run("predict", "ckpt=run/checkpoints/best.ckpt", source, "run.dir=out", "threshold=0.001", "classes=[dog,artifact]")
     assert all(entry["objects"] for entry in json.loads(Path("out/predictions.json").read_text()))
+
+
+@pytest.mark.parametrize("experiment", ["rcnn_context", "rcnn_context_fast"])
+def test_rcnn_runs_every_stage_on_the_gpu(tiny_data, capsys, experiment):
+    words = [f"experiment={experiment}", "recipe=sample", f"data.root={tiny_data}", "trainer.max_steps=6", "logger=csv"]
+    run("train", *words, "run.dir=run", "data.workers=2")
+    assert "1 x cuda" in capsys.readouterr().out
+    run("eval", "ckpt=run/checkpoints/best.ckpt", "run.dir=again")
+    assert metrics("again") == metrics("run")
+    source = f"source={tiny_data}/coco/val2017"
+    run("predict", "ckpt=run/checkpoints/best.ckpt", source, "run.dir=out", "threshold=0", "rescorer=nms")
+    assert all(entry["objects"] for entry in json.loads(Path("out/predictions.json").read_text()))

@@ -10,8 +10,8 @@ from pycocotools.cocoeval import COCOeval
 from espalier.data.coco import read_coco
 from espalier.metrics.coco import coco_scores
 from espalier.metrics.hierarchy import hierarchical_scores
-from espalier.metrics.voc import voc_curves
-from espalier.records import Box, Detections, Record, Records
+from espalier.metrics.voc import match
+from espalier.records import Box, Candidates, Detections, Record, Records
 from tests import twins
 
 CLASSES = ["a", "b", "c"]
@@ -71,7 +71,7 @@ def test_coco_figures_are_the_published_ones(shared):
         )
 
     names = [category["name"] for category in content["categories"]]
-    scores = coco_scores(read_coco(folder / "ground_truth.json", folder), found, names)
+    scores = coco_scores(read_coco(folder / "ground_truth.json", folder), Candidates.join(found), names)
 
     published = {"map": 0.505, "map50": 0.697, "map75": 0.573, "recall1": 0.387, "recall10": 0.594, "recall100": 0.595}
     assert {name: round(scores.figures[name], 3) for name in published} == published
@@ -97,8 +97,14 @@ def test_coco_figures_equal_pycocotools(seed):
         for picture, detections in enumerate(found)
         for box, score, category in zip(*detections, strict=True)
     ]
-    figures = coco_scores(Records.pack(Path(), records), found, CLASSES).figures
+    figures = coco_scores(Records.pack(Path(), records), Candidates.join(found), CLASSES).figures
     assert list(figures.values()) == pytest.approx(pycocotools_figures(truth, results))
+
+
+def voc_curves(truth, found, classes):
+    candidates = Candidates.join(found)
+    curves = match(truth, candidates, classes).curves(candidates.scores)
+    return {classes[index]: curve for index, curve in curves.items()}
 
 
 def devkit_ap(records, found, index):
@@ -131,7 +137,7 @@ def test_voc_ap_follows_the_devkits_rules(seed):
 def test_no_detections_score_zero():
     truth = Records.pack(Path(), [Record("", (Box("a", 0, 0, 50, 50),))])
     nothing = [Detections(np.zeros((0, 4)), np.zeros(0), np.zeros(0, int))]
-    scores = coco_scores(truth, nothing, CLASSES)
+    scores = coco_scores(truth, Candidates.join(nothing), CLASSES)
     assert (scores.figures["map"], scores.figures["map50"], scores.ap50) == (0, 0, {"a": 0})
     assert voc_curves(truth, nothing, CLASSES)["a"].area() == 0
 

@@ -1,6 +1,6 @@
 """Darknet-19, as the backbone of a detector."""
 
-import copy
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,10 +10,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_eval
 
+from espalier.backbones.base import Backbone
+from espalier.backbones.winograd import WinogradConv
 from espalier.cache import Cache
-from yolo9000.darknet_weights import download_pretrained, load_convolutions
-from yolo9000.winograd import WinogradConv
+from yolo9000.darknet_weights import load_convolutions
 
+PRETRAINED_URL = "https://pjreddie.com/media/files/darknet19_448.conv.23"
 # Filters and kernel size. A 2 x 2 max-pool lies between the stages.
 STAGES = (
     ((32, 3),),
@@ -46,7 +48,7 @@ class ConvBlock(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, kernel: int, pool: bool = False) -> None:
         super().__init__()
-        self.conv: Any = WinogradConv(inputs, outputs) if kernel == 3 else nn.Conv2d(inputs, outputs, 1, bias=False)
+        self.conv: Any = WinogradConv(inputs, outputs, 3) if kernel == 3 else nn.Conv2d(inputs, outputs, 1, bias=False)
         self.norm: Any = nn.BatchNorm2d(outputs)
         self.pool = pool
         nn.init.kaiming_normal_(self.conv.weight)
@@ -65,7 +67,7 @@ def reorg(x: Tensor) -> Tensor:
     return shuffled.reshape(batch, channels * 4, height // 2, width // 2)
 
 
-class Darknet19(nn.Module):
+class Darknet19(Backbone):
     """RGB from 0 to 1, (B, 3, H, W), to features (B, channels, H / 32, W / 32).
 
     The released YOLO9000 has no passthrough. With it, this is YOLOv2's network: two more convolutions, then the
@@ -76,8 +78,7 @@ class Darknet19(nn.Module):
 
     @validate_call
     def __init__(self, *, width: Annotated[float, Field(gt=0, le=4)], passthrough: bool, weights: str | None) -> None:
-        super().__init__()
-        self.weights = weights
+        super().__init__(weights)
 
         def scaled(filters: int) -> int:
             return max(8, 8 * round(filters * width / 8))
@@ -106,21 +107,10 @@ class Darknet19(nn.Module):
         joined = torch.cat([reorg(self.shortcut(fine)), self.deeper(coarse)], dim=1)
         return self.join(joined.contiguous(memory_format=torch.channels_last))
 
-    def load_pretrained(self, cache: Cache) -> None:
-        """Whatever `weights` names: `pretrained`, a darknet `.weights` file, or `none`."""
-        if self.weights in (None, "none"):
-            return
-        layers = [(block.conv, block.norm) for block in (*self.fine, *self.coarse)]
-        if self.weights == "pretrained":
-            download_pretrained(layers, cache)
-        else:
-            load_convolutions(layers, Path(self.weights))
+    def load_weights(self, weights: str, cache: Cache) -> None:
+        load = partial(load_convolutions, [(block.conv, block.norm) for block in (*self.fine, *self.coarse)])
+        load(cache.download(PRETRAINED_URL, check=load) if weights == "pretrained" else Path(weights))
 
-    def folded(self, dtype: torch.dtype) -> "Darknet19":
-        """A copy for inference, with each batch norm folded into its convolution."""
-        folded = copy.deepcopy(self).eval().requires_grad_(False)
-        for block in [module for module in folded.modules() if isinstance(module, ConvBlock)]:
-            block.conv, block.norm = fuse_conv_bn_eval(block.conv, block.norm).to(dtype), nn.Identity()
-            if isinstance(block.conv, WinogradConv):
-                block.conv.freeze()
-        return folded
+    def fold_normalisation(self) -> None:
+        for block in [module for module in self.modules() if isinstance(module, ConvBlock)]:
+            block.conv, block.norm = fuse_conv_bn_eval(block.conv, block.norm), nn.Identity()

@@ -1,18 +1,14 @@
 """Darknet's `.weights` files, as the start of a backbone."""
 
 from collections.abc import Sequence
-from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from espalier.cache import Cache
-from espalier.console import say
 from espalier.errors import UserError
 
-PRETRAINED_URL = "https://pjreddie.com/media/files/darknet19_448.conv.23"
 Layers = Sequence[tuple[Any, Any]]  # convolutions, each with its batch norm
 
 
@@ -36,21 +32,3 @@ def load_convolutions(layers: Layers, path: Path) -> None:
     with torch.no_grad():
         for tensor, part in zip(tensors, parts, strict=True):
             tensor.copy_(part.view(tensor.shape))
-
-
-def download_pretrained(layers: Layers, cache: Cache) -> None:
-    """Fill `layers` with the authors' ImageNet weights, which are downloaded once."""
-    name = PRETRAINED_URL.rpartition("/")[2]
-
-    def download(folder: Path) -> None:
-        say(f"Downloading {PRETRAINED_URL}")
-        try:
-            torch.hub.download_url_to_file(PRETRAINED_URL, str(folder / name))
-        except (OSError, HTTPException) as error:
-            raise UserError(
-                f"Cannot download {PRETRAINED_URL} ({error}). Fetch it elsewhere and set backbone.weights=FILE, "
-                "or start from random weights with backbone.weights=none."
-            ) from error
-        load_convolutions(layers, folder / name)  # so that a broken download never enters the cache
-
-    load_convolutions(layers, cache.folder("darknet19", PRETRAINED_URL, download) / name)

@@ -10,7 +10,7 @@ from yolo9000.head import WordTreeHead
 from yolo9000.tree_softmax import TreeSoftmax
 
 
-class Candidates(NamedTuple):
+class Passing(NamedTuple):
     """K boxes, image after image."""
 
     images: Tensor  # (K,)
@@ -19,12 +19,12 @@ class Candidates(NamedTuple):
     features: Tensor  # (K, D)
     anchors: Tensor  # (K,)
 
-    def take(self, chosen: Tensor) -> "Candidates":
-        return Candidates(*(column[chosen] for column in self))
+    def take(self, chosen: Tensor) -> "Passing":
+        return Passing(*(column[chosen] for column in self))
 
-    def by_image(self, image_count: int) -> list["Candidates"]:
+    def by_image(self, image_count: int) -> list["Passing"]:
         counts = self.images.bincount(minlength=image_count).tolist()
-        return [Candidates(*parts) for parts in zip(*(column.split(counts) for column in self), strict=True)]
+        return [Passing(*parts) for parts in zip(*(column.split(counts) for column in self), strict=True)]
 
 
 class Paths(NamedTuple):
@@ -34,7 +34,7 @@ class Paths(NamedTuple):
     probabilities: Tensor  # (K, depth) P(node), padded with 0
 
 
-def find_candidates(head: WordTreeHead, features: Tensor, threshold: float, keep_best: bool = False) -> Candidates:
+def find_candidates(head: WordTreeHead, features: Tensor, threshold: float, keep_best: bool = False) -> Passing:
     """The boxes whose objectness is above `threshold`; with `keep_best`, also each image's best."""
     boxes = head.boxes(features)
     passes = boxes.objectness > threshold
@@ -43,10 +43,10 @@ def find_candidates(head: WordTreeHead, features: Tensor, threshold: float, keep
     images, places = passes.nonzero().T
     cells, anchors = places // len(head.anchors), places % len(head.anchors)
     cell_features = features.flatten(1, 2)[images, cells]
-    return Candidates(images, boxes.corners[images, places], boxes.objectness[images, places], cell_features, anchors)
+    return Passing(images, boxes.corners[images, places], boxes.objectness[images, places], cell_features, anchors)
 
 
-def descend(head: WordTreeHead, candidates: Candidates, threshold: float, max_depth: int | None = None) -> Paths:
+def descend(head: WordTreeHead, candidates: Passing, threshold: float, max_depth: int | None = None) -> Paths:
     """Take the likeliest root, then the likeliest child for as long as P(child) is above `threshold`.
 
     Ties go to the lowest index. All boxes move down one level at a time.
@@ -84,16 +84,16 @@ class ClassScorer:
         self.rows = head.class_rows(self.nodes)
         self.places = torch.searchsorted(self.nodes, torch.tensor(nodes, device=device))
 
-    def __call__(self, candidates: Candidates) -> Tensor:
+    def __call__(self, candidates: Passing) -> Tensor:
         """(K, classes)"""
         return self._log_probabilities(candidates)[:, self.places].exp()
 
-    def paths(self, candidates: Candidates, classes: Tensor) -> Paths:
+    def paths(self, candidates: Passing, classes: Tensor) -> Paths:
         """The path of each box to the class (K,) given for it."""
         steps = self.softmax.paths[self.places[classes]]
         probabilities = self._log_probabilities(candidates).gather(1, steps.clamp(min=0)).exp()
         return Paths(self.nodes[steps].where(steps >= 0, -1), probabilities * (steps >= 0))
 
-    def _log_probabilities(self, candidates: Candidates) -> Tensor:
+    def _log_probabilities(self, candidates: Passing) -> Tensor:
         logits = self.rows.logits(candidates.features, candidates.anchors)
         return self.softmax(logits.T.contiguous().T)  # a node's values side by side, as the softmax walks them

@@ -35,15 +35,7 @@ class Detector(nn.Module):
         return Detector(self.backbone.folded(dtype), self.head)
 
     def load(self, checkpoint: Checkpoint) -> None:
-        theirs, ours = checkpoint.blueprint["tree"], self.head.tree.as_plain()
-        if (theirs["ids"], theirs["parents"]) != (ours["ids"], ours["parents"]):
+        theirs, ours = checkpoint.blueprint.get("tree", {}), self.head.tree.as_plain()
+        if (theirs.get("ids"), theirs.get("parents")) != (ours["ids"], ours["parents"]):
             raise UserError("The checkpoint was trained with another tree. Use the same labels and model.tree.")
-        weights = checkpoint.weights.items()
-        try:
-            self.load_state_dict(
-                {key.removeprefix(WEIGHTS_PREFIX): value for key, value in weights if key.startswith(WEIGHTS_PREFIX)}
-            )
-        except RuntimeError as error:
-            raise UserError(
-                "The checkpoint's network differs. Use the same backbone settings and model.anchors."
-            ) from error
+        checkpoint.load_into(self, WEIGHTS_PREFIX)

@@ -7,8 +7,8 @@ import numpy as np
 
 from espalier.metrics.coco import coco_scores
 from espalier.metrics.hierarchy import hierarchical_scores
-from espalier.metrics.voc import voc_curves
-from espalier.records import Records
+from espalier.metrics.voc import match
+from espalier.records import Candidates, Records
 from espalier.report.sections import Chart, Section, Table
 from yolo9000.outcomes import Outcome
 from yolo9000.wordtree import WordTree
@@ -23,9 +23,9 @@ class Scores(NamedTuple):
 
 
 def score_box_pictures(truth: Records, outcomes: Sequence[Outcome], classes: Sequence[str]) -> Scores:
-    found = [outcome.detections for outcome in outcomes]
+    found = Candidates.join([outcome.detections for outcome in outcomes])
     coco = coco_scores(truth, found, classes)
-    voc = {name: curve.area() for name, curve in voc_curves(truth, found, classes).items()}
+    voc = {classes[index]: curve.area() for index, curve in match(truth, found, classes).curves(found.scores).items()}
     table = truth.box_table()
     counts = dict(zip(truth.classes, np.bincount(table.classes[~table.ignore]).tolist(), strict=False))
     rows: list[list] = [[name, counts[name], coco.ap50[name], coco.ap[name], voc[name]] for name in coco.ap]
@@ -62,7 +62,7 @@ def score_label_pictures(
 
     ap50 = {}
     if truth.box_classes():
-        scored = coco_scores(truth, [outcome.detections for outcome in outcomes], classes).ap50
+        scored = coco_scores(truth, Candidates.join([outcome.detections for outcome in outcomes]), classes).ap50
         ap50 = {name: value for name, value in scored.items() if nodes[name] not in boxed_nodes}
     if ap50:
         figures["map50_label_only"] = float(np.mean(list(ap50.values())))

@@ -115,8 +115,11 @@ class Yolo9000(Method):
         super().optimizer_step(*args, **kwargs)
         update_average(self.detector, self.learner, step, self.settings.average_decay)
 
-    @torch.no_grad()
     def on_validation_start(self) -> None:
+        self.prepare_inference()
+
+    @torch.no_grad()
+    def prepare_inference(self) -> None:
         if self.trainer.world_size > 1:  # each rank has batch norm statistics of its own; the first's are saved
             for statistic in self.detector.backbone.buffers():
                 torch.distributed.broadcast(statistic, src=0)
@@ -124,11 +127,8 @@ class Yolo9000(Method):
         self.examiner = Examiner(self.detector.head, nodes, self.settings.evaluation)
         self.extract = self.detector.for_inference(self.compute_dtype).forward  # not a submodule: it is not saved
 
-    on_test_start = on_validation_start
-
     def infer(self, batch: EvalBatch) -> dict[Any, Outcome]:
-        with torch.autocast(self.device.type, enabled=False):
-            outcomes = self.examiner(self.extract(batch.images), batch)
+        outcomes = self.examiner(self.extract(batch.images), batch)
         return {(batch.source, row): outcome for row, outcome in zip(batch.rows, outcomes, strict=True)}
 
     def evaluate(self, split: Split, predictions: dict[Any, Outcome]) -> Evaluation:

@@ -13,7 +13,7 @@ from espalier.drawing import Mark, draw_marks
 from espalier.errors import UserError
 from espalier.pictures import Picture, Placement
 from espalier.settings import Fraction, Settings
-from yolo9000.decoding import Candidates, ClassScorer, Paths, descend, find_candidates
+from yolo9000.decoding import ClassScorer, Passing, Paths, descend, find_candidates
 from yolo9000.head import WordTreeHead
 
 DRAWN_LEVELS = 3  # of a path; WordNet's upper levels would cover the picture
@@ -66,7 +66,7 @@ class ObjectNamer:
                 found[image].append(self._describe(box, objectness, nodes, probabilities))
         return found
 
-    def _choose_among_classes(self, scorer: ClassScorer, candidates: Candidates) -> tuple[Candidates, Paths]:
+    def _choose_among_classes(self, scorer: ClassScorer, candidates: Passing) -> tuple[Passing, Paths]:
         """The deepest listed class that the model is sure of, or else the likeliest. Other objects are dropped."""
         probabilities = scorer(candidates)
         is_likely = probabilities * candidates.objectness[:, None] > self.settings.threshold

@@ -12,7 +12,7 @@ from torchvision.ops import batched_nms
 from espalier.batches import EvalBatch
 from espalier.records import Detections
 from espalier.settings import Fraction, Settings
-from yolo9000.decoding import Candidates, ClassScorer, descend, find_candidates
+from yolo9000.decoding import ClassScorer, Passing, descend, find_candidates
 from yolo9000.head import WordTreeHead
 
 BEFORE_NMS = 10  # times `max_detections`: the most pairs of box and class that enter NMS
@@ -46,7 +46,7 @@ class Examiner:
         pictures = find_candidates(self.head, features, self.settings.threshold, keep_best=True).by_image(len(features))
         if batch.source == "labels":
             best = [candidates.take(candidates.objectness.argmax()[None]) for candidates in pictures]
-            descents = descend(self.head, Candidates(*map(torch.cat, zip(*best, strict=True))), threshold=-1)
+            descents = descend(self.head, Passing(*map(torch.cat, zip(*best, strict=True))), threshold=-1)
             paths, probabilities = (table.cpu().numpy() for table in descents)
 
         outcomes = []
@@ -61,7 +61,7 @@ class Examiner:
             outcomes.append(Outcome(Detections(boxes, kept_scores, classes), classification))
         return outcomes
 
-    def _suppress(self, candidates: Candidates, scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _suppress(self, candidates: Passing, scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """NMS within each class."""
         settings = self.settings
         best, places = scores.flatten().topk(min(scores.numel(), BEFORE_NMS * settings.max_detections))

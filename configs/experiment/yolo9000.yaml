@@ -11,7 +11,6 @@ trainer:
 
 sample:
   backbone:
-    width: 0.1875
     weights: none
   data:
     batch_size: 16
@@ -30,5 +29,5 @@ sample:
       warmup_power: 1
       decay: cosine
   trainer:
-    max_epochs: 7
+    max_epochs: 8
     validations: 4

@@ -1,20 +1,24 @@
-"""The sample on disk: scenes as COCO, portraits as Kaggle's ImageNet, and the tree in darknet's format."""
+"""The sample on disk: scenes as COCO and as VOC, portraits as Kaggle's ImageNet, and the tree in darknet's format."""
 
 import hashlib
 import json
 import random
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 from espalier.cache import Cache
 from espalier.console import progress
+from espalier.records import Box
 
 from ..imagenet import KAGGLE_PICTURES, KAGGLE_SOLUTION
 from .scenes import HEIGHT, WIDTH, Scene, crowded_scene, portrait
 from .things import BOX_CLASSES, LABEL_CLASSES, PARENTS, box_class
 
 TREE_FILE = "sample.tree"
+RESULTS_FOLDER = "results"
 SCENES = {"train": 1500, "val": 200}
+VOC_SCENES = {"train": 250, "val": 200, "test": 150}
 PORTRAITS_A_CLASS = {"train": 100, "val": 30}
 
 
@@ -24,7 +28,13 @@ def sample_root(cache: Cache) -> Path:
     return cache.folder("sample", hashlib.sha256(code).hexdigest(), write_sample)
 
 
-def write_sample(root: Path, scenes: dict[str, int] = SCENES, portraits: dict[str, int] = PORTRAITS_A_CLASS) -> None:
+def write_sample(
+    root: Path,
+    scenes: dict[str, int] = SCENES,
+    portraits: dict[str, int] = PORTRAITS_A_CLASS,
+    voc: dict[str, int] = VOC_SCENES,
+) -> None:
+    _write_voc(root, voc)
     for split, count in scenes.items():
         _write_coco(root / "coco", split, count)
     _write_imagenet(root / "imagenet", portraits)
@@ -53,6 +63,59 @@ def _write_coco(folder: Path, split: str, count: int) -> None:
     (folder / "annotations").mkdir(exist_ok=True)
     content = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
     (folder / "annotations" / f"instances_{split}2017.json").write_text(json.dumps(content))
+
+
+def _write_voc(root: Path, counts: dict[str, int]) -> None:
+    """In the layout of the 2011 archive, with the results of a made-up detector for `val` and `test`."""
+    folder = root / "TrainVal/VOCdevkit/VOC2011"
+    for made in (folder / "Annotations", folder / "ImageSets/Main", root / RESULTS_FOLDER):
+        made.mkdir(parents=True)
+    results = dict.fromkeys(BOX_CLASSES, "")
+    for split, count in counts.items():
+        names = [f"{split}_{number:04}" for number in range(count)]
+        (folder / f"ImageSets/Main/{split}.txt").write_text("\n".join(names) + "\n")
+        for name in progress(names, f"Drawing the sample's VOC {split} scenes"):
+            scene = crowded_scene(rng := random.Random(f"voc {name}"))
+            _save(scene, folder / "JPEGImages" / f"{name}.jpg")
+            ElementTree.ElementTree(_voc_annotation(scene)).write(folder / "Annotations" / f"{name}.xml")
+            for (label, x1, y1, x2, y2, *_), score in _guesses(rng, scene.things) if split != "train" else ():
+                results[label] += f"{name} {score:.4f} {x1 + 1:.1f} {y1 + 1:.1f} {x2:.1f} {y2:.1f}\n"
+    for label, text in results.items():
+        (root / RESULTS_FOLDER / f"comp4_det_test_{label}.txt").write_text(text)
+
+
+def _voc_annotation(scene: Scene) -> ElementTree.Element:
+    def add(parent: ElementTree.Element, tag: str, **children: object) -> ElementTree.Element:
+        element = ElementTree.SubElement(parent, tag)
+        for name, value in children.items():
+            ElementTree.SubElement(element, name).text = str(value)
+        return element
+
+    annotation = ElementTree.Element("annotation")
+    add(annotation, "size", width=WIDTH, height=HEIGHT, depth=3)
+    for thing in scene.things:
+        x1, y1, x2, y2 = map(round, thing[1:5])
+        element = add(annotation, "object", name=box_class(thing.label), difficult=0)
+        add(element, "bndbox", xmin=x1 + 1, ymin=y1 + 1, xmax=x2, ymax=y2)
+    return annotation
+
+
+def _guesses(rng: random.Random, things: list[Box]) -> list[tuple[Box, float]]:
+    """A detector that looks at each box alone: it repeats itself, and cannot tell a ball from a pumpkin."""
+    guesses = []
+    for thing in things:
+        name, sides = box_class(thing.label), (thing.x2 - thing.x1, thing.y2 - thing.y1) * 2
+        rival = {"ball": "pumpkin", "pumpkin": "ball"}.get(name)
+        for label, error, doubt in (
+            (name, 0.04, 0.6),
+            (name, 0.15, 0.8),
+            (rival or rng.choice(BOX_CLASSES), 0.04, 0.6 if rival else 1),
+        ):
+            x1, y1, x2, y2 = (
+                edge + side * rng.uniform(-error, error) * 2 for edge, side in zip(thing[1:5], sides, strict=True)
+            )
+            guesses.append((Box(label, x1, y1, x2, y2), 1 - doubt * rng.uniform(0.3, 1)))
+    return guesses
 
 
 def _write_imagenet(folder: Path, counts: dict[str, int]) -> None:

@@ -67,7 +67,7 @@ def _companion(rng: random.Random, lead: Box, name: str, where: str) -> Box:
     centre, width, height = (lead.x1 + lead.x2) / 2, lead.x2 - lead.x1, lead.y2 - lead.y1
     if where == "above":
         return _standing(rng, name, centre, lead.y1 + 0.38 * height, rng.uniform(0.85, 1.05))
-    side = rng.choice((-1, 1)) * (width / 2 + rng.uniform(0.11, 0.15) * HEIGHT)
+    side = rng.choice((-1, 1)) * (width / 2 + rng.uniform(0.14, 0.18) * HEIGHT)
     return _standing(rng, name, centre + side, lead.y2, rng.uniform(0.95, 1.25))
 
 

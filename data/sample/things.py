@@ -129,8 +129,8 @@ LOOKS = {
         ],
     ),
     # These two look the same on purpose. Only their company tells them apart: a dog, or a house.
-    "ball": Look(0.17, 0.17, [_GLOBE]),
-    "pumpkin": Look(0.17, 0.17, [_GLOBE]),
+    "ball": Look(0.23, 0.23, [_GLOBE]),
+    "pumpkin": Look(0.23, 0.23, [_GLOBE]),
 }
 LABEL_CLASSES = tuple(kind for kind in LOOKS if kind not in BOX_CLASSES)
 

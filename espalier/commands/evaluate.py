@@ -15,7 +15,7 @@ def main(arguments: list[str]) -> None:
             key: None for key in ("boxes", "labels") if defaults["data"].get(key) not in (None, "none")
         }
     config = with_absolute_paths(overrides.apply(defaults, typed))
-    config |= {group: trusted(config, group, typed) for group in GROUPS}
+    config |= {group: trusted(config, group, typed) for group in GROUPS if group in config}
 
     from espalier.lifecycle import evaluate
 

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, Protocol, TypeVar
 
 import torch
@@ -13,8 +14,9 @@ from PIL import Image
 from pydantic import PositiveInt
 
 from espalier import overrides
+from espalier.checkpoints import Checkpoint
 from espalier.commands.stored import open_checkpoint, trusted
-from espalier.components import CONFIGS, build, shipped_config
+from espalier.components import CONFIGS, Config, build, shipped_config
 from espalier.console import progress, say
 from espalier.errors import UserError
 from espalier.files import write_json
@@ -50,6 +52,28 @@ def main(arguments: list[str]) -> None:
     if f"{checkpoint.method}.yaml" not in os.listdir(CONFIGS / "predictor"):
         raise UserError(f"The checkpoint's method is {checkpoint.method}, which this release cannot predict with.")
     options = shipped_config(f"predictor/{checkpoint.method}")
+    if "reader" in options:
+        _rescore_files(checkpoint, options, typed)
+    else:
+        _predict_pictures(checkpoint, options, typed)
+
+
+def _rescore_files(checkpoint: Checkpoint, options: Config, typed: dict[str, Any]) -> None:
+    read = resolve_name(options.pop("reader"))
+    config = overrides.apply(shipped_config("predict") | options, typed)
+    if config["source"] is None:
+        raise UserError("Name the results: source=results.json, or source=FOLDER with VOC's per-class text files.")
+    source = Path(str(config["source"])).expanduser()
+    rescore = build({key: config[key] for key in options}, "", checkpoint=checkpoint)
+    results = read(source, checkpoint.blueprint["classes"], checkpoint.blueprint["category_ids"])
+    folder = RunFolder.open(config["run"]["dir"], f"predict-{checkpoint.config['experiment']}").path
+    if source.resolve().is_relative_to(results.destination(folder).resolve()):
+        raise UserError(f"The rescored files would replace {source}. Choose another run.dir.")
+    results.write(folder, rescore(results))
+    say(f"Wrote {results.destination(folder)}")
+
+
+def _predict_pictures(checkpoint: Checkpoint, options: Config, typed: dict[str, Any]) -> None:
     config = overrides.apply(shipped_config("predict") | options | {"backbone": checkpoint.config["backbone"]}, typed)
     with naming_keys(""):
         settings = PredictSettings(**{key: config[key] for key in PredictSettings.model_fields})

@@ -3,6 +3,8 @@
 import os
 import re
 import sys
+from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import hydra
@@ -32,7 +34,7 @@ def main(arguments: list[str]) -> None:
         with exit_on_mistake():  # here, before Hydra adds words of its own
             _run(composed, {word.lstrip("+~").partition("=")[0] for word in words})
 
-    words = [overrides.quoted(word) for word in arguments]
+    words = [overrides.quoted(part) for word in arguments for part in _spelt_out(word, arguments)]
     # Hydra's parser wants all overrides side by side.
     at = next((index for index, word in enumerate(words) if "=" in word and word[0] != "-"), len(words))
     sys.argv = [typed[0], *words[:at], *_NO_HYDRA_OUTPUT, *words[at:]]
@@ -43,6 +45,17 @@ def main(arguments: list[str]) -> None:
         raise UserError(_explain(error, words)) from error
     finally:
         sys.argv = typed
+
+
+def _spelt_out(word: str, arguments: list[str]) -> list[str]:
+    """`backbone=` also takes a weights file, or any model of timm, neither of which has a config of its own."""
+    key, _, value = word.partition("=")
+    folders = [CONFIGS, *(Path(folder) for flag, folder in pairwise(arguments) if flag in ("--config-dir", "-cd"))]
+    if key != "backbone" or all(
+        any((folder / key / f"{one}.yaml").exists() for folder in folders) for one in value.split(",")
+    ):
+        return [word]
+    return [f"backbone.weights={value}"] if os.path.isfile(value) else ["backbone=timm", f"backbone.name={value}"]
 
 
 def _run(composed: DictConfig, typed_keys: set[str]) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
 
-from espalier.records import Detections, Records
+from espalier.records import Candidates, Records
 
 # In the order of the evaluator's `stats`.
 _FIGURES = (
@@ -21,20 +21,18 @@ class CocoScores(NamedTuple):
     ap50: dict[str, float]
 
 
-def coco_scores(truth: Records, found: Sequence[Detections], classes: Sequence[str]) -> CocoScores:
-    """Score `found`, one entry a record, on `classes`. Objects of other classes are left out."""
+def coco_scores(truth: Records, found: Candidates, classes: Sequence[str]) -> CocoScores:
+    """Score `found` on `classes`. Objects of other classes are left out."""
     category = {name: index + 1 for index, name in enumerate(classes)}
     table = truth.box_table()
     categories = np.array([category.get(name, 0) for name in truth.classes], np.int64)[table.classes]
     kept = categories > 0
     objects = {"area": table.areas[kept], "iscrowd": table.ignore[kept].astype(int)}
-    boxes, scores, found_classes = (np.concatenate(column) for column in zip(*found, strict=True))
-    pictures = np.repeat(np.arange(len(found)), [len(detections.scores) for detections in found])
-    guesses = {"area": (boxes[:, 2:] - boxes[:, :2]).prod(1), "score": scores}
+    guesses = {"area": (found.boxes[:, 2:] - found.boxes[:, :2]).prod(1), "score": found.scores}
 
     evaluator = COCOeval_faster(
         _data_set(len(truth), category, table.pictures[kept], categories[kept], table.corners[kept], objects),
-        _data_set(len(truth), category, pictures, found_classes + 1, boxes, guesses),
+        _data_set(len(truth), category, found.pictures, found.classes + 1, found.boxes, guesses),
         "bbox",
         print_function=lambda *_: None,
     )

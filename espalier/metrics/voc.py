@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from espalier.records import Detections, Records
+from espalier.boxes import iou_matrix
+from espalier.records import Candidates, Records
 
 MIN_IOU = 0.5
+NOTHING, IGNORED = -1, -2  # in place of an object
 
 
 class PrecisionRecall(NamedTuple):
@@ -16,47 +18,65 @@ class PrecisionRecall(NamedTuple):
     precision: np.ndarray
     recall: np.ndarray
 
-    def _envelope(self) -> np.ndarray:
-        return np.maximum.accumulate(self.precision[::-1])[::-1]
+    def at(self, recalls: np.ndarray) -> np.ndarray:
+        """The best precision at each of these recalls or beyond."""
+        envelope = np.maximum.accumulate(np.append(self.precision, 0)[::-1])[::-1]
+        return envelope[np.searchsorted(self.recall, recalls)]
 
     def area(self) -> float:
         """The rule of VOC 2010 and later."""
-        return float(np.diff(self.recall, prepend=0) @ self._envelope())
+        return float(np.diff(self.recall, prepend=0) @ self.at(self.recall))
+
+    def eleven_points(self) -> float:
+        """The rule of VOC 2007."""
+        return float(self.at(np.arange(0, 1.1, 0.1)).mean())
 
 
-def voc_curves(truth: Records, found: Sequence[Detections], classes: Sequence[str]) -> dict[str, PrecisionRecall]:
-    """A curve for each of `classes` that has an object. `found` has one entry a record."""
+class Matches(NamedTuple):
+    """The object that each candidate would claim. That does not depend on scores, so rescoring need not redo it."""
+
+    objects: np.ndarray  # (M,) an index, NOTHING or IGNORED
+    classes: np.ndarray  # (M,)
+    object_counts: np.ndarray  # of each class
+
+    def where(self, kept: np.ndarray) -> "Matches":
+        return Matches(self.objects[kept], self.classes[kept], self.object_counts)
+
+    def hits(self) -> np.ndarray:
+        """Which candidates, in their present order, are the first to claim an object."""
+        is_first = np.zeros(len(self.objects), bool)
+        is_first[np.unique(self.objects, return_index=True)[1]] = True
+        return is_first & (self.objects >= 0)
+
+    def curves(self, scores: np.ndarray) -> dict[int, PrecisionRecall]:
+        """For each class that has an object. A score of -inf drops its candidate."""
+        counted = np.flatnonzero((scores > -np.inf) & (self.objects != IGNORED))
+        ranked = self.where(counted[np.lexsort((-scores[counted], self.classes[counted]))])
+        by_class = np.split(ranked.hits(), np.searchsorted(ranked.classes, np.arange(1, len(self.object_counts))))
+        return {
+            index: PrecisionRecall(hits.cumsum() / np.arange(1, len(hits) + 1), hits.cumsum() / count)
+            for index, (hits, count) in enumerate(zip(by_class, self.object_counts, strict=True))
+            if count
+        }
+
+    def mean_area(self, scores: np.ndarray) -> float:
+        return float(np.mean([curve.area() for curve in self.curves(scores).values()]))
+
+
+def match(truth: Records, found: Candidates, classes: Sequence[str]) -> Matches:
+    """A candidate takes the object of its class that it overlaps most, whether or not another has taken it."""
     index_of = {name: index for index, name in enumerate(classes)}
     table = truth.box_table()
     object_classes = np.array([index_of.get(name, -1) for name in truth.classes], np.int64)[table.classes]
     first_object = np.searchsorted(table.pictures, np.arange(len(truth) + 1))
 
-    # Each detection takes the object of its class that it overlaps most, whether or not another has taken it.
-    taken = []
-    for detections, start, end in zip(found, first_object[:-1], first_object[1:], strict=True):
-        overlaps = _iou(detections.boxes, table.corners[start:end])
-        overlaps *= detections.classes[:, None] == object_classes[start:end]
-        best = start + overlaps.argmax(1) if end > start else 0
-        taken.append(np.where(overlaps.max(1, initial=0) >= MIN_IOU, best, -1))
-
-    order = np.argsort(-np.concatenate([detections.scores for detections in found]), kind="stable")
-    objects = np.concatenate(taken)[order]
-    found_classes = np.concatenate([detections.classes for detections in found])[order]
-    is_hit = np.zeros(len(objects), bool)
-    is_hit[np.unique(objects, return_index=True)[1]] = True  # only an object's first detection
-    is_hit &= objects >= 0
-    counts = ~np.append(table.ignore, False)[objects]
-
-    curves = {}
-    for name, index in index_of.items():
-        if wanted := np.count_nonzero((object_classes == index) & ~table.ignore):
-            hits = is_hit[counts & (found_classes == index)].cumsum()
-            curves[name] = PrecisionRecall(hits / np.arange(1, len(hits) + 1), hits / wanted)
-    return curves
-
-
-def _iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    sides = np.minimum(first[:, None, 2:], second[:, 2:]) - np.maximum(first[:, None, :2], second[:, :2])
-    common = sides.clip(0).prod(2)
-    union = (first[:, 2:] - first[:, :2]).prod(1)[:, None] + (second[:, 2:] - second[:, :2]).prod(1) - common
-    return common / np.maximum(union, 1e-12)
+    objects = np.full(len(found.scores), NOTHING)
+    for picture in np.flatnonzero(np.diff(first_object)).tolist():
+        own, detections = slice(first_object[picture], first_object[picture + 1]), found.of(picture)
+        overlaps = iou_matrix(detections.boxes, table.corners[own])
+        overlaps *= detections.classes[:, None] == object_classes[own]
+        best = own.start + overlaps.argmax(1)
+        claimed = np.where(overlaps.max(1) < MIN_IOU, NOTHING, np.where(table.ignore[best], IGNORED, best))
+        objects[found.starts[picture] : found.starts[picture + 1]] = claimed
+    counts = np.bincount(object_classes[(object_classes >= 0) & ~table.ignore], minlength=len(classes))
+    return Matches(objects, found.classes, counts)

@@ -41,7 +41,7 @@ def _training_charts(rows: list[dict[str, float]], evaluation: Evaluation) -> li
     validated = [key.replace("test/", "val/") for key in evaluation.headline_keys]
     plotted = {
         "Loss": [key for key in keys if key.startswith("loss/")],
-        "Validation": [key for key in keys if key in validated],
+        "Validation": [key for key in keys if key in validated] or [key for key in keys if key == "val/score"],
         "Learning rate": [key for key in keys if key == "learning_rate"],
         "Images a second": [key for key in keys if key == "speed/images_per_second"],
     }

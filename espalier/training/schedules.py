@@ -1,5 +1,7 @@
 """Learning rates that scale with the length of the run."""
 
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import Annotated, Literal
 
 import numpy as np
@@ -32,16 +34,18 @@ class OptimizerSettings(Settings):
         return 0.1 ** sum(step >= round(share * steps) for share in self.drops_at)
 
     def build(
-        self, network: nn.Module, steps: int, batch_size: int
+        self, network: nn.Module, steps: int, batch_size: int, boosts: Mapping[nn.Parameter, float] | None = None
     ) -> tuple[optim.Optimizer, optim.lr_scheduler.LRScheduler]:
-        """Weight decay spares biases and normalisation."""
-        spared = {name for name, value in network.named_parameters() if value.ndim == 1 or name.endswith("bias")}
-        groups = [
-            {"params": [value for name, value in network.named_parameters() if (name in spared) == is_spared]}
-            | {"weight_decay": 0 if is_spared else self.weight_decay}
-            for is_spared in (False, True)
-        ]
+        """Weight decay spares biases and normalisation. `boosts` multiplies the rate of some parameters."""
         lr = self.lr * batch_size / (self.lr_batch_size or batch_size)
+        alike = defaultdict(list)
+        for name, value in network.named_parameters():
+            if value.requires_grad:
+                alike[(boosts or {}).get(value, 1), value.ndim > 1 and not name.endswith("bias")].append(value)
+        groups = [
+            {"params": values, "lr": lr * boost, "weight_decay": self.weight_decay * decays}
+            for (boost, decays), values in alike.items()
+        ]
         optimizer = (
             optim.SGD(groups, lr, self.momentum, fused=True)
             if self.name == "sgd"

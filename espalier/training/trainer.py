@@ -42,7 +42,7 @@ class TrainerSettings(Settings):
 
     def steps(self, steps_per_epoch: int) -> int:
         by_epochs = math.ceil(self.max_epochs * steps_per_epoch)
-        return self.max_steps or min(by_epochs, self.longest_schedule or by_epochs)
+        return by_epochs and (self.max_steps or min(by_epochs, self.longest_schedule or by_epochs))
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -62,6 +62,8 @@ def make_trainer(config: Config, folder: RunFolder, data: DataModule, first_step
     if config["logger"]:
         loggers.append(build(config["logger"], "logger", folder=folder.path, config=config))
     trainer = _trainer(settings, folder, max_steps=steps, callbacks=[Progress(), *callbacks], logger=loggers)
+    if not steps:
+        return trainer
     trainer.accumulate_grad_batches = _accumulation(settings, data.batch_size, trainer.world_size)
     steps_between_validations = min(steps, max(data.steps_per_epoch, math.ceil(steps / settings.validations)))
     trainer.val_check_interval = steps_between_validations * trainer.accumulate_grad_batches

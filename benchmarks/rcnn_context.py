@@ -1,0 +1,68 @@
+"""Features of 2,000 given boxes an image, by our two paths and by a plain one. Real pictures, random weights."""
+
+from functools import partial
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+import torchvision
+from torch import Tensor
+
+from benchmarks.measure import describe_machine, median_milliseconds, print_ratios
+from espalier.backbones.timm_models import TimmBackbone
+from espalier.components import shipped_config
+from espalier.data.voc_splits import choose_year, read_lists
+from espalier.hardware import PRECISIONS, choose_accelerator, choose_precision
+from espalier.pictures import Picture, read_picture
+from rcnn_context.alexnet import AlexNet
+from rcnn_context.network import RegionNetwork, RegionSettings
+
+BOXES = 2000
+PLAIN_BATCH = 128
+
+
+@torch.inference_mode()
+def main(root: Path, accelerator: str) -> None:
+    device = torch.device(choose_accelerator(accelerator))
+    print(describe_machine(device))
+    records = read_lists(choose_year(root, None)[1], limit=1)[0]
+    picture = read_picture(records.root / records[0].file)
+    corners = np.sort(np.random.default_rng(0).random((BOXES, 2, 2)), axis=1) * 0.9 + [[0], [0.1]]
+    boxes = torch.from_numpy(corners).float().flatten(1)
+
+    regions = shipped_config("model/rcnn_context")["regions"]
+    shared = regions | shipped_config("experiment/rcnn_context_fast")["model"]["regions"]
+    networks = {
+        "warped": RegionNetwork(AlexNet(width=1, response_norm=False, weights=None), 20, RegionSettings(**regions)),
+        "shared": RegionNetwork(
+            TimmBackbone(name=shipped_config("backbone/timm")["name"], weights=None), 20, RegionSettings(**shared)
+        ),
+    }
+    precision = choose_precision("auto", device.type)
+    works = {"plain float32": partial(_plain, torchvision.models.alexnet().eval().to(device), picture, boxes)}
+    for name, network in networks.items():
+        works[name] = partial(_ours, network.to(device).for_inference(PRECISIONS[precision]), picture, boxes)
+    title = f"fc7 of {BOXES:,} boxes, ours in {precision}. Warped is AlexNet; shared is DINOv2-small, its pass included"
+    print_ratios(
+        title, median_milliseconds(works, rounds=2 if device.type == "cpu" else 10), "ms", {"warped": 2, "shared": 20}
+    )
+
+
+def _ours(network: RegionNetwork, picture: Picture, boxes: Tensor) -> Tensor:
+    return network.features(network.source(picture), boxes)[1]
+
+
+def _plain(model: torchvision.models.AlexNet, picture: Picture, boxes: Tensor) -> Tensor:
+    """Crop each box with its context, resize it, and run eager AlexNet on batches of them."""
+    margins = (boxes[:, 2:] - boxes[:, :2]) * 16 / 192
+    grown = torch.cat([boxes[:, :2] - margins, boxes[:, 2:] + margins], dim=1).clamp(0, 1) * torch.tensor(
+        picture.size * 2
+    )
+    outputs = []
+    for batch in grown.round().int().split(PLAIN_BATCH):
+        crops = np.stack([cv2.resize(picture.pixels[y1:y2, x1:x2], (224, 224)) for x1, y1, x2, y2 in batch.tolist()])
+        images = torch.from_numpy(crops).to(model.features[0].weight.device).permute(0, 3, 1, 2).contiguous() / 255
+        images = torchvision.transforms.functional.normalize(images, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+        outputs.append(model.classifier[:-1](model.features(images).flatten(1)))
+    return torch.cat(outputs)

@@ -1,0 +1,11 @@
+_target_: espalier.data.voc_module.VocDataModule
+root: ${oc.env:ESPALIER_DATA,null}  # holds VOCdevkit/ or TrainVal/, or is a year's own folder
+year: null       # default: 2011, or else the only year there is
+split: official  # or halves: all labelled pictures, split evenly into training and test, as in the article
+val_share: 0.3   # of the training pictures are held out for the rescorers, where `val` is not free for that
+limit: null      # only the first so many pictures of each list
+batch_size: 8    # pictures in a step, over all devices
+workers: auto
+
+sample:
+  root: null

@@ -1,0 +1,56 @@
+defaults:
+  - rescoring: default
+  - _self_
+
+_target_: rcnn_context.module.RcnnContext
+
+rescoring:
+  use: structured
+
+proposals:            # selective search, fast mode
+  side: 500           # a picture is shrunk to this longer side first
+  min_side: 10
+  most: 2000          # the largest
+
+regions:
+  mode: warped        # each region through the backbone; or shared: pooled from one map of a frozen backbone
+  size: 224           # the side of a warp; or, when shared, of a square with the area of the backbone's input
+  context: 0.0714286  # of the result, on each side: 16 pixels of 224
+  # For a backbone without dense layers of its own:
+  grid: 3             # pool5 has this many cells a side
+  hidden: 1024
+  dropout: 0.5
+
+sampling:             # regions from each picture. With 8 pictures a step, that is R-CNN's 32 and 96
+  foreground: 4
+  background: 12
+  foreground_iou: 0.5
+
+optimizer:
+  name: sgd
+  lr: 0.001
+  lr_batch_size: null
+  momentum: 0.9
+  weight_decay: 0.0005
+  warmup_steps: 0
+  warmup_power: 1
+  decay: steps
+  drops_at: [0.285714, 0.571429, 0.857143]  # every 20,000 of 70,000 steps
+new_layer_boost: 10   # on the rate of layers that were not pretrained
+
+svm:
+  c: 0.001
+  positive_weight: 2
+  negative_iou: 0.3
+  max_negatives: 8000  # kept for each class, the hardest
+
+regression:
+  ridge: 1000
+  min_iou: 0.6
+  per_class: true
+  max_examples: 4000   # for each regressor
+
+candidates:            # what the rescorers choose from
+  min_score: -1.1
+  nms_iou: 0.7
+  most: 300

@@ -1,0 +1,4 @@
+# For a checkpoint of experiment=rescore, `source` is a COCO results file or a folder of VOC's per-class text files:
+_target_: rcnn_context.predictor.ResultRescorer
+reader: espalier.data.results.read_results
+rescorer: null  # default: the one that validated best; or nms, soft_nms, structured or boosted

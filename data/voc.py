@@ -1,0 +1,85 @@
+"""PASCAL VOC: an XML file for each picture, and lists of pictures for the splits."""
+
+import math
+import re
+from pathlib import Path
+from xml.etree import ElementTree
+
+from espalier.console import progress
+from espalier.errors import UserError
+from espalier.files import read_lines
+from espalier.pictures import is_picture
+from espalier.records import Box, Record, Records
+
+LAYOUT = "Annotations/ and ImageSets/Main/"
+MAX_XML_BYTES = 5_000_000  # VOC's largest file has 14,000
+# The 2011 archive unpacks to TrainVal/VOCdevkit/VOC2011. Other years have no TrainVal.
+_PLACES = ("VOC*", "VOCdevkit/VOC*", "*/VOCdevkit/VOC*", "*/TrainVal/VOCdevkit/VOC*")
+
+
+def find_years(root: Path) -> dict[int | None, Path]:
+    """The VOC folders at or below `root`, by the year in their names."""
+    folders = [root] if _is_voc(root) else [path for place in _PLACES for path in sorted(root.glob(place))]
+    years = {folder: re.search(r"\d{4}", folder.resolve().name) for folder in folders if _is_voc(folder)}
+    return {year and int(year[0]): folder for folder, year in reversed(years.items())}
+
+
+def _is_voc(folder: Path) -> bool:
+    return (folder / "Annotations").is_dir() and (folder / "ImageSets" / "Main").is_dir()
+
+
+def read_list(folder: Path, split: str) -> list[str] | None:
+    """The pictures of a split. None if there is no such list, or no labels for it, as with the test sets after 2007."""
+    file = folder / "ImageSets" / "Main" / f"{split}.txt"
+    if not file.is_file():
+        return None
+    names = list(dict.fromkeys(Path(line).stem if is_picture(line) else line for _, line in read_lines(file)))
+    missing = [name for name in names if not _xml(folder, name).is_file()]
+    if not names or (split == "test" and len(missing) > len(names) / 2):
+        return None
+    if missing:
+        raise UserError(f"{file} lists {missing[0]}, but there is no {_xml(folder, missing[0])}.")
+    return names
+
+
+def read_voc(folder: Path, names: list[str]) -> Records:
+    """Pictures are matched by stem: the XML's own file name is often wrong. They need not exist."""
+    pictures = folder / "JPEGImages"
+    files = {path.stem: path.name for path in sorted(pictures.glob("*")) if is_picture(path.name)}
+    records = (read_xml(_xml(folder, name), files.get(name, f"{name}.jpg")) for name in progress(names, "Reading VOC"))
+    return Records.pack(pictures, records)
+
+
+def read_xml(path: Path, picture: str) -> Record:
+    """VOC's coordinates count from 1 and include both ends."""
+    if path.stat().st_size > MAX_XML_BYTES:
+        raise UserError(f"{path} is larger than {MAX_XML_BYTES:,} bytes: too large for one picture's annotation.")
+    try:
+        root = ElementTree.parse(path).getroot()
+        if root.tag != "annotation":
+            raise ValueError(f"it starts with <{root.tag}>, not <annotation>")
+        width, height = (
+            round(float((root.findtext(f"size/{side}") or "").strip() or 0)) for side in ("width", "height")
+        )
+        return Record(picture, tuple(map(_box, root.findall("object"))), size=(width, height))
+    except (ElementTree.ParseError, ValueError, OverflowError, LookupError) as error:
+        raise UserError(f"{path} is not a VOC annotation: {error}.") from error
+
+
+def _box(element: ElementTree.Element) -> Box:
+    """Only direct children are read, so a <part>'s name and box are never taken for the object's."""
+
+    def text(tag: str) -> str:
+        if not (found := (element.findtext(tag) or "").strip()):
+            raise ValueError(f"an object has no <{tag}>")
+        return found
+
+    x1, y1, x2, y2 = (float(text(f"bndbox/{tag}")) for tag in ("xmin", "ymin", "xmax", "ymax"))
+    if not (0 <= x2 - x1 < math.inf and 0 <= y2 - y1 < math.inf):
+        raise ValueError(f"the box of a {text('name')} ends before it starts")
+    is_difficult = (element.findtext("difficult") or "").strip().lower() in ("1", "true", "yes")
+    return Box(text("name"), x1 - 1, y1 - 1, x2, y2, is_difficult)
+
+
+def _xml(folder: Path, name: str) -> Path:
+    return folder / "Annotations" / f"{name}.xml"

@@ -1,0 +1,60 @@
+"""What a method may ask of any backbone."""
+
+import copy
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from espalier.backbones.winograd import WinogradConv
+from espalier.cache import Cache
+
+
+class Backbone(nn.Module):
+    channels: int
+    stride: int
+
+    def __init__(self, weights: str | None) -> None:
+        super().__init__()
+        self.weights = weights
+
+    @property
+    def input_mean(self) -> Tensor:
+        """(3, 1, 1): the colour that is 0 after the backbone's own preprocessing."""
+        found = [module.mean for module in self.children() if isinstance(module, Standardise)]
+        return found[0] if found else next(self.parameters()).new_full((3, 1, 1), 0.5)
+
+    def load_pretrained(self, cache: Cache) -> None:
+        """Whatever `weights` names: `pretrained`, a file, or `none`."""
+        if self.weights not in (None, "none"):
+            self.load_weights(str(self.weights), cache)
+
+    def load_weights(self, weights: str, cache: Cache) -> None:
+        raise NotImplementedError
+
+    def folded(self, dtype: torch.dtype) -> Self:
+        """A faster copy for inference, which takes inputs of `dtype` and cannot be trained."""
+        folded = copy.deepcopy(self).eval().requires_grad_(False)
+        folded.fold_normalisation()
+        for module in folded.to(dtype).modules():
+            if isinstance(module, WinogradConv):
+                module.freeze()
+        return folded
+
+    def fold_normalisation(self) -> None:
+        """Merge batch norm into the convolutions, where the backbone knows how."""
+
+
+class Standardise(nn.Module):
+    """The preprocessing that weights were trained with, kept with them."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
+        self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return (images - self.mean).div_(self.std)

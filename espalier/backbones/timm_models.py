@@ -1,0 +1,72 @@
+"""Any model of timm as a backbone: convolutional, or a transformer."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from pydantic import validate_call
+from timm.models import load_state_dict
+from torch import Tensor
+from torch.nn import functional as F
+
+from espalier.backbones.base import Backbone, Standardise
+from espalier.cache import Cache
+from espalier.errors import UserError, did_you_mean, some_of
+
+
+class TimmBackbone(Backbone):
+    @validate_call
+    def __init__(self, *, name: str, weights: str | None) -> None:
+        super().__init__(weights)
+        if ":" in name or not timm.is_model(name):  # timm would fetch the config of an `hf-hub:` name
+            raise UserError(f"timm has no model {name}.{did_you_mean(name.partition('.')[0], timm.list_models())}")
+        self.name = name
+        try:
+            self.model = self._create(pretrained=False)
+        except RuntimeError as error:
+            raise UserError(f"timm cannot build {name}: {error}") from error
+        facts = self.model.pretrained_cfg
+        self.standardise = Standardise(facts["mean"], facts["std"])
+        self.takes_any_size = getattr(self.model, "dynamic_img_size", False)
+        self.only_size = facts["input_size"][1:] if facts.get("fixed_input_size") and not self.takes_any_size else None
+        self.patch = self.model.patch_embed.patch_size[0] if self.takes_any_size else 1
+
+        side = self.only_size[0] if self.only_size else 32 * max(4, self.patch)
+        with torch.no_grad():
+            probe = self.eval()(torch.zeros(1, 3, side, side))
+        self.channels, self.stride = probe.shape[1], round(side / probe.shape[2])
+        self.train()
+
+    def _create(self, **options: Any) -> Any:
+        try:
+            return timm.create_model(self.name, num_classes=0, dynamic_img_size=True, **options)
+        except TypeError:  # only transformers know that option
+            return timm.create_model(self.name, num_classes=0, **options)
+
+    def forward(self, images: Tensor) -> Tensor:
+        # Resized, not padded, so that the map covers the picture exactly.
+        size = self.only_size or tuple(max(1, round(side / self.patch)) * self.patch for side in images.shape[2:])
+        if tuple(size) != images.shape[2:]:
+            images = F.interpolate(images, size, mode="bilinear")
+        features = self.model.forward_features(self.standardise(images))
+        if features.ndim == 3:  # tokens, with any class tokens in front
+            side = math.isqrt(features.shape[1])
+            rows, columns = (size[0] // self.patch, size[1] // self.patch) if self.takes_any_size else (side, side)
+            return features[:, -rows * columns :].mT.unflatten(2, (rows, columns))
+        return features.movedim(-1, 1) if getattr(self.model, "output_fmt", None) == "NHWC" else features
+
+    def load_weights(self, weights: str, cache: Cache) -> None:
+        if weights != "pretrained" and not Path(weights).is_file():
+            raise UserError(f"backbone.weights={weights} is not a file. Name a weights file, pretrained or none.")
+        try:
+            stored = self._create(pretrained=True).state_dict() if weights == "pretrained" else load_state_dict(weights)
+            # A classifier may be left over. Nothing may be missing, which timm's own loading would let pass.
+            if missing := self.model.load_state_dict(stored, strict=False).missing_keys:
+                raise ValueError(f"it lacks {some_of(missing, 2)}.")
+        except Exception as error:  # the hub, the unpickler and timm each have their own
+            raise UserError(
+                f"Cannot load backbone.weights={weights} into {self.name}: {str(error).strip().splitlines()[0]} "
+                "Name a file with this model's weights, or start from random ones with backbone.weights=none."
+            ) from error

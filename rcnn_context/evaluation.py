@@ -1,0 +1,68 @@
+"""Every rescorer on the same test candidates: figures, tables and charts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from espalier.metrics.coco import coco_scores
+from espalier.metrics.voc import PrecisionRecall, match
+from espalier.records import Candidates, Records
+from espalier.report.sections import Chart, Section, Table
+from rcnn_context.structured import StructuredModel
+
+TITLES = {"input": "as given", "nms": "NMS", "soft_nms": "Soft-NMS", "structured": "structured", "boosted": "boosted"}
+RECALLS = np.linspace(0, 1, 101)
+CHARTED_CLASSES = 3  # those that gain most
+SHOWN_RELATIONS = 15  # of each sign
+
+
+def compare(
+    truth: Records, found: Candidates, scores: dict[str, np.ndarray], use: str, classes: Sequence[str], protocol: str
+) -> tuple[dict[str, float], list[Section]]:
+    """`scores` has each rescorer's, and as "input" the detector's own if they are a finished result."""
+    matches = match(truth, found, classes)
+    figures: dict[str, float] = {}
+    curves = {name: matches.curves(values) for name, values in scores.items()}
+    ap50 = {name: {classes[index]: curve.area() for index, curve in own.items()} for name, own in curves.items()}
+    for name, values in scores.items():
+        own = {"map50": float(np.mean(list(ap50[name].values())))}
+        if protocol == "coco":
+            coco = coco_scores(truth, found.rescored(values), classes)
+            own, ap50[name] = {key: coco.figures[key] for key in ("map50", "map")}, coco.ap50
+        elif protocol == "voc2007":
+            own["map50_11pt"] = float(np.mean([curve.eleven_points() for curve in curves[name].values()]))
+        figures |= {f"{key}_{name}": value for key, value in own.items()} | (own if name == use else {})
+    # A threshold that validated best can still lose on the test. Leaving the input alone is always an option.
+    figures["map50_nms"] = max(figures["map50_nms"], figures.get("map50_input", 0))
+
+    rows: list[list] = [[label, *(own[label] for own in ap50.values())] for label in ap50[use]]
+    rows.append(["mean", *(float(np.mean(list(own.values()))) for own in ap50.values())])
+    columns = [TITLES[name] + " (in use)" * (name == use) for name in scores]
+    gains = sorted(curves[use], key=lambda index: curves["nms"][index].area() - curves[use][index].area())
+    charts = [_precision_chart("all classes", curves, gains)]
+    charts += [_precision_chart(classes[index], curves, [index]) for index in gains[:CHARTED_CLASSES]]
+    return figures, [*charts, Table("AP50 of each class", ["class", *columns], rows)]
+
+
+def _precision_chart(title: str, curves: dict[str, dict[int, PrecisionRecall]], indices: Sequence[int]) -> Chart:
+    lines = {
+        TITLES[name]: (RECALLS.tolist(), np.mean([own[index].at(RECALLS) for index in indices], axis=0).tolist())
+        for name, own in curves.items()
+    }
+    return Chart(f"Precision: {title}", "recall", dict(lines))
+
+
+def describe_fit(fitted: dict[str, Any], classes: tuple[str, ...]) -> list[Section]:
+    model = StructuredModel.from_plain(fitted["models"]["structured"])
+    relations = [[f"{words}: {weight:+.2f}"] for words, weight in model.strongest_relations(classes, SHOWN_RELATIONS)]
+    trials = [
+        [TITLES[trial["name"]], ", ".join(f"{key} {value}" for key, value in trial["options"].items()), trial["map50"]]
+        for trial in fitted["trials"]
+    ]
+    gaps = {"gap": (range(1, len(model.gaps) + 1), model.gaps)}
+    return [
+        Chart("Relative gap of the cutting planes", "round", dict(gaps), logarithmic=True),
+        Table("The structured model's strongest relations", ["added to a layout's score"], relations),
+        Table("Cross-validation on the held-out pictures", ["rescorer", "settings", "mean AP50"], trials),
+    ]

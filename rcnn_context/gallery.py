@@ -1,0 +1,39 @@
+"""Pictures of all candidates beside the chosen layout."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from espalier.drawing import Mark, draw_marks
+from espalier.pictures import GREY, Picture, read_record_picture
+from espalier.records import Candidates, Records
+from espalier.report.sections import Gallery
+
+PICTURES = 6
+SIDE = 640
+CHOSEN_ABOVE = 0.5
+
+
+def layout_gallery(records: Records, found: Candidates, scores: np.ndarray, classes: Sequence[str]) -> Gallery:
+    shown = []
+    for row in range(0, len(records), max(1, len(records) // PICTURES))[:PICTURES]:
+        record, (boxes, _, indices) = records[row], found.of(row)
+        if (records.root / record.file).is_file():
+            picture = read_record_picture(records.root, record, SIDE)
+        else:  # rescoring needs no pictures, so draw on a blank one
+            width, height = record.size if all(record.size) else boxes[:, 2:].max(0, initial=1).astype(int).tolist()
+            blank = np.full(
+                (max(1, SIDE * height // max(width, height)), max(1, SIDE * width // max(width, height)), 3), GREY
+            )
+            picture = Picture(blank.astype(np.uint8), (width, height))
+        marks = [
+            (Mark(box.tolist(), classes[index], [f"{classes[index]} {score:.2f}"]), score)
+            for box, index, score in zip(boxes, indices, scores[found.starts[row] :], strict=False)
+        ]
+        truth = ", ".join(sorted(box.label for box in record.boxes if not box.ignore)) or "nothing"
+        everything = draw_marks(picture, [mark._replace(lines=[]) for mark, _ in marks])
+        chosen = draw_marks(picture, [mark for mark, score in marks if score > CHOSEN_ABOVE])
+        shown += [(everything, f"{record.file}: all {len(marks)} candidates"), (chosen, f"Chosen. Truth: {truth}")]
+    for image, _ in shown:
+        image.thumbnail((SIDE, SIDE))
+    return Gallery("Candidates, and the chosen layout", shown)

@@ -1,0 +1,124 @@
+"""The LightningModule of R-CNN with context: fine-tuning, then the SVMs and box regressors, then the rescorers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import PositiveFloat
+from torch import Tensor
+from torch.nn import functional as F
+
+from espalier.cache import Cache
+from espalier.checkpoints import Checkpoint
+from espalier.components import build
+from espalier.datamodule import Split
+from espalier.errors import UserError
+from espalier.hardware import usable_cores
+from espalier.ranks import shared_map
+from espalier.records import Detections, Records
+from espalier.report.sections import Evaluation
+from espalier.training.schedules import OptimizerSettings
+from rcnn_context.box_regression import RegressionSettings
+from rcnn_context.detection import CandidateSettings, LinearHeads, detect
+from rcnn_context.fine_tuning import RegionBatch, RegionBatches, SamplingSettings
+from rcnn_context.mining import Miner
+from rcnn_context.network import RegionNetwork, RegionSettings
+from rcnn_context.proposals import SelectiveSearch
+from rcnn_context.rescore_module import Rescore, RescoreSettings
+from rcnn_context.svm import SvmSettings
+from rcnn_context.views import CachedViews
+
+
+class RcnnSettings(RescoreSettings):
+    proposals: SelectiveSearch
+    regions: RegionSettings
+    sampling: SamplingSettings
+    optimizer: OptimizerSettings
+    new_layer_boost: PositiveFloat
+    svm: SvmSettings
+    regression: RegressionSettings
+    candidates: CandidateSettings
+
+
+class RcnnContext(Rescore):
+    """`Rescore`, with a detector of its own in front."""
+
+    settings_type = RcnnSettings
+
+    def assemble(self, datamodule: Any) -> None:
+        super().assemble(datamodule)
+        backbone = build(self.run_config["backbone"], "backbone")
+        self.network = RegionNetwork(backbone, len(self.classes), self.settings.regions)
+        self.batch_size: int = datamodule.batch_size
+        self.cache = Cache(self.run_config["cache"]["dir"])
+        datamodule.batches_of = lambda records: RegionBatches(records, self.classes, self.views, self.settings.sampling)
+
+    def load_pretrained(self) -> None:
+        self.network.backbone.load_pretrained(self.cache)
+
+    def load_weights(self, checkpoint: Checkpoint) -> None:
+        if checkpoint.blueprint.get("classes") != self.blueprint["classes"]:
+            raise UserError("The checkpoint was trained on other classes.")
+        checkpoint.load_into(self.network, "network.")
+
+    def on_fit_start(self) -> None:
+        self.prepare_inference()
+        self._fill_cache(self.data.splits.train, "training")
+        self._fill_cache(self.data.splits.val, "validation")
+
+    def prepare_inference(self) -> None:
+        self.views = CachedViews(self.settings.proposals, self.network.for_inference(self.compute_dtype), self.cache)
+
+    def _fill_cache(self, records: Records, what: str) -> None:
+        """Ahead of need, so that all cores and ranks share the work."""
+
+        def search(row: int) -> None:
+            self.views.proposals(records.root, records[row])
+
+        def extract(row: int) -> None:
+            self.views.source(records.root, records[row])
+
+        threads = max(1, usable_cores() // self.trainer.num_devices)
+        shared_map(search, range(len(records)), f"Proposals for the {what} pictures", threads)
+        if self.network.is_shared:
+            shared_map(extract, range(len(records)), f"Features of the {what} pictures")
+
+    def configure_optimizers(self) -> Any:
+        boosts = dict.fromkeys(self.network.new_parameters(), self.settings.new_layer_boost)
+        optimizer, schedule = self.settings.optimizer.build(
+            self.network, self.trainer.max_steps, self.batch_size, boosts
+        )
+        return [optimizer], [{"scheduler": schedule, "interval": "step"}]
+
+    def training_step(self, batch: RegionBatch, batch_idx: int) -> Tensor:
+        # Dropout follows from the step, like the data, so that a resumed run repeats an unbroken one.
+        seed = np.random.SeedSequence([self.run_config["seed"], batch_idx, self.global_rank]).generate_state(1)
+        torch.manual_seed(int(seed[0]))
+        return self.total_loss({"class": F.cross_entropy(self.network(batch.sources, batch.boxes), batch.classes)})
+
+    def validation_step(self, batch: RegionBatch, batch_idx: int, dataloader_idx: int = 0) -> None:
+        is_right = self.network(batch.sources, batch.boxes).argmax(1) == batch.classes
+        self.keep(dict(zip(batch.rows, is_right.view(len(batch.rows), -1).float().mean(1).tolist(), strict=True)))
+
+    def stages(self) -> dict[str, Callable[[], Any]]:
+        return {"heads": self._fit_heads} | super().stages()
+
+    def _fit_heads(self) -> dict[str, Tensor]:
+        miner = Miner(self.data.splits.train, self.classes, self.views, self.settings.svm, self.settings.regression)
+        return miner.fit(self.run_config["seed"])._asdict()
+
+    def on_test_start(self) -> None:
+        super().on_test_start()
+        self._fill_cache(self.data.splits.test, "test")
+
+    def detections(self, split: Split, row: int) -> Detections:
+        records, heads = getattr(self.data.splits, split), LinearHeads.from_plain(self.results["heads"], self.device)
+        return detect(self.views.network, heads, self.views(records.root, records[row]), self.settings.candidates)
+
+    def evaluate(self, split: Split, predictions: dict[int, Any]) -> Evaluation:
+        if split == "test":
+            return super().evaluate(split, predictions)
+        # Before the SVMs there are no detections, so fine-tuning is judged on sampled regions.
+        accuracy = float(np.mean(list(predictions.values())))
+        return Evaluation({"val/region_accuracy": accuracy, "val/score": accuracy}, ["val/region_accuracy"], [])

@@ -1,0 +1,87 @@
+"""R-CNN and rescorer checkpoints, ready for pictures and for result files."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from espalier.checkpoints import Checkpoint
+from espalier.components import Config, build
+from espalier.drawing import Mark, draw_marks
+from espalier.hardware import usable_cores
+from espalier.pictures import Picture
+from espalier.ranks import shared_map
+from espalier.records import Candidates
+from espalier.result_files import ResultFiles, picture_key
+from espalier.settings import Fraction, Settings
+from rcnn_context.detection import CandidateSettings, LinearHeads, detect
+from rcnn_context.network import WARP_SOURCE_SIDE, RegionNetwork, RegionSettings
+from rcnn_context.proposals import SelectiveSearch
+from rcnn_context.selection import Name, load_rescorer
+from rcnn_context.views import View
+
+
+class RescorerChoice(Settings):
+    rescorer: Name | None
+
+
+class RcnnOptions(RescorerChoice):
+    threshold: Fraction
+
+
+class RcnnPredictor:
+    size = WARP_SOURCE_SIDE
+
+    def __init__(
+        self, checkpoint: Checkpoint, backbone: Config, device: torch.device, dtype: torch.dtype, **options: Any
+    ) -> None:
+        self.options, self.classes, model = (
+            RcnnOptions(**options),
+            checkpoint.blueprint["classes"],
+            checkpoint.config["model"],
+        )
+        self.rescorer = load_rescorer(checkpoint.result("rescorers"), self.options.rescorer)
+        self.heads = LinearHeads.from_plain(checkpoint.result("heads"), device)
+        self.search, self.candidates = SelectiveSearch(**model["proposals"]), CandidateSettings(**model["candidates"])
+        network = RegionNetwork(build(backbone, "backbone"), len(self.classes), RegionSettings(**model["regions"]))
+        checkpoint.load_into(network, "network.")
+        self.network = network.to(device).for_inference(dtype)
+
+    @torch.inference_mode()
+    def __call__(self, pictures: list[Picture]) -> list[dict[str, Any]]:
+        proposals = shared_map(self.search, pictures, threads=usable_cores())
+        views = (
+            View(self.network.source(picture), boxes, picture.size)
+            for picture, boxes in zip(pictures, proposals, strict=True)
+        )
+        found = Candidates.join([detect(self.network, self.heads, view, self.candidates) for view in views])
+        scores = self.rescorer(found)
+        chosen = found.rescored(np.where(scores > self.options.threshold, scores, -np.inf))
+        return [
+            {
+                "objects": [
+                    {"label": self.classes[index], "score": round(float(score), 4), "box": box.round(1).tolist()}
+                    for box, score, index in zip(*chosen.of(position), strict=True)
+                ]
+            }
+            for position in range(len(pictures))
+        ]
+
+    def draw(self, picture: Picture, prediction: dict[str, Any]) -> Image.Image:
+        marks = [
+            Mark(one["box"], one["label"], [f"{one['label']} {one['score']:.2f}"]) for one in prediction["objects"]
+        ]
+        return draw_marks(picture, marks)
+
+
+class ResultRescorer:
+    def __init__(self, checkpoint: Checkpoint, **options: Any) -> None:
+        self.rescorer = load_rescorer(checkpoint.result("rescorers"), RescorerChoice(**options).rescorer)
+
+    def __call__(self, results: ResultFiles) -> np.ndarray:
+        """A new score for each detection, in the order of the files."""
+        found, places = results.candidates(list({picture_key(picture) for picture in set(results.pictures)}))
+        scores = np.empty(len(places))
+        scores[places] = self.rescorer(found)
+        return scores

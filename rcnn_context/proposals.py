@@ -1,0 +1,36 @@
+"""Region proposals by selective search (Uijlings et al., 2013), in its fast mode."""
+
+import cv2
+import numpy as np
+from pydantic import PositiveInt
+
+from espalier.pictures import Picture
+from espalier.settings import Settings
+
+
+class SelectiveSearch(Settings):
+    side: PositiveInt  # a picture is shrunk to this longer side first
+    min_side: PositiveInt  # of a box, in pixels of the shrunk picture
+    most: PositiveInt
+
+    def __call__(self, picture: Picture) -> np.ndarray:
+        """(N, 4), largest first. OpenCV shuffles its boxes anew on each call; this order is repeatable."""
+        pixels = shrunk(picture.pixels, self.side)
+        search = cv2.ximgproc.segmentation.createSelectiveSearchSegmentation()
+        search.setBaseImage(np.ascontiguousarray(pixels[..., ::-1]))
+        search.switchToSelectiveSearchFast()
+        whole = np.array([[0, 0, pixels.shape[1], pixels.shape[0]]])
+        found = np.reshape(search.process(), (-1, 4)) if min(pixels.shape[:2]) >= self.min_side else whole
+        found = np.unique(np.vstack([whole, found[found[:, 2:].min(1) >= self.min_side]]), axis=0)
+        found = found[np.argsort(-found[:, 2] * found[:, 3], kind="stable")[: self.most]]
+        corners = found.reshape(-1, 2, 2).cumsum(1) * picture.size / whole[0, 2:]
+        return corners.reshape(-1, 4).astype(np.float32)
+
+
+def shrunk(pixels: np.ndarray, side: int) -> np.ndarray:
+    """With at most `side` pixels each way."""
+    scale = side / max(pixels.shape[:2])
+    if scale >= 1:
+        return pixels
+    size = max(1, round(pixels.shape[1] * scale)), max(1, round(pixels.shape[0] * scale))
+    return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)

@@ -1,0 +1,80 @@
+"""The LightningModule of `experiment=rescore`: rescorers for candidates that are given."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from espalier.datamodule import BoxData, Split
+from espalier.errors import UserError, some_of
+from espalier.method import Method
+from espalier.metrics.voc import match
+from espalier.ranks import shared_map
+from espalier.records import Candidates, Detections
+from espalier.report.sections import Evaluation
+from espalier.settings import Settings
+from rcnn_context.evaluation import compare, describe_fit
+from rcnn_context.gallery import layout_gallery
+from rcnn_context.selection import RESCORERS, RescoringSettings, fit_rescorers, load_rescorer
+
+HEADLINE = (
+    "map50",
+    "map50_11pt",
+    "map",
+    "map50_input",
+    "map50_nms",
+    "map50_soft_nms",
+    "map50_structured",
+    "map50_boosted",
+)
+
+
+class RescoreSettings(Settings):
+    rescoring: RescoringSettings
+
+
+class Rescore(Method):
+    settings_type: Any = RescoreSettings
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__()
+        self.settings = self.settings_type(**settings)
+
+    def survey(self, datamodule: Any) -> dict[str, Any]:
+        return {"classes": list(datamodule.data.classes), "category_ids": datamodule.data.category_ids}
+
+    def assemble(self, datamodule: Any) -> None:
+        self.data: BoxData = datamodule.data
+        self.classes: tuple[str, ...] = tuple(self.blueprint["classes"])
+        if unknown := sorted(set(self.data.classes) - set(self.classes)):
+            raise UserError(f"The data has classes that the checkpoint was not trained on: {some_of(unknown)}.")
+        self._own_index = np.array([self.classes.index(name) for name in self.data.classes])
+
+    def detections(self, split: Split, row: int) -> Detections:
+        boxes, scores, indices = self.data.given[split].of(row)
+        return Detections(boxes, scores, self._own_index[indices])
+
+    def stages(self) -> dict[str, Callable[[], Any]]:
+        return {"rescorers": self._fit_rescorers}
+
+    def _fit_rescorers(self) -> dict[str, Any]:
+        held_out = self.data.splits.val
+        found = Candidates.join(shared_map(lambda row: self.detections("val", row), range(len(held_out)), "Candidates"))
+        return fit_rescorers(
+            found, match(held_out, found, self.classes), self.settings.rescoring, self.run_config["seed"]
+        )
+
+    def infer(self, batch: list[int]) -> dict[int, Detections]:
+        return {row: self.detections("test", row) for row in batch}
+
+    def evaluate(self, split: Split, predictions: dict[int, Any]) -> Evaluation:
+        truth, fitted = self.data.splits.test.take(list(predictions)), self.results["rescorers"]
+        found = Candidates.join(list(predictions.values()))
+        scores = {"input": found.scores} if self.data.given else {}
+        scores |= {name: load_rescorer(fitted, name)(found) for name in RESCORERS}
+        use = fitted["use"] if self.settings.rescoring.use == "best" else self.settings.rescoring.use
+        figures, sections = compare(truth, found, scores, use, self.classes, self.data.protocol)
+        sections += [*describe_fit(fitted, self.classes), layout_gallery(truth, found, scores[use], self.classes)]
+        return Evaluation(
+            {f"test/{key}": value for key, value in figures.items()}, [f"test/{key}" for key in HEADLINE], sections
+        )

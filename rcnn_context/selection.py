@@ -1,0 +1,88 @@
+"""Choosing each rescorer's settings by cross-validation, then fitting it on all held-out pictures."""
+
+import itertools
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from espalier.metrics.voc import Matches
+from espalier.ranks import shared_map
+from espalier.records import Candidates
+from espalier.settings import Fraction, Settings
+from rcnn_context.boosted import BoostedModel
+from rcnn_context.rescorer import Rescorer
+from rcnn_context.structured import StructuredModel
+from rcnn_context.suppression import Nms, SoftNms
+
+# From simple to complex: of equals, the earlier is used.
+RESCORERS: dict[str, Any] = {"nms": Nms, "soft_nms": SoftNms, "structured": StructuredModel, "boosted": BoostedModel}
+Name = Literal["nms", "soft_nms", "structured", "boosted"]
+_SOME = Field(min_length=1)
+
+
+class NmsGrid(Settings):
+    nms_iou: Annotated[list[Fraction], _SOME]
+
+
+class SoftNmsGrid(Settings):
+    sigma: Annotated[list[PositiveFloat], _SOME]
+
+
+class StructuredGrid(NmsGrid):
+    c: Annotated[list[PositiveFloat], _SOME]
+
+
+class BoostedGrid(NmsGrid):
+    trees: Annotated[list[PositiveInt], _SOME]
+    depth: Annotated[list[Annotated[int, Field(ge=1, le=10)]], _SOME]
+
+
+class RescoringSettings(Settings):
+    use: Name | Literal["best"]
+    folds: Annotated[int, Field(ge=2)]
+    nms: NmsGrid
+    soft_nms: SoftNmsGrid
+    structured: StructuredGrid
+    boosted: BoostedGrid
+
+    def trials(self) -> list[tuple[str, dict[str, Any]]]:
+        grids = {name: getattr(self, name).model_dump() for name in RESCORERS}
+        return [
+            (name, dict(zip(grid, values, strict=True)))
+            for name, grid in grids.items()
+            for values in itertools.product(*grid.values())
+        ]
+
+
+def fit_rescorers(found: Candidates, matches: Matches, settings: RescoringSettings, seed: int) -> dict[str, Any]:
+    """Plain data: which rescorer to `use`, every trial's mean AP, and the best of each kind as `models`."""
+    folds = np.random.default_rng(seed).permutation(len(found.starts) - 1)[found.pictures] % settings.folds
+
+    def cross_validate(trial: tuple[str, dict[str, Any]]) -> dict[str, Any]:
+        (name, options), scores = trial, np.empty(len(folds))
+        for fold in np.unique(folds):
+            is_held = folds == fold
+            model = RESCORERS[name].fit(found.where(~is_held), matches.where(~is_held), **options)
+            scores[is_held] = model(found.where(is_held))
+        return {"name": name, "options": options, "map50": matches.mean_area(scores)}
+
+    def refit(trial: dict[str, Any]) -> dict[str, Any]:
+        return RESCORERS[trial["name"]].fit(found, matches, **trial["options"]).as_plain()
+
+    trials = shared_map(cross_validate, settings.trials(), "Cross-validating the rescorers")
+    winners = [_best([trial for trial in trials if trial["name"] == name]) for name in RESCORERS]
+    return {
+        "use": _best(winners)["name"] if settings.use == "best" else settings.use,
+        "trials": trials,
+        "models": dict(zip(RESCORERS, shared_map(refit, winners, "Fitting the rescorers"), strict=True)),
+    }
+
+
+def load_rescorer(fitted: dict[str, Any], name: str | None = None) -> Rescorer:
+    name = name or fitted["use"]
+    return RESCORERS[name].from_plain(fitted["models"][name])
+
+
+def _best(trials: list[dict[str, Any]]) -> dict[str, Any]:
+    return max(trials, key=lambda trial: trial["map50"])
