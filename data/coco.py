@@ -48,13 +48,18 @@ def read_coco_with_ids(file: Path, pictures: Path) -> CocoSet:
     try:
         return CocoSet(
             Records.pack(pictures, _records(content)),
-            {_file(image): str(image["id"]) for image in content["images"]},
-            {_name(category): str(category["id"]) for category in content["categories"]},
+            {_file(image): id_text(image["id"]) for image in content["images"]},
+            {_name(category): id_text(category["id"]) for category in content["categories"]},
         )
     except KeyError as error:
         raise UserError(f"{file} is not a COCO instances file: an entry has no {error}.") from error
     except (TypeError, ValueError, AttributeError, OverflowError) as error:
         raise UserError(f"{file} is not a valid COCO instances file: {error}.") from error
+
+
+def id_text(value: Any) -> str:
+    """Results that were saved from an array have 18.0 for 18."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def _annotations(folder: Path, split: str) -> Path:
@@ -78,7 +83,7 @@ def _records(content: dict[str, Any]) -> Iterator[Record]:
     categories, images = _by_id(content, "categories"), _by_id(content, "images")
     boxes: dict[str, list[Box]] = {image: [] for image in images}
     for annotation in content["annotations"]:
-        image, category = str(annotation["image_id"]), str(annotation["category_id"])
+        image, category = id_text(annotation["image_id"]), id_text(annotation["category_id"])
         if image not in images or category not in categories:
             unlisted = f"image {image}" if image not in images else f"category {category}"
             raise ValueError(f"annotation {annotation.get('id')} refers to {unlisted}, which is not listed")
@@ -99,12 +104,15 @@ def _file(image: dict[str, Any]) -> str:
 
 
 def _name(category: dict[str, Any]) -> str:
-    return str(category["name"]).strip()
+    name = "" if category["name"] is None else str(category["name"]).strip()
+    if not name:
+        raise ValueError(f"category {category['id']} has no name")
+    return name
 
 
 def _by_id(content: dict[str, Any], key: str) -> dict[str, dict[str, Any]]:
     entries: dict[str, dict[str, Any]] = {}
     for entry in content[key]:
-        if entries.setdefault(str(entry["id"]), entry) != entry:
+        if entries.setdefault(id_text(entry["id"]), entry) != entry:
             raise ValueError(f"two {key} have the id {entry['id']}")
     return entries

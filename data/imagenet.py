@@ -15,6 +15,7 @@ from espalier.records import Box, Record, Records
 
 KAGGLE_PICTURES = Path("ILSVRC/Data/CLS-LOC")
 KAGGLE_SOLUTION = "LOC_val_solution.csv"
+SOLUTION_COLUMNS = ("imageid", "predictionstring")
 
 
 def is_imagenet(folder: Path) -> bool:
@@ -53,14 +54,10 @@ def read_class_folders(folder: Path) -> Records:
 def read_solution(file: Path, pictures: Path) -> Records:
     """Rows of `picture,label x1 y1 x2 y2 label ...`. Coordinates count from 0 and include both ends."""
     files = {Path(name).stem: name for name in _pictures_below(pictures)}
-    rows = [(number, _cells(line)) for number, line in read_lines(file)]
-    header = next((at for at, (_, cells) in enumerate(rows) if [cell.lower() for cell in cells[:1]] == ["imageid"]), -1)
     records: dict[str, Record] = {}
-    for number, cells in rows[header + 1 :]:
-        if not cells:
-            continue
+    for number, name, prediction in _solution_rows(file):
         try:
-            name, boxes = cells[0], _boxes(" ".join(cells[1:]).split())
+            boxes = _boxes(prediction.split())
         except ValueError as error:
             raise UserError(f"{file}, line {number}: expected 'picture,label x1 y1 x2 y2 ...'.") from error
         if name not in files:
@@ -71,10 +68,22 @@ def read_solution(file: Path, pictures: Path) -> Records:
     return Records.pack(pictures, (records[name] for name in sorted(records)))
 
 
-def _cells(line: str) -> list[str]:
-    """A spreadsheet may have saved it with semicolons or tabs, which no name or number here contains."""
-    cells = next(csv.reader([re.sub("[;\t]", ",", line)], skipinitialspace=True))
-    return [cell.strip() for cell in cells if cell.strip()]
+def _solution_rows(file: Path) -> list[tuple[int, str, str]]:
+    """Line number, ImageId and PredictionString. Without a header, those are the first two columns."""
+    rows: list[tuple[int, str, str]] = []
+    columns = [0, 1]
+    for number, line in read_lines(file):
+        # A spreadsheet may have saved it with semicolons or tabs, which no name or number here contains.
+        cells = [cell.strip() for cell in next(csv.reader([re.sub("[;\t]", ",", line)], skipinitialspace=True))]
+        titles = [re.sub("[^a-z]", "", cell.lower()) for cell in cells]
+        if set(SOLUTION_COLUMNS) <= set(titles):
+            rows, columns = [], [titles.index(title) for title in SOLUTION_COLUMNS]  # anything above was a title
+        elif any(cells):
+            name, prediction = (cells[column] if column < len(cells) else "" for column in columns)
+            rows.append((number, name, prediction))
+    if not rows:
+        raise UserError(f"{file} lists no pictures.")
+    return rows
 
 
 def _boxes(words: list[str]) -> tuple[Box, ...]:

@@ -15,6 +15,8 @@ from espalier.pictures import is_picture
 from espalier.records import Detections
 from espalier.result_files import ResultFiles
 
+from .coco import id_text
+
 
 def read_results(path: Path, classes: Sequence[str], category_ids: Mapping[str, str]) -> ResultFiles:
     if not path.exists():
@@ -33,8 +35,8 @@ class CocoResults(ResultFiles):
         # VOC has no ids. Its results in this format count the classes from 1, in alphabetical order.
         index = {category_ids.get(name, str(number + 1)): number for number, name in enumerate(classes)}
         try:
-            categories = [str(entry["category_id"]) for entry in self.entries]
-            self.pictures = [str(entry["image_id"]) for entry in self.entries]
+            categories = [id_text(entry["category_id"]) for entry in self.entries]
+            self.pictures = [id_text(entry["image_id"]) for entry in self.entries]
             numbers = np.array([(*entry["bbox"], entry["score"]) for entry in self.entries], float)
             numbers = numbers.reshape(len(categories), 5)
         except (KeyError, TypeError, ValueError) as error:

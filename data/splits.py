@@ -1,5 +1,6 @@
 """Training, validation and test splits from what a data set provides."""
 
+import zlib
 from collections.abc import Collection
 from pathlib import Path
 
@@ -27,12 +28,17 @@ def make_splits(train: Records, public_val: Records | None, share: float, seed: 
 
 
 def hold_out(records: Records, count: int, seed: int) -> tuple[Records, Records]:
-    """The rest, and `count` pictures. Where pictures have labels, each class gives the same share of its own."""
-    order = np.random.default_rng(seed).permutation(len(records))
-    if len(records.labels.values):
-        order = order[np.argsort(records.first_labels()[order], kind="stable")]
+    """The rest, and `count` pictures. Where pictures have labels, each class gives the same share of its own.
+
+    The draw goes by file name. If a broken picture is removed before a resume, the others keep their sides.
+    """
+    names = np.fromiter((zlib.crc32(records.files[row].data) for row in range(len(records))), np.uint64, len(records))
+    lots = names * (np.random.default_rng(seed).integers(2**64, dtype=np.uint64) | np.uint64(1))  # wraps round
+    classes = records.first_labels() if len(records.labels.values) else np.zeros(len(records), int)
+    order, sizes = np.lexsort((lots, classes)), np.bincount(classes)
+    places = (np.arange(len(records)) - (sizes.cumsum() - sizes)[classes[order]] + 0.5) / sizes[classes[order]]
     is_held = np.zeros(len(records), bool)
-    is_held[order[np.arange(count) * len(records) // max(count, 1)]] = True
+    is_held[order[np.lexsort((lots[order], places))[:count]]] = True
     return records.take(np.flatnonzero(~is_held)), records.take(np.flatnonzero(is_held))
 
 

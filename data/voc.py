@@ -17,11 +17,14 @@ MAX_XML_BYTES = 5_000_000  # VOC's largest file has 14,000
 _PLACES = ("VOC*", "VOCdevkit/VOC*", "*/VOCdevkit/VOC*", "*/TrainVal/VOCdevkit/VOC*")
 
 
-def find_years(root: Path) -> dict[int | None, Path]:
+def find_years(root: Path) -> dict[int | None, list[Path]]:
     """The VOC folders at or below `root`, by the year in their names."""
+    years: dict[int | None, list[Path]] = {}
     folders = [root] if _is_voc(root) else [path for place in _PLACES for path in sorted(root.glob(place))]
-    years = {folder: re.search(r"\d{4}", folder.resolve().name) for folder in folders if _is_voc(folder)}
-    return {year and int(year[0]): folder for folder, year in reversed(years.items())}
+    for resolved, folder in {folder.resolve(): folder for folder in folders if _is_voc(folder)}.items():
+        year = re.search(r"\d{4}", resolved.name)
+        years.setdefault(int(year[0]) if year else None, []).append(folder)
+    return years
 
 
 def _is_voc(folder: Path) -> bool:
@@ -35,7 +38,9 @@ def read_list(folder: Path, split: str) -> list[str] | None:
         return None
     names = list(dict.fromkeys(Path(line).stem if is_picture(line) else line for _, line in read_lines(file)))
     missing = [name for name in names if not _xml(folder, name).is_file()]
-    if not names or (split == "test" and len(missing) > len(names) / 2):
+    if not names:
+        raise UserError(f"{file} lists no pictures. Fill it in, or delete it.")
+    if split == "test" and len(missing) > len(names) / 2:
         return None
     if missing:
         raise UserError(f"{file} lists {missing[0]}, but there is no {_xml(folder, missing[0])}.")

@@ -1,5 +1,6 @@
 """What the frame and the methods may ask of a datamodule."""
 
+import signal
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +16,7 @@ from espalier.records import Candidates, Records, Splits
 from espalier.sampling import MixedStream, RunSampler
 
 MAX_WORKERS = 16
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
 Split = Literal["val", "test"]
 
 
@@ -66,7 +68,21 @@ class DataModule(LightningDataModule):
         if workers == "auto":  # on a CPU, workers would only take cores from the network
             workers = min(MAX_WORKERS, max(1, usable_cores() // self.trainer.num_devices - 1)) if on_gpu else 0
         workers = min(workers, len(sampler))
-        return DataLoader(batches, None, sampler=sampler, num_workers=workers, collate_fn=_as_is, pin_memory=on_gpu)
+        return DataLoader(
+            batches,
+            None,
+            sampler=sampler,
+            num_workers=workers,
+            collate_fn=_as_is,
+            pin_memory=on_gpu,
+            worker_init_fn=_leave_signals_to_the_trainer,
+        )
+
+
+def _leave_signals_to_the_trainer(worker: int) -> None:
+    """Ctrl-C and job schedulers signal every process. A worker that died would end the run before it has saved."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
 
 
 def _as_is(batch: Any) -> Any:

@@ -11,13 +11,13 @@ from espalier.files import write_json
 from espalier.method import Method
 from espalier.report.page import write_report
 from espalier.run_folder import RunFolder
-from espalier.training.loggers import WandbLogger, read_curves
+from espalier.training.loggers import WandbLogger, log_galleries, read_curves
 from espalier.training.trainer import make_evaluator, make_trainer
 
 
 def train(config: Config, name: str) -> None:
     data, method = _data_and_method(config)
-    folder = RunFolder.open(config["run"]["dir"], name)
+    folder = RunFolder.open(config["run"]["dir"], name, resumable=True)
     with folder.removed_if_unused():
         resumed = folder.checkpoint_to_resume(config)
         first_step = resumed.step if resumed else 0
@@ -88,6 +88,7 @@ def _test(trainer: Trainer, method: Method, data: DataModule, folder: RunFolder)
     config, evaluation = method.run_config, method.evaluation
     for logger in trainer.loggers:
         logger.log_metrics(evaluation.figures, step=trainer.max_steps)
+    log_galleries(trainer.loggers, evaluation, trainer.max_steps)
     write_report(folder.report, config, evaluation, read_curves(folder.curves))
     # Last, because this file marks the run as finished.
     write_json(folder.metrics, evaluation.figures | ({"sample": 1} if config["recipe"] == "sample" else {}))

@@ -1,5 +1,6 @@
 """The base of each method's LightningModule: what the commands rely on."""
 
+import signal
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -100,6 +101,8 @@ class Method(LightningModule):
 
     def on_test_start(self) -> None:
         """The stages run here: the best weights are on the device, and all ranks are up even if fitting was over."""
+        # Lightning would sit out a whole stage, then exit with status 0. Dying at once is safe: files are atomic.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
         self.prepare_inference()
         for name, stage in self.stages().items():
             if name not in self.results:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 
 from espalier.errors import UserError
 from espalier.records import Record
@@ -15,7 +15,16 @@ from espalier.records import Record
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 MAX_PIXELS = 150_000_000
 GREY = (128, 128, 128)
-_QUARTER_TURNS = (5, 6, 7, 8)  # EXIF orientations that swap width and height
+# What makes each EXIF orientation upright. From 5 on, width and height swap.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 Fit = Literal["stretch", "letterbox"]
 
@@ -50,11 +59,12 @@ def read_picture(path: Path, needed_side: int | None = None) -> Picture:
                 raise ValueError(f"it has more than {MAX_PIXELS:,} pixels")
             if needed_side:
                 file.draft("RGB", (needed_side, needed_side))
-            # Pillow states a TIFF's size upright, and all others as they are stored.
-            if file.format != "TIFF" and file.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS:
-                width, height = height, width
-            ImageOps.exif_transpose(file, in_place=True)
+            # Pillow turns a TIFF itself. Its exif_transpose also rewrites the tags, and fails on odd ones.
+            orientation = 1 if file.format == "TIFF" else file.getexif().get(ExifTags.Base.Orientation, 1)
             image = _as_rgb(file)
+            if orientation in _TURNS:
+                image = image.transpose(_TURNS[orientation])
+                width, height = (height, width) if orientation >= 5 else (width, height)
             if needed_side and min(image.size) >= 2 * needed_side:
                 image = image.reduce(min(image.size) // needed_side)
             return Picture(np.asarray(image), (width, height))

@@ -30,9 +30,9 @@ class RunFolder:
     path: Path
 
     @classmethod
-    def open(cls, named: str | None, stem: str) -> "RunFolder":
+    def open(cls, named: str | None, stem: str, resumable: bool = False) -> "RunFolder":
         """The folder that the user named, or a new one under `runs/`. All ranks get the same."""
-        path = Path(str(named)).expanduser() if named is not None else _default_folder(stem)
+        path = Path(str(named)).expanduser() if named is not None else _default_folder(stem, resumable)
         try:
             path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -90,14 +90,20 @@ class RunFolder:
             write_text(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
 
 
-def _default_folder(stem: str) -> Path:
+def _default_folder(stem: str, resumable: bool) -> Path:
     environment = os.environ
     if _CHOSEN_FOLDER in environment and not is_first_rank():
         return Path(environment[_CHOSEN_FOLDER])
     if "SLURM_JOB_ID" in environment and environment.get("SLURM_JOB_NAME") not in ("bash", "interactive"):
-        # A requeued job keeps these ids, and so finds its folder again.
-        job = environment.get("SLURM_ARRAY_JOB_ID", environment["SLURM_JOB_ID"])
-        return Path("runs", "-".join(filter(None, [stem, job, environment.get("SLURM_ARRAY_TASK_ID")])))
+        ids = [
+            stem,
+            environment.get("SLURM_ARRAY_JOB_ID", environment["SLURM_JOB_ID"]),
+            environment.get("SLURM_ARRAY_TASK_ID"),
+        ]
+        if resumable:  # a requeued job keeps these ids, and so finds its folder again
+            return Path("runs", "-".join(filter(None, ids)))
+        if int(environment.get("SLURM_STEP_NUM_TASKS", 1)) > 1:  # the tasks of one `srun` must agree
+            return Path("runs", "-".join(filter(None, [*ids, environment.get("SLURM_STEP_ID")])))
     if "TORCHELASTIC_RUN_ID" in environment:
         raise UserError("Under torchrun each process would choose its own folder. Set run.dir.")
     stamped = f"runs/{stem}-{time.strftime('%Y%m%d-%H%M%S')}"

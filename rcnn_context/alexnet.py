@@ -46,6 +46,7 @@ class AlexNet(Backbone):
             *(nn.Dropout(), nn.Linear(c5 * GRID**2, hidden), nn.ReLU(inplace=True)),
             *(nn.Dropout(), nn.Linear(hidden, hidden), nn.ReLU(inplace=True)),
         )
+        self.dense.requires_grad_(False)  # until a method that uses it says otherwise
         self.channels, self.dense_outputs = c5, hidden
         for layer in self._layers():
             nn.init.kaiming_normal_(layer.weight)

@@ -50,7 +50,6 @@ class RcnnContext(Rescore):
         super().assemble(datamodule)
         backbone = build(self.run_config["backbone"], "backbone")
         self.network = RegionNetwork(backbone, len(self.classes), self.settings.regions)
-        self.batch_size: int = datamodule.batch_size
         self.cache = Cache(self.run_config["cache"]["dir"])
         datamodule.batches_of = lambda records: RegionBatches(records, self.classes, self.views, self.settings.sampling)
 
@@ -86,10 +85,7 @@ class RcnnContext(Rescore):
 
     def configure_optimizers(self) -> Any:
         boosts = dict.fromkeys(self.network.new_parameters(), self.settings.new_layer_boost)
-        optimizer, schedule = self.settings.optimizer.build(
-            self.network, self.trainer.max_steps, self.batch_size, boosts
-        )
-        return [optimizer], [{"scheduler": schedule, "interval": "step"}]
+        return self.settings.optimizer.build(self.network, self.trainer, boosts)
 
     def training_step(self, batch: RegionBatch, batch_idx: int) -> Tensor:
         # Dropout follows from the step, like the data, so that a resumed run repeats an unbroken one.

@@ -50,7 +50,9 @@ class RegionNetwork(nn.Module):
             self.own_dense = nn.Sequential(
                 nn.Dropout(settings.dropout), nn.Linear(inputs, outputs), nn.ReLU(inplace=True)
             )
-        self.backbone = backbone.to(memory_format=torch.channels_last).requires_grad_(not self.is_shared)
+        self.backbone = backbone.to(memory_format=torch.channels_last)
+        if self.is_shared:
+            self.backbone.requires_grad_(False)
         self.dense.requires_grad_(True)
         self.classifier = nn.Linear(outputs, class_count + 1)  # the last is the background
 

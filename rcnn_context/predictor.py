@@ -1,6 +1,6 @@
 """R-CNN and rescorer checkpoints, ready for pictures and for result files."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -18,12 +18,17 @@ from espalier.settings import Fraction, Settings
 from rcnn_context.detection import CandidateSettings, LinearHeads, detect
 from rcnn_context.network import WARP_SOURCE_SIDE, RegionNetwork, RegionSettings
 from rcnn_context.proposals import SelectiveSearch
+from rcnn_context.rescorer import Rescorer
 from rcnn_context.selection import Name, load_rescorer
 from rcnn_context.views import View
 
 
 class RescorerChoice(Settings):
-    rescorer: Name | None
+    rescorer: Name | Literal["best"] | None
+
+    def load(self, checkpoint: Checkpoint) -> Rescorer:
+        wish = self.rescorer or checkpoint.config["model"]["rescoring"]["use"]
+        return load_rescorer(checkpoint.result("rescorers"), wish)
 
 
 class RcnnOptions(RescorerChoice):
@@ -41,7 +46,7 @@ class RcnnPredictor:
             checkpoint.blueprint["classes"],
             checkpoint.config["model"],
         )
-        self.rescorer = load_rescorer(checkpoint.result("rescorers"), self.options.rescorer)
+        self.rescorer = self.options.load(checkpoint)
         self.heads = LinearHeads.from_plain(checkpoint.result("heads"), device)
         self.search, self.candidates = SelectiveSearch(**model["proposals"]), CandidateSettings(**model["candidates"])
         network = RegionNetwork(build(backbone, "backbone"), len(self.classes), RegionSettings(**model["regions"]))
@@ -77,7 +82,7 @@ class RcnnPredictor:
 
 class ResultRescorer:
     def __init__(self, checkpoint: Checkpoint, **options: Any) -> None:
-        self.rescorer = load_rescorer(checkpoint.result("rescorers"), RescorerChoice(**options).rescorer)
+        self.rescorer = RescorerChoice(**options).load(checkpoint)
 
     def __call__(self, results: ResultFiles) -> np.ndarray:
         """A new score for each detection, in the order of the files."""

@@ -15,7 +15,7 @@ from espalier.report.sections import Evaluation
 from espalier.settings import Settings
 from rcnn_context.evaluation import compare, describe_fit
 from rcnn_context.gallery import layout_gallery
-from rcnn_context.selection import RESCORERS, RescoringSettings, fit_rescorers, load_rescorer
+from rcnn_context.selection import RESCORERS, RescoringSettings, fit_rescorers, load_rescorer, name_of
 
 HEADLINE = (
     "map50",
@@ -72,7 +72,7 @@ class Rescore(Method):
         found = Candidates.join(list(predictions.values()))
         scores = {"input": found.scores} if self.data.given else {}
         scores |= {name: load_rescorer(fitted, name)(found) for name in RESCORERS}
-        use = fitted["use"] if self.settings.rescoring.use == "best" else self.settings.rescoring.use
+        use = name_of(fitted, self.settings.rescoring.use)
         figures, sections = compare(truth, found, scores, use, self.classes, self.data.protocol)
         sections += [*describe_fit(fitted, self.classes), layout_gallery(truth, found, scores[use], self.classes)]
         return Evaluation(

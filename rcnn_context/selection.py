@@ -56,7 +56,7 @@ class RescoringSettings(Settings):
 
 
 def fit_rescorers(found: Candidates, matches: Matches, settings: RescoringSettings, seed: int) -> dict[str, Any]:
-    """Plain data: which rescorer to `use`, every trial's mean AP, and the best of each kind as `models`."""
+    """Plain data: every trial's mean AP, the best of each kind as `models`, and which kind is `best`."""
     folds = np.random.default_rng(seed).permutation(len(found.starts) - 1)[found.pictures] % settings.folds
 
     def cross_validate(trial: tuple[str, dict[str, Any]]) -> dict[str, Any]:
@@ -73,14 +73,18 @@ def fit_rescorers(found: Candidates, matches: Matches, settings: RescoringSettin
     trials = shared_map(cross_validate, settings.trials(), "Cross-validating the rescorers")
     winners = [_best([trial for trial in trials if trial["name"] == name]) for name in RESCORERS]
     return {
-        "use": _best(winners)["name"] if settings.use == "best" else settings.use,
+        "best": _best(winners)["name"],
         "trials": trials,
         "models": dict(zip(RESCORERS, shared_map(refit, winners, "Fitting the rescorers"), strict=True)),
     }
 
 
-def load_rescorer(fitted: dict[str, Any], name: str | None = None) -> Rescorer:
-    name = name or fitted["use"]
+def name_of(fitted: dict[str, Any], wish: str) -> str:
+    return fitted["best"] if wish == "best" else wish
+
+
+def load_rescorer(fitted: dict[str, Any], wish: str) -> Rescorer:
+    name = name_of(fitted, wish)
     return RESCORERS[name].from_plain(fitted["models"][name])
 
 

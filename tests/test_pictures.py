@@ -2,7 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from espalier import pictures
 from espalier.errors import UserError
@@ -38,6 +38,17 @@ def test_pictures_are_upright_even_when_shrunk(name):
     assert picture.pixels[:45].min() > 240 > 15 > picture.pixels[55:].max()
     with pytest.raises(UserError, match="200 x 400 when upright, but its annotation says 400 x 200"):
         read_record_picture(Path(), Record(name, size=(400, 200)))
+
+
+@pytest.mark.parametrize("orientation", range(10))
+def test_every_orientation_is_turned_as_pillow_does(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.effect_noise((5, 3), 50).convert("RGB").save("a.png", exif=exif)
+    with Image.open("a.png") as file:
+        upright = ImageOps.exif_transpose(file)
+    np.testing.assert_array_equal(read_picture(Path("a.png")).pixels, upright)
+    assert read_picture(Path("a.png")).size == upright.size
 
 
 def test_pictures_that_cannot_be_read_are_named(monkeypatch):

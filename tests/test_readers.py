@@ -47,7 +47,7 @@ def coco_content(records, make_id=int):
     }
 
 
-@given(st.lists(box_records, max_size=5), st.sampled_from([int, str]), st.sampled_from(["utf-8", "utf-8-sig"]))
+@given(st.lists(box_records, max_size=5), st.sampled_from([int, str, float]), st.sampled_from(["utf-8", "utf-8-sig"]))
 def test_coco_round_trip(records, make_id, encoding):
     Path("a.json").write_text(json.dumps(coco_content(records, make_id), ensure_ascii=False), encoding)
     read = read_coco(Path("a.json"), Path())
@@ -71,6 +71,7 @@ def test_coco_2014_with_pictures_under_images():
         (lambda content: content["annotations"][0].update(image_id=9), "image 9, which is not listed"),
         (lambda content: content["annotations"][0].update(bbox=[1, 2, -3, 4]), "not x, y, width, height"),
         (lambda content: content["annotations"][0].update(bbox=[1, 2, float("nan"), 4]), "not x, y, width, height"),
+        (lambda content: content["categories"][0].update(name=None), "has no name"),
         (lambda content: content["images"].append({"id": 0, "file_name": "b.jpg"}), "two images have the id 0"),
     ],
 )
@@ -108,6 +109,7 @@ def test_class_folders(prefix):
         "ImageId,PredictionString\na,n01 0 1 9 19 n01 5 5 6 6 \n",
         '\ufeff"imageid";"PredictionString"\r\n;\r\n"a";"n01 0 1 9 19 n01 5 5 6 6"\r\n',
         "Boxes of 2012\n\nImageId\tPredictionString\na\tn01 0 1 9 19  n01 5 5 6 6\t\n",
+        "Note,Prediction String,,Image Id\nseen,n01 0 1 9 19 n01 5 5 6 6,,a",
         "a, n01 0 1 9 19 n01 5 5 6 6",
     ],
 )
@@ -139,6 +141,14 @@ def test_splits_share_no_picture_and_lose_none(seed, has_val):
     assert sorted(record for split in splits for record in split) == sorted([*train, *(val or [])])
     assert np.bincount(splits.val.first_labels()).tolist() == [5, 3]
     assert list(splits.test) == list(val) if has_val else len(splits.test) == 8
+
+
+@given(st.integers(0, 99))
+def test_removing_a_picture_hardly_moves_the_split(seed):
+    records = labelled({"a": 120, "b": 80})
+    before, after = (set(make_splits(some, records, 0.1, seed).val) for some in (records, records.take(range(1, 200))))
+    assert len(after - before) <= 1
+    assert before != set(make_splits(records, records, 0.1, seed + 1).val)
 
 
 def test_a_val_set_with_the_only_boxes_is_halved_class_by_class():

@@ -123,6 +123,15 @@ def test_timm_models_give_maps_and_load_local_weights(tmp_path, name, grid):
     assert_close(next(backbone.model.parameters()), next(source.parameters()))
 
 
+def test_only_parameters_that_shape_the_map_are_trained():
+    backbone = TimmBackbone(name="test_convnext", weights=None)
+    backbone(torch.rand(1, 3, 64, 64)).sum().backward()
+    assert {(parameter.requires_grad, parameter.grad is None) for parameter in backbone.parameters()} == {
+        (True, False),
+        (False, True),
+    }
+
+
 def test_timm_mistakes_are_explained(tmp_path):
     for name, message in (("resnet81", "Did you mean resnet"), ("hf-hub:someone/resnet18", "has no model")):
         with pytest.raises(UserError, match=message):

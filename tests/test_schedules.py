@@ -1,4 +1,5 @@
 import copy
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from espalier.training.trainer import TrainerSettings
 from tests import twins
 
 DARKNET = OptimizerSettings(**shipped_config("model/yolo9000")["optimizer"])
+TRAINER = SimpleNamespace(max_steps=1, gradient_clip_val=None, datamodule=SimpleNamespace(batch_size=8))
 
 
 def test_a_full_run_has_darknets_schedule():
@@ -29,13 +31,15 @@ def test_the_length_of_a_run(epoch, max_steps, steps):
 
 @pytest.mark.parametrize(("stated_for", "lr"), [(64, 0.000125), (None, 0.001)])
 def test_the_rate_scales_with_the_batch(stated_for, lr):
-    optimizer, _ = DARKNET.model_copy(update={"lr_batch_size": stated_for}).build(twins.random_head(0), 1, batch_size=8)
+    optimizer = DARKNET.model_copy(update={"lr_batch_size": stated_for}).build(twins.random_head(0), TRAINER)[
+        "optimizer"
+    ]
     assert optimizer.param_groups[0]["lr"] == pytest.approx(lr)
 
 
 def test_only_convolution_weights_decay():
     head, norm = twins.random_head(0), torch.nn.BatchNorm2d(3)
-    optimizer, _ = DARKNET.build(torch.nn.Sequential(norm, head), 10, 64)
+    optimizer = DARKNET.build(torch.nn.Sequential(norm, head), TRAINER)["optimizer"]
     decayed = [parameter for group in optimizer.param_groups if group["weight_decay"] for parameter in group["params"]]
     assert list(map(id, decayed)) == [id(head.box_weight), id(head.class_weight)]
 

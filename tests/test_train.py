@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 import signal
@@ -71,7 +72,7 @@ def test_the_seed_matters_and_nothing_is_written_into_the_data(tiny_data):
         ],
         ["data.root={root}/coco", "model.loss.label_rule=largest"],
         ["data.labels={root}/imagenet/ILSVRC/Data/CLS-LOC/train", "data.max_label_classes=5"],
-        ["debug=memorise", "data.memorise=3"],
+        ["debug=memorise", "data.memorise=3", "trainer.precision=bf16", "trainer.gradient_clip_val=10"],
     ],
 )
 def test_other_ways_to_train(tiny_data, words):
@@ -96,13 +97,15 @@ def test_a_stopped_run_resumes_to_the_same_weights(tiny_data, capsys, devices):
     extra = ["trainer.max_steps=50", "trainer.accumulate_grad_batches=2", f"trainer.devices={devices}"]
     run_process("train", *tiny(tiny_data, "whole"), *extra)
 
-    with subprocess.Popen(command("train", *tiny(tiny_data, "broken"), *extra)) as process:
+    with subprocess.Popen(
+        command("train", *tiny(tiny_data, "broken"), *extra, "data.workers=1"), process_group=0
+    ) as process:
         while len(read_curves(Path("broken/metrics.csv"))) < 3 and process.poll() is None:
             time.sleep(0.01)
-        process.terminate()
+        os.killpg(process.pid, signal.SIGTERM)  # as a job scheduler does: ranks and loader workers all get it
         assert process.wait(60) == 128 + signal.SIGTERM
     assert "seed was 0 and is now 1" in refusal(capsys, "train", *tiny(tiny_data, "broken"), *extra, "seed=1")
-    assert "Resuming" in run_process("train", *tiny(tiny_data, "broken"), *extra, "data.workers=1")
+    assert "Resuming" in run_process("train", *tiny(tiny_data, "broken"), *extra, "data.workers=2")
 
     assert_close(last_weights("broken"), last_weights("whole"), rtol=0, atol=0)
     assert metrics("broken") == metrics("whole")
@@ -123,6 +126,21 @@ def test_wandb_is_offline_whatever_the_environment_says(tiny_data, monkeypatch):
     history = next(folder.glob("*.wandb")).read_bytes()
     assert all(key in history for key in (b"loss/coordinates", b"val/map50", b"test/map50"))
     assert list(folder.glob("files/media/images/*.jpg"))
+
+
+def test_a_slurm_job_keeps_its_training_folder_and_no_other(tiny_data, monkeypatch):
+    for name, value in {
+        "SLURM_JOB_ID": "7",
+        "SLURM_NTASKS": "1",
+        "SLURM_PROCID": "0",
+        "SLURM_LOCALID": "0",
+        "SLURM_NODEID": "0",
+    }.items():
+        monkeypatch.setenv(name, value)
+    run("train", *tiny(tiny_data, "null"), "trainer.max_steps=1")
+    for _ in range(2):
+        run("eval", "ckpt=runs/yolo9000-7/checkpoints/best.ckpt")
+    assert len(list(Path("runs").glob("eval-*/metrics.json"))) == 2
 
 
 def test_a_finished_run_is_never_overwritten(tiny_data, trained, capsys):

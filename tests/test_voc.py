@@ -108,12 +108,20 @@ def test_2011_is_the_default_and_a_lone_year_is_announced(capsys):
         ("abc", {"train": "a", "val": "b", "test": "c", "trainval": "ab"}, ["a", "b", "c"]),
         ("ab", {"train": "a", "val": "b", "test": "c"}, ["a", "", "b"]),
         ("abc", {"trainval": "ab", "test": "c"}, ["ab", "", "c"]),
-        ("ab", {"test": "ab"}, ["ab", "", ""]),
     ],
 )
 def test_lists_become_splits(labelled, lists, expected):
     parts = read_lists(make_voc("voc", labelled, **lists))
     assert ["".join(record.file[0] for record in part or ()) for part in parts] == expected
+
+
+def test_the_test_archive_is_never_taken_for_training():
+    test = make_voc("VOCtest/VOCdevkit/VOC2007", "a", test="a")
+    make_voc("VOCtrainval/VOCdevkit/VOC2007", "b", trainval="b")
+    with pytest.raises(UserError, match="more than once"):
+        choose_year(Path(), None)
+    with pytest.raises(UserError, match="has no train"):
+        read_lists(test)
 
 
 def test_a_picture_in_two_splits_is_refused():
@@ -145,7 +153,7 @@ def test_results_are_written_back_as_they_came():
         "c 0.75 5 6 7 8\n",
     ]
 
-    entry = {"image_id": "x", "category_id": 18, "bbox": [1, 2, 3.5, 4], "score": 0.5, "mine": [1]}
+    entry = {"image_id": "x", "category_id": 18.0, "bbox": [1, 2, 3.5, 4], "score": 0.5, "mine": [1]}
     Path("r.json").write_text(json.dumps([entry, entry]))
     results = read_results(Path("r.json"), ["cat", "dog"], {"cat": "17", "dog": "18"})
     assert (results.found.boxes[0].tolist(), results.found.classes[0]) == ([1, 2, 4.5, 6], 1)

@@ -94,8 +94,7 @@ class Yolo9000(Method):
             checkpoint["state_dict"] = {key: weights[key] for key in weights if key.startswith(WEIGHTS_PREFIX)}
 
     def configure_optimizers(self) -> Any:
-        optimizer, schedule = self.settings.optimizer.build(self.learner, self.trainer.max_steps, self.batch_size)
-        return [optimizer], [{"scheduler": schedule, "interval": "step"}]
+        return self.settings.optimizer.build(self.learner, self.trainer)
 
     def training_step(self, batch: TrainBatch, batch_idx: int) -> Tensor:
         images, targets = batch

@@ -34,8 +34,12 @@ class TimmBackbone(Backbone):
         self.patch = self.model.patch_embed.patch_size[0] if self.takes_any_size else 1
 
         side = self.only_size[0] if self.only_size else 32 * max(4, self.patch)
-        with torch.no_grad():
+        with torch.enable_grad():
             probe = self.eval()(torch.zeros(1, 3, side, side))
+            probe.sum().backward()
+        for parameter in self.parameters():  # what only the classifier used would make distributed training fail
+            parameter.requires_grad_(parameter.grad is not None)
+        self.zero_grad()
         self.channels, self.stride = probe.shape[1], round(side / probe.shape[2])
         self.train()
 

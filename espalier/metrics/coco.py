@@ -8,11 +8,8 @@ from faster_coco_eval import COCO, COCOeval_faster
 
 from espalier.records import Candidates, Records
 
-# In the order of the evaluator's `stats`.
-_FIGURES = (
-    *("map", "map50", "map75", "map_small", "map_medium", "map_large"),
-    *("recall1", "recall10", "recall100", "recall_small", "recall_medium", "recall_large"),
-)
+_SIZES = {"": 0, "_small": 1, "_medium": 2, "_large": 3}  # places on the evaluator's axis of object sizes
+Columns = dict[str, np.ndarray]
 
 
 class CocoScores(NamedTuple):
@@ -22,52 +19,54 @@ class CocoScores(NamedTuple):
 
 
 def coco_scores(truth: Records, found: Candidates, classes: Sequence[str]) -> CocoScores:
-    """Score `found` on `classes`. Objects of other classes are left out."""
-    category = {name: index + 1 for index, name in enumerate(classes)}
-    table = truth.box_table()
-    categories = np.array([category.get(name, 0) for name in truth.classes], np.int64)[table.classes]
-    kept = categories > 0
-    objects = {"area": table.areas[kept], "iscrowd": table.ignore[kept].astype(int)}
-    guesses = {"area": (found.boxes[:, 2:] - found.boxes[:, :2]).prod(1), "score": found.scores}
+    """Score `found` on `classes`. Objects of other classes are left out.
 
-    evaluator = COCOeval_faster(
-        _data_set(len(truth), category, table.pictures[kept], categories[kept], table.corners[kept], objects),
-        _data_set(len(truth), category, found.pictures, found.classes + 1, found.boxes, guesses),
-        "bbox",
-        print_function=lambda *_: None,
+    Class by class, because the evaluator keeps lists for every pair of picture and class: 25 million on ImageNet.
+    """
+    table = truth.box_table()
+    objects = _columns(table.pictures, table.corners) | {"area": table.areas, "iscrowd": table.ignore.astype(int)}
+    guesses = _columns(found.pictures, found.boxes) | {"score": found.scores}
+    truth_index, wanted = {name: index for index, name in enumerate(truth.classes)}, set(truth.box_classes())
+    by_class = {
+        name: _class_figures(_rows(objects, table.classes == truth_index[name]), _rows(guesses, found.classes == index))
+        for index, name in enumerate(classes)
+        if name in wanted
+    }
+    names = next(iter(by_class.values()), {})
+    known = {name: [own[name] for own in by_class.values() if own[name] >= 0] for name in names}
+    return CocoScores(
+        {name: float(np.mean(values)) for name, values in known.items() if values},
+        {label: own["map"] for label, own in by_class.items()},
+        {label: own["map50"] for label, own in by_class.items()},
     )
+
+
+def _class_figures(objects: list[dict[str, Any]], guesses: list[dict[str, Any]]) -> dict[str, float]:
+    """In the order of pycocotools' summary; -1 where the class has no object of that size."""
+    pictures = [{"id": picture} for picture in sorted({row["image_id"] for row in objects + guesses})]
+    truth, results = (
+        COCO({"images": pictures, "categories": [{"id": 1}], "annotations": rows}) for rows in (objects, guesses)
+    )
+    evaluator = COCOeval_faster(truth, results, "bbox", print_function=lambda *_: None)
     evaluator.evaluate()
     evaluator.accumulate()
-    evaluator.summarize()
-
-    precision = evaluator.eval["precision"][:, :, :, 0, -1]  # IoU, recall, class; at any size and 100 detections
-    present = {name: precision[:, :, index] for index, name in enumerate(classes) if precision[0, 0, index] >= 0}
-    return CocoScores(
-        {name: float(value) for name, value in zip(_FIGURES, evaluator.stats, strict=False) if value >= 0},
-        {name: float(values.mean()) for name, values in present.items()},
-        {name: float(values[0].mean()) for name, values in present.items()},
-    )
+    precision = evaluator.eval["precision"][:, :, 0, :, -1].mean(1)  # by IoU and size, at 100 detections
+    recall = evaluator.eval["recall"][:, 0].mean(0)  # by size, and at 1, 10 and 100 detections
+    figures = {"map": precision[:, 0].mean(), "map50": precision[0, 0], "map75": precision[5, 0]}
+    figures |= {f"map{size}": precision[:, place].mean() for size, place in _SIZES.items()}
+    figures |= {"recall1": recall[0, 0], "recall10": recall[0, 1], "recall100": recall[0, 2]}
+    figures |= {f"recall{size}": recall[place, 2] for size, place in _SIZES.items() if size}
+    return {name: float(value) for name, value in figures.items()}
 
 
-def _data_set(
-    size: int,
-    category: dict[str, int],
-    pictures: np.ndarray,
-    categories: np.ndarray,
-    corners: np.ndarray,
-    extras: dict[str, np.ndarray],
-) -> Any:
-    """All ids count from 1, because the evaluator takes 0 for "unmatched"."""
-    columns = extras | {
-        "id": np.arange(len(pictures)) + 1,
-        "image_id": pictures + 1,
-        "category_id": categories,
-        "bbox": np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]),
-    }
-    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
-    content = {
-        "images": [{"id": index + 1} for index in range(size)],
-        "categories": [{"id": index, "name": name} for name, index in category.items()],
-        "annotations": [dict(zip(columns, row, strict=True)) for row in rows],
-    }
-    return COCO(content)
+def _columns(pictures: np.ndarray, corners: np.ndarray) -> Columns:
+    """Ids count from 1, because the evaluator takes 0 for "unmatched"."""
+    sides = corners[:, 2:] - corners[:, :2]
+    ids = {"id": np.arange(len(pictures)) + 1, "image_id": pictures + 1, "category_id": np.ones_like(pictures)}
+    return ids | {"bbox": np.hstack([corners[:, :2], sides]), "area": sides.prod(1)}
+
+
+def _rows(columns: Columns, chosen: np.ndarray) -> list[dict[str, Any]]:
+    at = np.flatnonzero(chosen)
+    values = zip(*(column[at].tolist() for column in columns.values()), strict=True)
+    return [dict(zip(columns, row, strict=True)) for row in values]

@@ -8,7 +8,7 @@ from pydantic import PositiveInt, validate_call
 from pytorch_lightning import Callback, Trainer
 
 from espalier.console import say
-from espalier.report.sections import Gallery
+from espalier.training.loggers import log_galleries
 
 POINTS_A_RUN = 100  # a short run logs more often, so that it too has curves
 
@@ -48,11 +48,8 @@ class Curves(Callback):
     def on_validation_end(self, trainer: Trainer, method: Any) -> None:
         evaluation = method.evaluation
         self._log(trainer, evaluation.figures)
+        log_galleries(trainer.loggers, evaluation, trainer.global_step)
         say(f"Step {trainer.global_step}: " + ", ".join(f"{key} {value:.3f}" for key, value in evaluation.headline()))
-        for logger in trainer.loggers:
-            if hasattr(logger, "log_gallery") and trainer.is_global_zero:
-                for gallery in (section for section in evaluation.sections if isinstance(section, Gallery)):
-                    logger.log_gallery(gallery, trainer.global_step)
         self._lap()  # validation is neither training nor waiting
 
     def _log(self, trainer: Trainer, figures: dict[str, float]) -> None:

@@ -3,7 +3,7 @@
 import csv
 import io
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,7 +13,7 @@ from pytorch_lightning.loggers import Logger
 from pytorch_lightning.utilities import rank_zero_only
 
 from espalier.files import write_text
-from espalier.report.sections import Gallery
+from espalier.report.sections import Evaluation, Gallery
 
 WANDB_PICTURE = (640, 480)  # its page wants them all one size
 
@@ -111,6 +111,7 @@ class WandbLogger(RunLogger):
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         self._started().log({"step": step, **metrics})
 
+    @rank_zero_only
     def log_gallery(self, gallery: Gallery, step: int) -> None:
         import wandb
 
@@ -124,3 +125,10 @@ class WandbLogger(RunLogger):
         """Lightning finalizes loggers after `fit` and again after `test`, so the command calls this instead."""
         if self.run is not None:
             self.run.finish(exit_code=0 if succeeded else 1)
+
+
+def log_galleries(loggers: Iterable[Logger], evaluation: Evaluation, step: int) -> None:
+    for logger in loggers:
+        for section in evaluation.sections:
+            if isinstance(logger, WandbLogger) and isinstance(section, Gallery):
+                logger.log_gallery(section, step)

@@ -11,6 +11,7 @@ from pydantic import PositiveFloat, validate_call
 from pytorch_lightning import Callback, Trainer
 
 from espalier.console import say
+from espalier.datamodule import STOP_SIGNALS
 from espalier.run_folder import RunFolder
 
 
@@ -36,11 +37,13 @@ class Saving(Callback):
         self.folder = RunFolder(Path(trainer.default_root_dir))
         self.saved_at = time.monotonic()
         # A handler only takes note. Saving from inside one would catch the weights halfway through a step.
-        self.handlers = {number: signal.signal(number, self._note) for number in (signal.SIGTERM, signal.SIGINT)}
+        self.handlers = {number: signal.signal(number, self._note) for number in STOP_SIGNALS}
 
     def on_train_batch_start(self, trainer: Trainer, method: Any, batch: Any, batch_idx: int) -> None:
-        if batch_idx % trainer.accumulate_grad_batches:
-            return
+        if batch_idx % trainer.accumulate_grad_batches == 0:
+            self._between_steps(trainer, method)
+
+    def _between_steps(self, trainer: Trainer, method: Any) -> None:
         stop_signal, is_due = self.stop_signal, int(time.monotonic() - self.saved_at > self.every_seconds)
         if trainer.world_size > 1:
             wishes = torch.tensor([stop_signal, is_due], device=method.device)
@@ -65,6 +68,7 @@ class Saving(Callback):
         self._save_last(trainer)
 
     def on_train_end(self, trainer: Trainer, method: Any) -> None:
+        self._between_steps(trainer, method)  # a signal may have come during the last validation
         for number, handler in self.handlers.items():
             signal.signal(number, handler)
 

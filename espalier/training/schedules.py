@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -33,10 +33,12 @@ class OptimizerSettings(Settings):
             return float(1 + np.cos(np.pi * step / steps)) / 2
         return 0.1 ** sum(step >= round(share * steps) for share in self.drops_at)
 
-    def build(
-        self, network: nn.Module, steps: int, batch_size: int, boosts: Mapping[nn.Parameter, float] | None = None
-    ) -> tuple[optim.Optimizer, optim.lr_scheduler.LRScheduler]:
-        """Weight decay spares biases and normalisation. `boosts` multiplies the rate of some parameters."""
+    def build(self, network: nn.Module, trainer: Any, boosts: Mapping[nn.Parameter, float] | None = None) -> Any:
+        """What `configure_optimizers` returns. `boosts` multiplies the rate of some parameters.
+
+        Weight decay spares biases and normalisation.
+        """
+        batch_size = trainer.datamodule.batch_size
         lr = self.lr * batch_size / (self.lr_batch_size or batch_size)
         alike = defaultdict(list)
         for name, value in network.named_parameters():
@@ -46,9 +48,11 @@ class OptimizerSettings(Settings):
             {"params": values, "lr": lr * boost, "weight_decay": self.weight_decay * decays}
             for (boost, decays), values in alike.items()
         ]
+        fused = not trainer.gradient_clip_val  # in mixed precision, Lightning refuses to clip for a fused optimiser
         optimizer = (
-            optim.SGD(groups, lr, self.momentum, fused=True)
+            optim.SGD(groups, lr, self.momentum, fused=fused)
             if self.name == "sgd"
-            else optim.AdamW(groups, lr, (self.momentum, 0.999), fused=True)
+            else optim.AdamW(groups, lr, (self.momentum, 0.999), fused=fused)
         )
-        return optimizer, optim.lr_scheduler.LambdaLR(optimizer, lambda step: self.rate_factor(step, steps))
+        schedule = optim.lr_scheduler.LambdaLR(optimizer, lambda step: self.rate_factor(step, trainer.max_steps))
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, PositiveFloat, PositiveInt
 from pytorch_lightning import Trainer
+from pytorch_lightning.plugins.environments import SLURMEnvironment, TorchElasticEnvironment
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
@@ -85,13 +86,15 @@ def _trainer(settings: TrainerSettings, folder: RunFolder, **ours: Any) -> Train
         raise UserError(f"trainer.{taken[0]} is worked out for you. Set trainer.validations or trainer.max_steps.")
     accelerator = choose_accelerator(settings.accelerator)
     several = theirs["devices"] != 1 or theirs["num_nodes"] != 1
+    on_slurm = SLURMEnvironment.detect() and not TorchElasticEnvironment.detect()
     defaults: dict[str, Any] = {
         "accelerator": accelerator,
         "precision": choose_precision(settings.precision, accelerator),
         # Ranks evaluate shares of unequal length, so a forward pass must not wait for the others.
         "strategy": DDPStrategy(broadcast_buffers=False, gradient_as_bucket_view=True) if several else "auto",
         "default_root_dir": folder.path,
-        "plugins": [AtomicCheckpointIO()],
+        # Lightning's requeue would leave a checkpoint of its own, and later load it over the best weights.
+        "plugins": [AtomicCheckpointIO(), *([SLURMEnvironment(auto_requeue=False)] if on_slurm else [])],
         "max_epochs": 1,
         "num_sanity_val_steps": 0,
         "use_distributed_sampler": False,
