@@ -50,7 +50,7 @@ def main(root: Path, accelerator: str) -> None:
 
 
 def _ours(network: RegionNetwork, picture: Picture, boxes: Tensor) -> Tensor:
-    return network.features(network.source(picture), boxes)[1]
+    return network.features(network.source(picture), boxes)["fc7"]
 
 
 def _plain(model: torchvision.models.AlexNet, picture: Picture, boxes: Tensor) -> Tensor:

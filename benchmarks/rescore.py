@@ -16,7 +16,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "nms": {"nms_iou": 0.4},
     "soft_nms": {"sigma": 0.3},
     "structured": {"nms_iou": 1, "c": 2},
-    "boosted": {"nms_iou": 1, "trees": 250, "depth": 4},
+    "boosted": {"nms_iou": 1, "trees": 200, "depth": 4},
 }
 
 

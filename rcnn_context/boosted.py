@@ -1,4 +1,4 @@
-"""The stronger rescorer: boosted trees that predict "is a true positive" from a candidate's surroundings."""
+"""The stronger rescorer: boosted trees and a small network predict "is a true positive" from a box's surroundings."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -10,11 +10,14 @@ from espalier.metrics.voc import IGNORED, Matches
 from espalier.records import Candidates
 from rcnn_context.confidence import Confidence
 from rcnn_context.cues import cues
+from rcnn_context.perceptron import Perceptron
 from rcnn_context.rescorer import Rescorer
 from rcnn_context.suppression import survivors
 from rcnn_context.trees import Trees
 
-MAX_ROWS = 300_000  # to fit on. Beyond that, unlikely false positives are thinned out and weighted up
+# Beyond either, unlikely false positives are thinned out before fitting, and those left are weighted up.
+MAX_ROWS = 300_000
+MAX_ROWS_A_HIT = 30
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class BoostedModel(Rescorer):
     class_count: int
     confidence: Confidence
     trees: Trees
+    perceptron: Perceptron
 
     @classmethod
     def fit(cls, found: Candidates, matches: Matches, *, nms_iou: float, trees: int, depth: int) -> Self:
@@ -35,7 +39,7 @@ class BoostedModel(Rescorer):
         chances = _keeping_chances(confidence(found.scores), rows, hits)
         rows &= np.random.default_rng(0).random(len(rows)) < chances
         if len(np.unique(hits[rows])) < 2:  # nothing to tell apart
-            return cls(nms_iou, class_count, confidence, Trees.none())
+            return cls(nms_iou, class_count, confidence, Trees.none(), Perceptron.none())
 
         # Mean AP counts a rare class as much as a common one. Going halfway to that validated best.
         counts = matches.object_counts.clip(1)
@@ -52,12 +56,14 @@ class BoostedModel(Rescorer):
             early_stopping=False,
             random_state=0,
         )
-        model.fit(_table(found, confidence, rows, class_count), hits[rows], sample_weight=weights)
-        return cls(nms_iou, class_count, confidence, Trees.of(model))
+        table = _table(found, confidence, rows, class_count)
+        model.fit(table, hits[rows], sample_weight=weights)
+        return cls(nms_iou, class_count, confidence, Trees.of(model), Perceptron.fit(table, hits[rows], weights))
 
     def __call__(self, found: Candidates) -> np.ndarray:
         kept, scores = survivors(found, self.nms_iou), np.full(len(found.scores), -np.inf)
-        scores[kept] = expit(self.trees(_table(found, self.confidence, kept, self.class_count)))
+        table = _table(found, self.confidence, kept, self.class_count)
+        scores[kept] = expit((self.trees(table) + self.perceptron(table)) / 2)
         return scores
 
 
@@ -68,7 +74,8 @@ def _table(found: Candidates, confidence: Confidence, rows: np.ndarray, class_co
 
 
 def _keeping_chances(confidences: np.ndarray, rows: np.ndarray, hits: np.ndarray) -> np.ndarray:
-    if rows.sum() <= MAX_ROWS:
+    most = min(MAX_ROWS, MAX_ROWS_A_HIT * (hits.sum() + 1))
+    if rows.sum() <= most:
         return np.ones(len(rows))
     shares = np.sqrt(confidences.clip(1e-6))
-    return np.where(hits, 1, (shares * MAX_ROWS / shares[rows].sum()).clip(max=1))
+    return np.where(hits, 1, (shares * most / shares[rows].sum()).clip(max=1))

@@ -1,6 +1,6 @@
-"""Box regression: a ridge from pool5 to the shift that puts a proposal on its object."""
+"""Box regression: a ridge from a region's features to the shift that puts a proposal on its object."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ MAX_LOG_SCALE = 2.0
 
 
 class RegressionSettings(Settings):
+    layer: Literal["pool5", "fc7"]
     ridge: PositiveFloat
     min_iou: Annotated[float, Field(gt=0, le=1)]
     per_class: bool

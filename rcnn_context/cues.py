@@ -16,6 +16,7 @@ NEIGHBOUR_CUES = (
 )
 PICTURE_CUES = ("IoU with the vote", "area against the vote", "share of its place")
 CUE_COUNT = len(OWN_CUES) + 3 * len(NEIGHBOUR_CUES) + len(PICTURE_CUES)
+CONFIDENCE_COLUMN, CLASS_COLUMN = OWN_CUES.index("confidence"), OWN_CUES.index("class")
 _OWN, _GROUP = len(OWN_CUES), len(NEIGHBOUR_CUES)
 
 

@@ -15,10 +15,10 @@ from rcnn_context.suppression import survivors
 from rcnn_context.views import View
 
 BEFORE_NMS = 10  # times `most`: the pairs of box and class that enter NMS
+NO_EXAMPLES = -10.0  # the score of a class that had nothing to learn from
 
 
 class CandidateSettings(Settings):
-    min_score: float
     nms_iou: Fraction
     most: PositiveInt
 
@@ -26,25 +26,26 @@ class CandidateSettings(Settings):
 class LinearHeads(NamedTuple):
     svm_weight: Tensor  # (classes, fc7)
     svm_bias: Tensor  # (classes,)
-    box_weight: Tensor  # (classes or 1, 4, pool5)
+    box_weight: Tensor  # (classes or 1, 4, features)
     box_bias: Tensor  # (classes or 1, 4)
+    box_layer: str
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any], device: torch.device) -> "LinearHeads":
-        return cls(**{name: tensor.to(device) for name, tensor in plain.items()})
+        return cls(**{name: value.to(device) if isinstance(value, Tensor) else value for name, value in plain.items()})
 
 
 def detect(network: RegionNetwork, heads: LinearHeads, view: View, settings: CandidateSettings) -> Detections:
     """The best pairs of box and class, after a loose NMS that leaves the real choice to a rescorer."""
-    pool5, fc7 = network.features(view.source, view.fractions(view.proposals))
-    table = torch.addmm(heads.svm_bias, fc7, heads.svm_weight.T)
+    features = network.features(view.source, view.fractions(view.proposals))
+    table = torch.addmm(heads.svm_bias, features["fc7"], heads.svm_weight.T)
     scores, places = table.flatten().topk(min(table.numel(), BEFORE_NMS * settings.most))
     regions, classes = places // table.shape[1], places % table.shape[1]
-    every_shift = (pool5 @ heads.box_weight.flatten(0, 1).T).unflatten(1, (-1, 4)) + heads.box_bias
+    every_shift = (features[heads.box_layer] @ heads.box_weight.flatten(0, 1).T).unflatten(1, (-1, 4)) + heads.box_bias
     shifts = every_shift[regions, classes % len(heads.box_bias)]
 
     boxes = shifted(view.proposals[regions.cpu().numpy()], shifts.cpu().numpy()).clip(0, view.size * 2)
     found = Candidates.join([Detections(boxes, scores.cpu().numpy(), classes.cpu().numpy())])
-    found = found.where((found.scores > settings.min_score) & (found.boxes[:, 2:] > found.boxes[:, :2]).all(1))
+    found = found.where((found.scores > NO_EXAMPLES) & (found.boxes[:, 2:] > found.boxes[:, :2]).all(1))
     kept = survivors(found, settings.nms_iou)
     return found.where(kept & (np.cumsum(kept) <= settings.most)).of(0)

@@ -27,7 +27,7 @@ class Mined(NamedTuple):
     """What is kept of one picture. Features are float16."""
 
     negatives: list[np.ndarray]  # fc7, for each class
-    pool5: np.ndarray  # of proposals that lie on an object
+    inputs: np.ndarray  # to the box regressors, of proposals that lie on an object
     shifts: np.ndarray
     classes: np.ndarray
 
@@ -59,38 +59,40 @@ class Miner:
                 examples += [one[1:] for one in mined]
                 bar.update(len(rows))
 
-        pool5, shifts, owners = (torch.from_numpy(np.concatenate(column)) for column in zip(*examples, strict=True))
+        inputs, shifts, owners = (torch.from_numpy(np.concatenate(column)) for column in zip(*examples, strict=True))
         members = [owners == group for group in range(len(svms) if self.regression.per_class else 1)]
         ridges = [
-            fit_ridge(pool5[own], shifts[own], self.regression.ridge) for own in progress(members, "Box regression")
+            fit_ridge(inputs[own], shifts[own], self.regression.ridge) for own in progress(members, "Box regression")
         ]
+        box_weight, box_bias = map(torch.stack, zip(*ridges, strict=True))
         svm_weight = torch.from_numpy(np.stack([svm.weight for svm in svms])) * scale
         return LinearHeads(
-            svm_weight, torch.tensor([svm.bias for svm in svms]), *map(torch.stack, zip(*ridges, strict=True))
+            svm_weight, torch.tensor([svm.bias for svm in svms]), box_weight, box_bias, self.regression.layer
         )
 
     def _look(self, row: int) -> tuple[View, Objects]:
         record = self.records[row]
         return self.views(self.records.root, record), Objects.of(record, self.classes)
 
-    def _features(self, view: View, boxes: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+    def _features(self, view: View, boxes: np.ndarray) -> dict[str, torch.Tensor]:
         return self.views.network.features(view.source, view.fractions(boxes))
 
     def _mean_norm(self, row: int) -> float:
         view, _ = self._look(row)
-        return self._features(view, view.proposals[:: 1 + len(view.proposals) // 200])[1].norm(dim=1).mean().item()
+        return self._features(view, view.proposals[:: 1 + len(view.proposals) // 200])["fc7"].norm(dim=1).mean().item()
 
     def _positives(self, scale: float, row: int) -> tuple[np.ndarray, np.ndarray]:
         view, objects = self._look(row)
         # With a proposal in front, so that there is a region even where there is no object.
-        _, fc7 = self._features(view, np.vstack([view.proposals[:1], objects.boxes[~objects.ignore]]))
+        fc7 = self._features(view, np.vstack([view.proposals[:1], objects.boxes[~objects.ignore]]))["fc7"]
         return (fc7[1:] * scale).half().cpu().numpy(), objects.classes[~objects.ignore]
 
     def _mine(self, scale: float, svms: list[ClassSvm], allowance: np.ndarray, row: int) -> Mined:
         view, objects = self._look(row)
-        pool5, fc7 = self._features(view, view.proposals)
+        layers = self._features(view, view.proposals)
+        fc7 = layers["fc7"] * scale
         weights = torch.from_numpy(np.stack([svm.weight for svm in svms])).to(fc7.device)
-        scores = ((fc7 := fc7 * scale) @ weights.T).cpu().numpy() + [svm.bias for svm in svms]
+        scores = (fc7 @ weights.T).cpu().numpy() + [svm.bias for svm in svms]
         overlaps, features, negatives = iou_matrix(view.proposals, objects.boxes), fc7.half().cpu().numpy(), []
         rng = np.random.default_rng(row)
         for index in range(len(svms)):
@@ -105,7 +107,9 @@ class Miner:
             near.append(own[: int(allowance[groups[index]] + rng.random())])
         chosen = np.concatenate(near)
         shifts = shifts_between(view.proposals[chosen], objects.boxes[nearest[chosen]])
-        return Mined(negatives, pool5[chosen].half().cpu().numpy(), shifts, groups[nearest[chosen]])
+        return Mined(
+            negatives, layers[self.regression.layer][chosen].half().cpu().numpy(), shifts, groups[nearest[chosen]]
+        )
 
 
 def _rounds(rows: list[int]) -> Iterator[list[int]]:

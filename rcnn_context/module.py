@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from pydantic import PositiveFloat
+from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
-from torch.nn import functional as F
 
 from espalier.cache import Cache
 from espalier.checkpoints import Checkpoint
@@ -21,7 +20,7 @@ from espalier.report.sections import Evaluation
 from espalier.training.schedules import OptimizerSettings
 from rcnn_context.box_regression import RegressionSettings
 from rcnn_context.detection import CandidateSettings, LinearHeads, detect
-from rcnn_context.fine_tuning import RegionBatch, RegionBatches, SamplingSettings
+from rcnn_context.fine_tuning import RegionBatch, RegionBatches, SamplingSettings, fine_tuning_loss
 from rcnn_context.mining import Miner
 from rcnn_context.network import RegionNetwork, RegionSettings
 from rcnn_context.proposals import SelectiveSearch
@@ -36,6 +35,7 @@ class RcnnSettings(RescoreSettings):
     sampling: SamplingSettings
     optimizer: OptimizerSettings
     new_layer_boost: PositiveFloat
+    shift_weight: NonNegativeFloat
     svm: SvmSettings
     regression: RegressionSettings
     candidates: CandidateSettings
@@ -91,16 +91,18 @@ class RcnnContext(Rescore):
         # Dropout follows from the step, like the data, so that a resumed run repeats an unbroken one.
         seed = np.random.SeedSequence([self.run_config["seed"], batch_idx, self.global_rank]).generate_state(1)
         torch.manual_seed(int(seed[0]))
-        return self.total_loss({"class": F.cross_entropy(self.network(batch.sources, batch.boxes), batch.classes)})
+        return self.total_loss(
+            fine_tuning_loss(*self.network(batch.sources, batch.boxes), batch, self.settings.shift_weight)
+        )
 
     def validation_step(self, batch: RegionBatch, batch_idx: int, dataloader_idx: int = 0) -> None:
-        is_right = self.network(batch.sources, batch.boxes).argmax(1) == batch.classes
+        is_right = self.network(batch.sources, batch.boxes)[0].argmax(1) == batch.classes
         self.keep(dict(zip(batch.rows, is_right.view(len(batch.rows), -1).float().mean(1).tolist(), strict=True)))
 
     def stages(self) -> dict[str, Callable[[], Any]]:
         return {"heads": self._fit_heads} | super().stages()
 
-    def _fit_heads(self) -> dict[str, Tensor]:
+    def _fit_heads(self) -> dict[str, Any]:
         miner = Miner(self.data.splits.train, self.classes, self.views, self.settings.svm, self.settings.regression)
         return miner.fit(self.run_config["seed"])._asdict()
 

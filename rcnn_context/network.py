@@ -1,4 +1,4 @@
-"""The region network: from a picture and boxes to pool5, fc7 and class logits.
+"""The region network: from a picture and boxes to pool5 and fc7.
 
 Boxes here are x1, y1, x2, y2 in fractions of the picture. One whose x1 and x2 are swapped is mirrored.
 """
@@ -27,13 +27,14 @@ class RegionSettings(Settings):
     mode: Literal["warped", "shared"]
     size: Annotated[int, Field(ge=63, le=4096)]
     context: Annotated[float, Field(ge=0, lt=0.5)]
+    neck: PositiveInt | None
     grid: PositiveInt
     hidden: PositiveInt
     dropout: Fraction
 
 
 class RegionNetwork(nn.Module):
-    """Two ways behind one interface. `source` readies a picture, and `pool5` takes regions from that.
+    """Two ways behind one interface. `source` readies a picture, and `features` takes regions from that.
 
     Warped: the source is the picture, and each region goes through the backbone, as in R-CNN.
     Shared: the source is the frozen backbone's feature map, and regions are pooled from it.
@@ -42,11 +43,14 @@ class RegionNetwork(nn.Module):
     def __init__(self, backbone: Any, class_count: int, settings: RegionSettings) -> None:
         super().__init__()
         self.settings, self.is_shared = settings, settings.mode == "shared"
+        self.neck: nn.Module = nn.Identity()
         if hasattr(backbone, "dense"):  # it came with dense layers, which its weights will fill
             self.grid, self.own_dense, outputs = backbone.grid, None, backbone.dense_outputs
         else:
-            self.grid, outputs = settings.grid, settings.hidden
-            inputs = backbone.channels * self.grid**2
+            self.grid, channels, outputs = settings.grid, backbone.channels, settings.hidden
+            if settings.neck:  # narrows each cell of the map before pooling, which then costs less
+                self.neck = nn.Sequential(nn.LayerNorm(channels), nn.Linear(channels, settings.neck), nn.GELU())
+            inputs = (settings.neck or channels) * self.grid**2
             self.own_dense = nn.Sequential(
                 nn.Dropout(settings.dropout), nn.Linear(inputs, outputs), nn.ReLU(inplace=True)
             )
@@ -55,13 +59,14 @@ class RegionNetwork(nn.Module):
             self.backbone.requires_grad_(False)
         self.dense.requires_grad_(True)
         self.classifier = nn.Linear(outputs, class_count + 1)  # the last is the background
+        self.shifter = nn.Linear(outputs, 4)  # only teaches fc7 where an object is; a ridge takes its place later
 
     @property
     def dense(self) -> nn.Module:
         return self.own_dense or self.backbone.dense
 
     def new_parameters(self) -> list[nn.Parameter]:
-        return [*self.classifier.parameters(), *(self.own_dense.parameters() if self.own_dense else ())]
+        return [value for name, value in self.named_parameters() if not name.startswith("backbone.")]
 
     def for_inference(self, dtype: torch.dtype) -> "RegionNetwork":
         """A faster copy that cannot be trained."""
@@ -81,28 +86,33 @@ class RegionNetwork(nn.Module):
         images = pixels[None].permute(0, 3, 1, 2).to(self.classifier.weight).div_(255)
         return self.backbone(images)[0].permute(1, 2, 0).to("cpu", torch.float16).contiguous()
 
-    def pool5(self, sources: list[Tensor], boxes: list[Tensor]) -> Tensor:
-        """(regions, features) for the boxes (N, 4) of each source."""
-        dtype, pairs = self.classifier.weight.dtype, zip(sources, map(self._with_context, boxes), strict=True)
-        if self.is_shared:
-            cells = torch.cat([pool_regions(source.to(dtype), regions, self.grid) for source, regions in pairs])
-            # AlexNet's dense layers want the channels first. Ours take them as they lie.
-            return (cells if self.own_dense else cells.permute(0, 3, 1, 2)).flatten(1)
-        mean = self.backbone.input_mean
-        warps = torch.cat([warp_regions(source, regions, self.settings.size, mean) for source, regions in pairs])
-        maps = self.backbone(warps.to(dtype, memory_format=torch.channels_last))
-        return (maps if maps.shape[2] == self.grid else F.adaptive_avg_pool2d(maps, self.grid)).flatten(1)
+    def forward(self, sources: list[Tensor], boxes: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """Class logits and box shifts for the boxes (N, 4) of each source."""
+        fc7 = self.dense(self._pool5(list(map(self._opened, sources)), boxes))
+        return self.classifier(fc7), self.shifter(fc7)
 
-    def forward(self, sources: list[Tensor], boxes: list[Tensor]) -> Tensor:
-        return self.classifier(self.dense(self.pool5(sources, boxes)))
-
-    def features(self, source: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
+    def features(self, source: Tensor, boxes: Tensor) -> dict[str, Tensor]:
         """pool5 and fc7 of any number of regions of one picture, in float32."""
         device = self.classifier.weight.device
-        source = source.to(device, self.classifier.weight.dtype) if self.is_shared else source.to(device)
-        chunks = boxes.to(device).split(CHUNK[self.settings.mode, device.type])
-        pool5 = torch.cat([self.pool5([source], [chunk]) for chunk in chunks])
-        return pool5.float(), self.dense(pool5).float()
+        opened, chunks = self._opened(source.to(device)), boxes.to(device).split(CHUNK[self.settings.mode, device.type])
+        pool5 = torch.cat([self._pool5([opened], [chunk]) for chunk in chunks])
+        return {"pool5": pool5.float(), "fc7": self.dense(pool5).float()}
+
+    def _opened(self, source: Tensor) -> Tensor:
+        """The work on a source that all its regions share."""
+        return self.neck(source.to(self.classifier.weight.dtype)) if self.is_shared else source
+
+    def _pool5(self, opened: list[Tensor], boxes: list[Tensor]) -> Tensor:
+        pairs = zip(opened, map(self._with_context, boxes), strict=True)
+        if self.is_shared:
+            cells = torch.cat([pool_regions(features, regions, self.grid) for features, regions in pairs])
+        else:
+            mean = self.backbone.input_mean
+            warps = torch.cat([warp_regions(pixels, regions, self.settings.size, mean) for pixels, regions in pairs])
+            maps = self.backbone(warps.to(self.classifier.weight.dtype, memory_format=torch.channels_last))
+            cells = self.neck(F.adaptive_avg_pool2d(maps, self.grid).permute(0, 2, 3, 1))
+        # AlexNet's dense layers want the channels first. Ours take them as they lie.
+        return (cells if self.own_dense else cells.permute(0, 3, 1, 2)).flatten(1)
 
     def _with_context(self, boxes: Tensor) -> Tensor:
         """Grown, so that the context takes up its share of each side of the result."""

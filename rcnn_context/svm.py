@@ -8,11 +8,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import LinearSVC
 
 from espalier.settings import Fraction, Settings
+from rcnn_context.detection import NO_EXAMPLES
 
 FEATURE_NORM = 20.0
 BIAS_SCALE = 10.0  # the bias is a weight on this constant, so that it is hardly regularised
 HARD, EVICT = -1.0, -1.2
-NO_EXAMPLES = -10.0  # the score of a class that had nothing to learn from
 
 
 class SvmSettings(Settings):

@@ -14,7 +14,12 @@ from tests.running import last_weights, metrics, refusal, run, run_process
 
 VOC = "TrainVal/VOCdevkit/VOC2011"
 QUICK = ["logger=csv", "trainer.accelerator=cpu", "trainer.precision=32"]
-FEW_TRIALS = ["model.rescoring.boosted.trees=[20]", "model.rescoring.structured.c=[2]"]
+FEW_TRIALS = [
+    "model.rescoring.boosted.trees=[20]",
+    "model.rescoring.boosted.depth=[3]",
+    "model.rescoring.folds=2",
+    "model.rescoring.structured.c=[2]",
+]
 CPU = QUICK[1:]
 
 

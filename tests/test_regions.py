@@ -173,6 +173,18 @@ def test_a_batch_has_32_foreground_and_96_background_regions(tiny_data, tmp_path
             )
 
 
+def test_shifts_lead_to_the_object_also_when_mirrored(tiny_data, tmp_path):
+    records, views = read_lists(tiny_data / VOC)[0], CachedViews(SEARCH, small_network(), Cache(tmp_path))
+    settings = SamplingSettings(**DEFAULTS["sampling"] | {"jittered": 20, "near_misses": 6})
+    batch = RegionBatches(records, records.box_classes(), views, settings)[range(4)]
+    for record, boxes, shifts in zip(records, batch.boxes, batch.shifts.view(4, -1, 4).numpy(), strict=False):
+        is_near = ~np.isnan(shifts[:, 0])
+        # A mirrored box has a negative width, so its mirrored shift must move it the right way.
+        moved = np.sort(shifted(boxes.numpy() * (record.size * 2), shifts)[is_near].reshape(-1, 2, 2), axis=1)
+        assert is_near.sum() >= 4
+        assert iou_matrix(moved.reshape(-1, 4), np.array([box[1:5] for box in record.boxes])).max(1).min() > 0.999
+
+
 def test_mining_finds_the_svm_of_all_negatives_while_holding_few():
     rng = np.random.default_rng(0)
     positives, negatives = (

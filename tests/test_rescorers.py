@@ -97,7 +97,7 @@ def test_each_rescorer_helps_and_is_stored_as_plain_data(sample, name, scale):
     scores = RESCORERS[name].from_plain(torch.load(io.BytesIO(file.getvalue()), weights_only=True))(found)
 
     np.testing.assert_array_equal(scores, model(found))
-    np.testing.assert_array_equal(model(Candidates.join([found.of(3)])), scores[found.pictures == 3])
+    np.testing.assert_allclose(model(Candidates.join([found.of(3)])), scores[found.pictures == 3], rtol=1e-4)
     assert np.all((scores == -np.inf) | (scores >= 0) & (scores <= 1))
     assert matches.mean_area(scores) > matches.mean_area(found.scores) + (
         0.1 if name in ("structured", "boosted") else 0.01

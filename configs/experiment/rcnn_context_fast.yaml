@@ -7,15 +7,16 @@ defaults:
 
 model:
   proposals: {side: 360, most: 1000}
-  regions: {mode: shared, size: 336, context: 0.15, grid: 4, hidden: 512, dropout: 0.2}
-  sampling: {foreground: 8, background: 24}
-  optimizer: {name: adamw, lr: 0.0003, weight_decay: 0.05, warmup_steps: 100, decay: cosine}
+  regions: {mode: shared, size: 336, context: 0.17, neck: 64, grid: 6, hidden: 384, dropout: 0}
+  sampling: {foreground: 12, background: 28, near_misses: 14, jittered: 24}
+  optimizer: {name: adamw, lr: 0.003, weight_decay: 0.3, warmup_steps: 250, decay: cosine}
   new_layer_boost: 1
-  regression: {per_class: false, ridge: 30000, min_iou: 0.5, max_examples: 16000}
+  shift_weight: 1
+  regression: {layer: fc7, per_class: false, ridge: 10, min_iou: 0.35, max_examples: 60000}
   rescoring: {use: best}
 
 trainer:
-  max_epochs: 12
+  max_epochs: 48
   validations: 3
 
 sample:

@@ -1,14 +1,14 @@
 # All four are fitted on held-out pictures and reported. Cross-validation picks from each list.
 use: best  # the one that validates best; or nms, soft_nms, structured or boosted
-folds: 3
+folds: 4
 nms:
   nms_iou: [1.0, 0.7, 0.6, 0.5, 0.45, 0.4, 0.35, 0.3, 0.25, 0.2, 0.1]  # 1 suppresses nothing
 soft_nms:
-  sigma: [0.05, 0.1, 0.3, 0.5]
+  sigma: [0.1, 0.3, 0.5, 1]
 structured:
   nms_iou: [0.5, 0.3]  # an NMS in front
-  c: [0.1, 0.5, 2]
+  c: [0.03, 0.2, 2]
 boosted:
-  nms_iou: [1.0, 0.5]
-  trees: [250]
-  depth: [4]
+  nms_iou: [1.0]
+  trees: [200]
+  depth: [2, 4]
