@@ -11,10 +11,11 @@ from espalier.report.sections import Gallery
 
 PICTURES = 6
 SIDE = 640
-CHOSEN_ABOVE = 0.5
 
 
-def layout_gallery(records: Records, found: Candidates, scores: np.ndarray, classes: Sequence[str]) -> Gallery:
+def layout_gallery(
+    records: Records, found: Candidates, scores: np.ndarray, cut: float, classes: Sequence[str]
+) -> Gallery:
     shown = []
     for row in range(0, len(records), max(1, len(records) // PICTURES))[:PICTURES]:
         record, (boxes, _, indices) = records[row], found.of(row)
@@ -32,7 +33,7 @@ def layout_gallery(records: Records, found: Candidates, scores: np.ndarray, clas
         ]
         truth = ", ".join(sorted(box.label for box in record.boxes if not box.ignore)) or "nothing"
         everything = draw_marks(picture, [mark._replace(lines=[]) for mark, _ in marks])
-        chosen = draw_marks(picture, [mark for mark, score in marks if score > CHOSEN_ABOVE])
+        chosen = draw_marks(picture, [mark for mark, score in marks if score > cut])
         shown += [(everything, f"{record.file}: all {len(marks)} candidates"), (chosen, f"Chosen. Truth: {truth}")]
     for image, _ in shown:
         image.thumbnail((SIDE, SIDE))

@@ -19,20 +19,22 @@ from rcnn_context.detection import CandidateSettings, LinearHeads, detect
 from rcnn_context.network import WARP_SOURCE_SIDE, RegionNetwork, RegionSettings
 from rcnn_context.proposals import SelectiveSearch
 from rcnn_context.rescorer import Rescorer
-from rcnn_context.selection import Name, load_rescorer
+from rcnn_context.selection import Name, load_rescorer, name_of
 from rcnn_context.views import View
 
 
 class RescorerChoice(Settings):
     rescorer: Name | Literal["best"] | None
 
-    def load(self, checkpoint: Checkpoint) -> Rescorer:
-        wish = self.rescorer or checkpoint.config["model"]["rescoring"]["use"]
-        return load_rescorer(checkpoint.result("rescorers"), wish)
+    def load(self, checkpoint: Checkpoint) -> tuple[Rescorer, float]:
+        """The rescorer, and the score above which it shows an object."""
+        fitted = checkpoint.result("rescorers")
+        name = name_of(fitted, self.rescorer or checkpoint.config["model"]["rescoring"]["use"])
+        return load_rescorer(fitted, name), fitted["cuts"][name]
 
 
 class RcnnOptions(RescorerChoice):
-    threshold: Fraction
+    threshold: Fraction | None
 
 
 class RcnnPredictor:
@@ -46,7 +48,8 @@ class RcnnPredictor:
             checkpoint.blueprint["classes"],
             checkpoint.config["model"],
         )
-        self.rescorer = self.options.load(checkpoint)
+        self.rescorer, cut = self.options.load(checkpoint)
+        self.threshold = cut if self.options.threshold is None else self.options.threshold
         self.heads = LinearHeads.from_plain(checkpoint.result("heads"), device)
         self.search, self.candidates = SelectiveSearch(**model["proposals"]), CandidateSettings(**model["candidates"])
         network = RegionNetwork(build(backbone, "backbone"), len(self.classes), RegionSettings(**model["regions"]))
@@ -62,7 +65,7 @@ class RcnnPredictor:
         )
         found = Candidates.join([detect(self.network, self.heads, view, self.candidates) for view in views])
         scores = self.rescorer(found)
-        chosen = found.rescored(np.where(scores > self.options.threshold, scores, -np.inf))
+        chosen = found.rescored(np.where(scores > self.threshold, scores, -np.inf))
         return [
             {
                 "objects": [
@@ -82,7 +85,7 @@ class RcnnPredictor:
 
 class ResultRescorer:
     def __init__(self, checkpoint: Checkpoint, **options: Any) -> None:
-        self.rescorer = RescorerChoice(**options).load(checkpoint)
+        self.rescorer, _ = RescorerChoice(**options).load(checkpoint)
 
     def __call__(self, results: ResultFiles) -> np.ndarray:
         """A new score for each detection, in the order of the files."""

@@ -74,7 +74,10 @@ class Rescore(Method):
         scores |= {name: load_rescorer(fitted, name)(found) for name in RESCORERS}
         use = name_of(fitted, self.settings.rescoring.use)
         figures, sections = compare(truth, found, scores, use, self.classes, self.data.protocol)
-        sections += [*describe_fit(fitted, self.classes), layout_gallery(truth, found, scores[use], self.classes)]
+        sections += [
+            *describe_fit(fitted, self.classes),
+            layout_gallery(truth, found, scores[use], fitted["cuts"][use], self.classes),
+        ]
         return Evaluation(
             {f"test/{key}": value for key, value in figures.items()}, [f"test/{key}" for key in HEADLINE], sections
         )

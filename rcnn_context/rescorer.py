@@ -14,7 +14,7 @@ class Rescorer:
     """Made by its class's `fit(candidates, matches, **settings)`, from pictures that the detector has not seen."""
 
     def __call__(self, found: Candidates) -> np.ndarray:
-        """A new score from 0 to 1 for each candidate, or -inf to drop it. Above 0.5, it is part of the layout."""
+        """A new score from 0 to 1 for each candidate, or -inf to drop it."""
         raise NotImplementedError
 
     def as_plain(self) -> dict[str, Any]:

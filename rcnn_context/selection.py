@@ -12,7 +12,7 @@ from espalier.records import Candidates
 from espalier.settings import Fraction, Settings
 from rcnn_context.boosted import BoostedModel
 from rcnn_context.rescorer import Rescorer
-from rcnn_context.structured import StructuredModel
+from rcnn_context.structured import ON_ABOVE, StructuredModel
 from rcnn_context.suppression import Nms, SoftNms
 
 # From simple to complex: of equals, the earlier is used.
@@ -56,7 +56,10 @@ class RescoringSettings(Settings):
 
 
 def fit_rescorers(found: Candidates, matches: Matches, settings: RescoringSettings, seed: int) -> dict[str, Any]:
-    """Plain data: every trial's mean AP, the best of each kind as `models`, and which kind is `best`."""
+    """Plain data: every trial's mean AP, the best of each kind as `models`, and which kind is `best`.
+
+    `cuts` has, for each kind, the score above which a candidate is shown as an object.
+    """
     folds = np.random.default_rng(seed).permutation(len(found.starts) - 1)[found.pictures] % settings.folds
 
     def cross_validate(trial: tuple[str, dict[str, Any]]) -> dict[str, Any]:
@@ -65,7 +68,9 @@ def fit_rescorers(found: Candidates, matches: Matches, settings: RescoringSettin
             is_held = folds == fold
             model = RESCORERS[name].fit(found.where(~is_held), matches.where(~is_held), **options)
             scores[is_held] = model(found.where(is_held))
-        return {"name": name, "options": options, "map50": matches.mean_area(scores)}
+        # The structured model says itself which candidates are on. The others only rank them.
+        cut = ON_ABOVE if name == "structured" else _best_cut(scores, matches)
+        return {"name": name, "options": options, "map50": matches.mean_area(scores), "cut": cut}
 
     def refit(trial: dict[str, Any]) -> dict[str, Any]:
         return RESCORERS[trial["name"]].fit(found, matches, **trial["options"]).as_plain()
@@ -75,6 +80,7 @@ def fit_rescorers(found: Candidates, matches: Matches, settings: RescoringSettin
     return {
         "best": _best(winners)["name"],
         "trials": trials,
+        "cuts": {trial["name"]: trial["cut"] for trial in winners},
         "models": dict(zip(RESCORERS, shared_map(refit, winners, "Fitting the rescorers"), strict=True)),
     }
 
@@ -83,9 +89,17 @@ def name_of(fitted: dict[str, Any], wish: str) -> str:
     return fitted["best"] if wish == "best" else wish
 
 
-def load_rescorer(fitted: dict[str, Any], wish: str) -> Rescorer:
-    name = name_of(fitted, wish)
+def load_rescorer(fitted: dict[str, Any], name: str) -> Rescorer:
     return RESCORERS[name].from_plain(fitted["models"][name])
+
+
+def _best_cut(scores: np.ndarray, matches: Matches) -> float:
+    """The score that gives the highest F1, over all classes."""
+    order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > -np.inf)]
+    if not len(order):
+        return 0.0
+    f1 = matches.where(order).hits().cumsum() / (np.arange(1, len(order) + 1) + matches.object_counts.sum())
+    return float(np.nextafter(scores[order[f1.argmax()]], -np.inf))
 
 
 def _best(trials: list[dict[str, Any]]) -> dict[str, Any]:

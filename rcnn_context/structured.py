@@ -15,6 +15,7 @@ from rcnn_context.rescorer import Rescorer
 from rcnn_context.suppression import survivors
 
 GAP = 0.01
+ON_ABOVE = 0.5  # the score of a gain of 0
 MAX_TRAINING_CANDIDATES = 100  # of a picture. The rest are almost never on, and cost time with their square
 
 

@@ -8,13 +8,14 @@ from hypothesis import strategies as st
 from sklearn.ensemble import HistGradientBoostingClassifier
 from torchvision.ops import batched_nms
 
+from espalier.components import shipped_config
 from espalier.data.results_module import ResultsDataModule
 from espalier.metrics.voc import Matches, match
 from espalier.records import Candidates, Detections
 from rcnn_context import boosted
 from rcnn_context.confidence import Confidence
 from rcnn_context.cues import NEIGHBOUR_CUES, OWN_CUES, cues
-from rcnn_context.selection import RESCORERS
+from rcnn_context.selection import RESCORERS, RescoringSettings, fit_rescorers, load_rescorer
 from rcnn_context.structured import StructuredModel
 from rcnn_context.suppression import SoftNms, survivors
 from rcnn_context.trees import Trees
@@ -111,6 +112,17 @@ def test_fitting_without_candidates_or_without_hits(name, count):
     fitting = found.where(np.arange(33) < count)
     model = RESCORERS[name].fit(fitting, Matches(np.full(count, -1), fitting.classes, np.ones(2, int)), **OPTIONS[name])
     assert not np.isnan(model(found)).any()
+
+
+def test_the_best_rescorer_is_chosen_with_a_cut_that_shows_the_objects(sample):
+    grids = {name: {key: [value] for key, value in options.items()} for name, options in OPTIONS.items()}
+    fitted = fit_rescorers(
+        *sample["val"], RescoringSettings(**shipped_config("model/rescoring/default") | grids), seed=0
+    )
+    assert fitted["best"] == "boosted"
+    found, matches = sample["test"]
+    shown = matches.where(load_rescorer(fitted, "boosted")(found) > fitted["cuts"]["boosted"]).hits()
+    assert min(shown.mean(), shown.sum() / matches.object_counts.sum()) > 0.9
 
 
 def test_thinning_a_large_set_keeps_its_lesson(sample, monkeypatch):
