@@ -29,10 +29,11 @@ def draw_marks(picture: Picture, marks: Iterable[Mark]) -> Image.Image:
     scale = image.width / picture.size[0]
     text_size = max(image.size) // 42
     font, pen, pad = _font(text_size), ImageDraw.Draw(image), text_size // 4
-    for mark in reversed(list(marks)):
-        x1, y1, x2, y2 = (value * scale for value in mark.box)
+    placed = [(mark, [value * scale for value in mark.box]) for mark in reversed(list(marks))]
+    for mark, box in placed:
+        pen.rectangle(box, outline=_colour(mark.label), width=pad if mark.lines else 1)
+    for mark, (x1, y1, _, _) in placed:  # after all outlines, so that none crosses a caption
         colour, text = _colour(mark.label), "\n".join(mark.lines)
-        pen.rectangle((x1, y1, x2, y2), outline=colour, width=pad if text else 1)
         if not text:
             continue
         _, _, text_width, text_height = pen.multiline_textbbox((pad, pad), text, font, spacing=pad)

@@ -75,9 +75,10 @@ PETS = WordTree.from_parents(
 )
 
 
-def name_objects(terrier=0.52, **options):
+def name_objects(terrier=0.52, labels=range(6), **options):
     """One animal, seen by two anchors. P(animal) = 0.9, P(dog) = 0.72."""
     head = twins.passthrough_head(PETS, [[0.5, 0.5], [0.5, 0.55]])
+    head.softmax.close_untrained_groups(labels)
     first = [0, 0, 0, 0, 3, *np.log([0.9, 0.1, 0.8, 0.2, terrier, 1 - terrier])]
     second = [0, 0, 0, 0, 2, *np.log([0.99, 0.01, 0.99, 0.01, 0.99, 0.01])]
     defaults = {
@@ -103,6 +104,7 @@ def test_one_object_gets_one_box_with_its_path():
     ("options", "labels"),
     [
         ({"terrier": 0.9}, ["terrier"]),
+        ({"terrier": 0.9, "labels": [PETS.find("dog")], "leaves": True}, ["dog"]),  # no breed was ever taught
         ({"tree_threshold": 0.95}, ["animal"]),
         ({"leaves": True}, ["terrier"]),
         ({"depth": 1}, ["animal"]),

@@ -23,7 +23,9 @@ class Detector(nn.Module):
     def from_blueprint(cls, blueprint: dict[str, Any], backbone_config: Config) -> "Detector":
         backbone = build(backbone_config, "backbone")
         anchors = torch.tensor(blueprint["anchors"]) / backbone.stride
-        return cls(backbone, WordTreeHead(backbone.channels, anchors, WordTree(**blueprint["tree"])))
+        head = WordTreeHead(backbone.channels, anchors, WordTree(**blueprint["tree"]))
+        head.softmax.close_untrained_groups(list(blueprint["nodes"].values()))
+        return cls(backbone, head)
 
     def forward(self, images: Tensor) -> Tensor:
         """RGB bytes (B, H, W, 3) to the head's input (B, H / stride, W / stride, D), which is always float32."""

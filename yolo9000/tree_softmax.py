@@ -1,5 +1,6 @@
 """Probabilities on a WordTree: one softmax for the children of each node, multiplied along paths."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -87,6 +88,11 @@ class TreeSoftmax(nn.Module):
         shifts = self.starts[groups] + self.sizes[groups] - ends
         nodes = self.members[(slots + shifts.gather(1, level)) * is_row]
         return PathRows(nodes, levels, is_row & (nodes == self.paths[labels].gather(1, level)), self.depth + 1)
+
+    def close_untrained_groups(self, labels: Sequence[int]) -> None:
+        """Descent stops above groups that none of `labels` trains. Their weights are random, yet may look sure."""
+        is_trained = torch.isin(self.child_group, self.path_groups[list(labels)])
+        self.child_group.masked_fill_(~is_trained, len(self.sizes) - 1)
 
     def members_of(self, groups: Tensor) -> Tensor:
         """The nodes of these groups, each group once."""
