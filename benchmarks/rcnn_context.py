@@ -22,7 +22,6 @@ BOXES = 2000
 PLAIN_BATCH = 128
 
 
-@torch.inference_mode()
 def main(root: Path, accelerator: str) -> None:
     device = torch.device(choose_accelerator(accelerator))
     print(describe_machine(device))
@@ -49,10 +48,12 @@ def main(root: Path, accelerator: str) -> None:
     )
 
 
+@torch.inference_mode()
 def _ours(network: RegionNetwork, picture: Picture, boxes: Tensor) -> Tensor:
     return network.features(network.source(picture), boxes)["fc7"]
 
 
+@torch.inference_mode()
 def _plain(model: torchvision.models.AlexNet, picture: Picture, boxes: Tensor) -> Tensor:
     """Crop each box with its context, resize it, and run eager AlexNet on batches of them."""
     margins = (boxes[:, 2:] - boxes[:, :2]) * 16 / 192
