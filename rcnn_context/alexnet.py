@@ -38,9 +38,9 @@ class AlexNet(Backbone):
         self.convolutions = nn.Sequential(
             *pooled(nn.Conv2d(3, c1, 11, stride=4, padding=2)),
             *pooled(WinogradConv(c1, c2, 5, bias=True)),
-            *(WinogradConv(c2, c3, 3, bias=True), nn.ReLU(inplace=True)),
-            *(WinogradConv(c3, c4, 3, bias=True), nn.ReLU(inplace=True)),
-            *(WinogradConv(c4, c5, 3, bias=True), nn.MaxPool2d(3, 2), nn.ReLU(inplace=True)),
+            *(WinogradConv(c2, c3, 3, bias=True, step=5), nn.ReLU(inplace=True)),
+            *(WinogradConv(c3, c4, 3, bias=True, step=5), nn.ReLU(inplace=True)),
+            *(WinogradConv(c4, c5, 3, bias=True, step=5), nn.MaxPool2d(3, 2), nn.ReLU(inplace=True)),
         )
         self.dense = nn.Sequential(
             *(nn.Dropout(), nn.Linear(c5 * GRID**2, hidden), nn.ReLU(inplace=True)),

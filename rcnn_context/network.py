@@ -20,7 +20,7 @@ from rcnn_context.proposals import shrunk
 WARP_SOURCE_SIDE = 1024  # warps are cut from the picture at no more than this size
 SAMPLES = 4  # along each side of a pooled cell
 # Regions in one pass. Few enough on a CPU that a layer's work stays in its cache.
-CHUNK = {("warped", "cpu"): 16, ("shared", "cpu"): 128, ("warped", "cuda"): 512, ("shared", "cuda"): 2048}
+CHUNK = {("warped", "cpu"): 8, ("shared", "cpu"): 128, ("warped", "cuda"): 512, ("shared", "cuda"): 2048}
 
 
 class RegionSettings(Settings):
@@ -109,7 +109,7 @@ class RegionNetwork(nn.Module):
         else:
             mean = self.backbone.input_mean
             warps = torch.cat([warp_regions(pixels, regions, self.settings.size, mean) for pixels, regions in pairs])
-            maps = self.backbone(warps.to(self.classifier.weight.dtype, memory_format=torch.channels_last))
+            maps = self.backbone(warps.to(self.classifier.weight.dtype))
             cells = self.neck(F.adaptive_avg_pool2d(maps, self.grid).permute(0, 2, 3, 1))
         # AlexNet's dense layers want the channels first. Ours take them as they lie.
         return (cells if self.own_dense else cells.permute(0, 3, 1, 2)).flatten(1)

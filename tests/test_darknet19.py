@@ -52,11 +52,11 @@ def test_folding_batch_norm_changes_nothing(passthrough):
     assert_close(features, network.eval()(images), rtol=1e-3, atol=1e-3)
 
 
-@pytest.mark.parametrize("kernel", [3, 5])
+@pytest.mark.parametrize(("kernel", "step"), [(3, 4), (3, 5), (5, 4)])
 @given(twins.seeds, st.integers(1, 3), st.integers(10, 19), st.integers(10, 19))
-def test_winograd_equals_direct_convolution(kernel, seed, batch, height, width):
+def test_winograd_equals_direct_convolution(kernel, step, seed, batch, height, width):
     torch.manual_seed(seed)
-    conv, x = WinogradConv(64, 8, kernel), torch.randn(batch, 64, height, width, requires_grad=True)
+    conv, x = WinogradConv(64, 8, kernel, step=step), torch.randn(batch, 64, height, width, requires_grad=True)
     ours, direct = conv(x), F.conv2d(x, conv.weight, padding=kernel // 2)
     assert "Winograd" in ours.grad_fn.name()
     assert_close(ours, direct, rtol=0, atol=5e-5)
