@@ -32,7 +32,7 @@ class LinearHeads(NamedTuple):
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any], device: torch.device) -> "LinearHeads":
-        return cls(**{name: value.to(device) if isinstance(value, Tensor) else value for name, value in plain.items()})
+        return cls(**plain)._replace(**{name: plain[name].to(device) for name in plain if name != "box_layer"})
 
 
 def detect(network: RegionNetwork, heads: LinearHeads, view: View, settings: CandidateSettings) -> Detections:
