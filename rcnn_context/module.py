@@ -91,9 +91,8 @@ class RcnnContext(Rescore):
         # Dropout follows from the step, like the data, so that a resumed run repeats an unbroken one.
         seed = np.random.SeedSequence([self.run_config["seed"], batch_idx, self.global_rank]).generate_state(1)
         torch.manual_seed(int(seed[0]))
-        return self.total_loss(
-            fine_tuning_loss(*self.network(batch.sources, batch.boxes), batch, self.settings.shift_weight)
-        )
+        logits, shifts = self.network(batch.sources, batch.boxes)
+        return self.total_loss(fine_tuning_loss(logits, shifts, batch, self.settings.shift_weight))
 
     def validation_step(self, batch: RegionBatch, batch_idx: int, dataloader_idx: int = 0) -> None:
         is_right = self.network(batch.sources, batch.boxes)[0].argmax(1) == batch.classes
