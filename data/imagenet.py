@@ -10,7 +10,7 @@ from pathlib import Path
 from espalier.console import progress
 from espalier.errors import UserError
 from espalier.files import read_lines
-from espalier.pictures import is_picture
+from espalier.picture_index import pictures_below
 from espalier.records import Box, Record, Records
 
 KAGGLE_PICTURES = Path("ILSVRC/Data/CLS-LOC")
@@ -42,7 +42,7 @@ def read_class_folders(folder: Path) -> Records:
     def records() -> Iterator[Record]:
         for class_folder in progress(_folders(folder), f"Listing {folder}", unit="class"):
             labels = (class_folder.name,)
-            for file in _pictures_below(class_folder):
+            for file in pictures_below(class_folder):
                 yield Record(f"{class_folder.name}/{file}", (), labels)
 
     packed = Records.pack(folder, records())
@@ -53,7 +53,7 @@ def read_class_folders(folder: Path) -> Records:
 
 def read_solution(file: Path, pictures: Path) -> Records:
     """Rows of `picture,label x1 y1 x2 y2 label ...`. Coordinates count from 0 and include both ends."""
-    files = {Path(name).stem: name for name in _pictures_below(pictures)}
+    files = {Path(name).stem: name for name in pictures_below(pictures)}
     records: dict[str, Record] = {}
     for number, name, prediction in _solution_rows(file):
         try:
@@ -101,13 +101,3 @@ def _boxes(words: list[str]) -> tuple[Box, ...]:
 def _folders(folder: Path) -> list[Path]:
     with os.scandir(folder) as entries:
         return sorted(Path(entry) for entry in entries if entry.is_dir() and not entry.name.startswith((".", "__")))
-
-
-def _pictures_below(folder: Path) -> list[str]:
-    """Sorted, because the order of a listing differs between file systems."""
-    found: list[str] = []
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        prefix = "" if parent == str(folder) else os.path.relpath(parent, folder) + "/"
-        found += (prefix + name for name in names if is_picture(name))
-    return sorted(found)

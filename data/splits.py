@@ -28,13 +28,14 @@ def make_splits(train: Records, public_val: Records | None, share: float, seed: 
 
 
 def hold_out(records: Records, count: int, seed: int) -> tuple[Records, Records]:
-    """The rest, and `count` pictures. Where pictures have labels, each class gives the same share of its own.
+    """The rest, and `count` pictures. Where each has one label, each class gives the same share of its own.
 
     The draw goes by file name. If a broken picture is removed before a resume, the others keep their sides.
     """
     names = np.fromiter((zlib.crc32(records.files[row].data) for row in range(len(records))), np.uint64, len(records))
     lots = names * (np.random.default_rng(seed).integers(2**64, dtype=np.uint64) | np.uint64(1))  # wraps round
-    classes = records.first_labels() if len(records.labels.values) else np.zeros(len(records), int)
+    has_one_label = (records.labels.ends - records.labels.starts == 1).all()
+    classes = records.first_labels() if has_one_label else np.zeros(len(records), int)
     order, sizes = np.lexsort((lots, classes)), np.bincount(classes)
     places = (np.arange(len(records)) - (sizes.cumsum() - sizes)[classes[order]] + 0.5) / sizes[classes[order]]
     is_held = np.zeros(len(records), bool)

@@ -1,4 +1,4 @@
-"""What a detection datamodule hands to a model."""
+"""What a datamodule hands to a model."""
 
 from typing import Literal, NamedTuple
 
@@ -28,3 +28,8 @@ class EvalBatch(NamedTuple):
     rows: list[int]  # in that source's records
     placements: list[Placement]
     sizes: list[tuple[int, int]]
+
+
+class TagBatch(NamedTuple):
+    rows: list[int]  # in the training records
+    images: Tensor  # (B, H, W, 3) RGB bytes

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
@@ -42,17 +42,20 @@ class Cache:
 
     def array(self, name: str, key: Any, picture: Path, make: Callable[[], np.ndarray]) -> np.ndarray:
         """What `make` computes from a picture under the settings `key`. The picture is known by its content."""
-        try:
-            content = hashlib.sha256(picture.read_bytes()).hexdigest()[:32]
-        except OSError as error:
-            raise UserError(f"Cannot read the picture {picture}: {error.strerror}.") from error
-        entry = self.root / f"{name}-{_digest(key)}" / content[:2] / f"{content}.npy"
-        if entry.exists():
-            return np.load(entry)
-        made = make()
-        with replacing(entry) as file:
-            np.save(file, made)
-        return made
+        return self.arrays(name, key, [content_key(picture)], lambda _: [make()])[0]
+
+    def arrays(
+        self, name: str, key: Any, contents: Sequence[str], make: Callable[[list[int]], Iterable[np.ndarray]]
+    ) -> list[np.ndarray]:
+        """The same for several pictures, by their `content_key`. `make` is told the places of those that are new."""
+        folder = self.root / f"{name}-{_digest(key)}"
+        entries = [folder / content[:2] / f"{content}.npy" for content in contents]
+        new = [place for place, entry in enumerate(entries) if not entry.exists()]
+        made = dict(zip(new, make(new), strict=True)) if new else {}
+        for place, array in made.items():
+            with replacing(entries[place]) as file:
+                np.save(file, array)
+        return [made[place] if place in made else np.load(entry) for place, entry in enumerate(entries)]
 
     def download(self, url: str, check: Callable[[Path], object]) -> Path:
         """Pretrained weights, fetched once. If `check` raises, as for an error page, they are not kept."""
@@ -72,7 +75,14 @@ class Cache:
         return self.folder("weights", url, fetch) / name
 
 
-def fingerprint(network: torch.nn.Module, skip: str) -> str:
+def content_key(picture: Path) -> str:
+    try:
+        return hashlib.sha256(picture.read_bytes()).hexdigest()[:32]
+    except OSError as error:
+        raise UserError(f"Cannot read the picture {picture}: {error.strerror}.") from error
+
+
+def fingerprint(network: torch.nn.Module, skip: str | tuple[()] = ()) -> str:
     """A key for a network's weights, less those whose names start with `skip`."""
     digest = hashlib.sha256()
     for name, tensor in network.state_dict().items():

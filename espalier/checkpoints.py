@@ -66,12 +66,12 @@ def write_checkpoint(path: Path, content: dict[str, Any]) -> None:
         torch.save(content, file)
 
 
-def amend_checkpoint(path: Path, changes: dict[str, Any]) -> None:
-    """A method that trains no network has no checkpoint until its first stage is done."""
+def amend_checkpoint(path: Path, changes: dict[str, Any], weights: dict[str, torch.Tensor]) -> None:
+    """`weights` are for a new one: a method that takes no steps has none until its first stage is done."""
     before = (
         torch.load(path, map_location="cpu", weights_only=True)
         if path.exists()
-        else {"state_dict": {}, "global_step": 0}
+        else {"state_dict": weights, "global_step": 0}
     )
     write_checkpoint(path, before | changes)
 

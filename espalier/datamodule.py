@@ -129,9 +129,20 @@ class BoxDataModule(DataModule):
         return self.shared_loader(self.batches_of(records), len(records), self.batch_size)
 
     def test_dataloader(self) -> DataLoader:
-        return self.shared_loader(_Rows(), len(self.data.splits.test), self.batch_size)
+        return self.shared_loader(Rows(), len(self.data.splits.test), self.batch_size)
 
 
-class _Rows(Dataset):
+@dataclass(frozen=True)
+class TagData:
+    """Pictures that each have at least one tag."""
+
+    splits: Splits
+    tags: tuple[str, ...]  # of the training and validation pictures
+    size: int  # the side of a network's input
+
+
+class Rows(Dataset):
+    """For a method that reads its evaluation pictures itself."""
+
     def __getitem__(self, rows: range) -> list[int]:
         return list(rows)

@@ -28,7 +28,7 @@ def draw_marks(picture: Picture, marks: Iterable[Mark]) -> Image.Image:
         image = image.resize((width, height))
     scale = image.width / picture.size[0]
     text_size = max(image.size) // 42
-    font, pen, pad = _font(text_size), ImageDraw.Draw(image), text_size // 4
+    letters, pen, pad = font(text_size), ImageDraw.Draw(image), text_size // 4
     placed = [(mark, [value * scale for value in mark.box]) for mark in reversed(list(marks))]
     for mark, box in placed:
         pen.rectangle(box, outline=_colour(mark.label), width=pad if mark.lines else 1)
@@ -36,16 +36,16 @@ def draw_marks(picture: Picture, marks: Iterable[Mark]) -> Image.Image:
         colour, text = _colour(mark.label), "\n".join(mark.lines)
         if not text:
             continue
-        _, _, text_width, text_height = pen.multiline_textbbox((pad, pad), text, font, spacing=pad)
+        _, _, text_width, text_height = pen.multiline_textbbox((pad, pad), text, letters, spacing=pad)
         left = max(0, min(x1, image.width - text_width - pad))
         top = max(0, y1 - text_height - pad)
         pen.rectangle((left, top, left + text_width + pad, top + text_height + pad), fill=colour)
-        pen.multiline_text((left + pad, top + pad), text, "black", font, spacing=pad)
+        pen.multiline_text((left + pad, top + pad), text, "black", letters, spacing=pad)
     return image
 
 
 @cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
+def font(size: int) -> ImageFont.FreeTypeFont:
     # Pillow's own font stops at Latin-1. Matplotlib ships one that covers most alphabets.
     return ImageFont.truetype(str(files("matplotlib") / "mpl-data/fonts/ttf/DejaVuSans.ttf"), size)
 

@@ -65,6 +65,7 @@ def _data_and_method(config: Config) -> tuple[DataModule, Method]:
     method = build(config["model"], "model")
     method.run_config = config
     data = build(config["data"], "data", seed=config["seed"], cache_dir=config["cache"]["dir"])
+    data.steps_per_epoch *= method.takes_steps
     say(data.describe())
     return data, method
 

@@ -5,10 +5,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor
 
+from espalier.cache import Cache
 from espalier.checkpoints import Checkpoint, amend_checkpoint, header
 from espalier.components import Config
 from espalier.datamodule import Split
@@ -27,6 +29,7 @@ class Method(LightningModule):
 
     run_config: Config
     blueprint: dict[str, Any]
+    takes_steps = True  # of gradient training
     evaluation: Evaluation  # the latest. Its `val/score` picks the best checkpoint
 
     def __init__(self) -> None:
@@ -71,6 +74,15 @@ class Method(LightningModule):
     def compute_dtype(self) -> torch.dtype:
         return PRECISIONS[str(self.trainer.precision)]
 
+    @property
+    def cache(self) -> Cache:
+        return Cache(self.run_config["cache"]["dir"])
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        # Dropout follows from the step, like the data, so that a resumed run repeats an unbroken one.
+        seed = np.random.SeedSequence([self.run_config["seed"], batch_idx, self.global_rank]).generate_state(1)
+        torch.manual_seed(int(seed[0]))
+
     def total_loss(self, terms: dict[str, Tensor]) -> Tensor:
         """Sum the terms, and keep each for the curves without waiting for the device."""
         total = torch.stack(list(terms.values())).sum()
@@ -88,6 +100,14 @@ class Method(LightningModule):
         if reset:
             self._loss_sums, self._loss_count = {}, 0
         return means
+
+    def on_validation_start(self) -> None:
+        if self.trainer.world_size > 1:  # each rank has batch norm statistics of its own; the first's are saved
+            for name, statistic in self.named_buffers():
+                if ".running_" in name:
+                    torch.distributed.broadcast(statistic, src=0)
+        with torch.no_grad():
+            self.prepare_inference()
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         self.test_step(batch, batch_idx)
@@ -110,7 +130,7 @@ class Method(LightningModule):
                 if self.trainer.is_global_zero:
                     folder = RunFolder(Path(self.trainer.default_root_dir))
                     for path in (folder.best, folder.last):
-                        amend_checkpoint(path, header(self.run_config, self.blueprint, self.results))
+                        amend_checkpoint(path, header(self.run_config, self.blueprint, self.results), self.state_dict())
 
     def on_validation_epoch_end(self) -> None:
         self.evaluation = self.evaluate("val", self._pool_predictions())

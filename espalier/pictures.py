@@ -32,6 +32,7 @@ Fit = Literal["stretch", "letterbox"]
 class Picture(NamedTuple):
     pixels: np.ndarray  # (H, W, 3) RGB bytes, possibly fewer than `size` says
     size: tuple[int, int]  # width and height of the upright file: the frame that boxes are in
+    tags: Sequence[str] = ()  # that it already has
 
 
 def is_picture(name: str) -> bool:
@@ -91,6 +92,13 @@ def _as_rgb(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def with_area(pixels: np.ndarray, side: int, step: int) -> np.ndarray:
+    """With about the area of a square of this side, whatever the shape, and so the same cost. Sides count in steps."""
+    scale = side / np.sqrt(pixels.shape[0] * pixels.shape[1])
+    size = [int(np.clip(round(old * scale / step) * step, min(64, side), 2 * side)) for old in pixels.shape[1::-1]]
+    return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)
 
 
 class Placement(NamedTuple):

@@ -171,6 +171,9 @@ class Records:
         width, height = self.sizes[row].tolist()
         return Record(os.fsdecode(self.files[row].tobytes()), boxes, labels, (width, height))
 
+    def path(self, row: int) -> Path:
+        return self.root / os.fsdecode(self.files[row].tobytes())
+
     def __iter__(self) -> Iterator[Record]:
         return (self[row] for row in range(len(self)))
 

@@ -4,16 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
-from espalier.cache import Cache
 from espalier.checkpoints import Checkpoint
 from espalier.components import build
 from espalier.datamodule import Split
 from espalier.errors import UserError
 from espalier.hardware import usable_cores
+from espalier.proposals import SelectiveSearch
 from espalier.ranks import shared_map
 from espalier.records import Detections, Records
 from espalier.report.sections import Evaluation
@@ -23,7 +22,6 @@ from rcnn_context.detection import CandidateSettings, LinearHeads, detect
 from rcnn_context.fine_tuning import RegionBatch, RegionBatches, SamplingSettings, fine_tuning_loss
 from rcnn_context.mining import Miner
 from rcnn_context.network import RegionNetwork, RegionSettings
-from rcnn_context.proposals import SelectiveSearch
 from rcnn_context.rescore_module import Rescore, RescoreSettings
 from rcnn_context.svm import SvmSettings
 from rcnn_context.views import CachedViews
@@ -50,7 +48,6 @@ class RcnnContext(Rescore):
         super().assemble(datamodule)
         backbone = build(self.run_config["backbone"], "backbone")
         self.network = RegionNetwork(backbone, len(self.classes), self.settings.regions)
-        self.cache = Cache(self.run_config["cache"]["dir"])
         datamodule.batches_of = lambda records: RegionBatches(records, self.classes, self.views, self.settings.sampling)
 
     def load_pretrained(self) -> None:
@@ -88,9 +85,6 @@ class RcnnContext(Rescore):
         return self.settings.optimizer.build(self.network, self.trainer, boosts)
 
     def training_step(self, batch: RegionBatch, batch_idx: int) -> Tensor:
-        # Dropout follows from the step, like the data, so that a resumed run repeats an unbroken one.
-        seed = np.random.SeedSequence([self.run_config["seed"], batch_idx, self.global_rank]).generate_state(1)
-        torch.manual_seed(int(seed[0]))
         logits, shifts = self.network(batch.sources, batch.boxes)
         return self.total_loss(fine_tuning_loss(logits, shifts, batch, self.settings.shift_weight))
 

@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from espalier.pictures import Picture
+from espalier.proposals import shrunk
 from espalier.settings import Fraction, Settings
-from rcnn_context.proposals import shrunk
 
 WARP_SOURCE_SIDE = 1024  # warps are cut from the picture at no more than this size
 SAMPLES = 4  # along each side of a pooled cell

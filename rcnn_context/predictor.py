@@ -11,13 +11,14 @@ from espalier.components import Config, build
 from espalier.drawing import Mark, draw_marks
 from espalier.hardware import usable_cores
 from espalier.pictures import Picture
+from espalier.predictor import Predictor
+from espalier.proposals import SelectiveSearch
 from espalier.ranks import shared_map
 from espalier.records import Candidates
 from espalier.result_files import ResultFiles, picture_key
 from espalier.settings import Fraction, Settings
 from rcnn_context.detection import CandidateSettings, LinearHeads, detect
 from rcnn_context.network import WARP_SOURCE_SIDE, RegionNetwork, RegionSettings
-from rcnn_context.proposals import SelectiveSearch
 from rcnn_context.rescorer import Rescorer
 from rcnn_context.selection import Name, load_rescorer, name_of
 from rcnn_context.views import View
@@ -37,7 +38,7 @@ class RcnnOptions(RescorerChoice):
     threshold: Fraction | None
 
 
-class RcnnPredictor:
+class RcnnPredictor(Predictor):
     size = WARP_SOURCE_SIDE
 
     def __init__(

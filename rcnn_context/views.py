@@ -9,9 +9,9 @@ from torch import Tensor
 
 from espalier.cache import Cache, fingerprint
 from espalier.pictures import Picture, read_record_picture
+from espalier.proposals import SelectiveSearch
 from espalier.records import Record
 from rcnn_context.network import WARP_SOURCE_SIDE, RegionNetwork
-from rcnn_context.proposals import SelectiveSearch
 
 
 class View(NamedTuple):

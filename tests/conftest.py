@@ -58,7 +58,8 @@ def tree9k(shared):
 @pytest.fixture(scope="session")
 def tiny_data(tmp_path_factory):
     root = tmp_path_factory.mktemp("data")
-    write_sample(root, {"train": 40, "val": 11}, {"train": 3, "val": 2}, {"train": 14, "val": 12, "test": 7})
+    voc, tagged = {"train": 14, "val": 12, "test": 7}, {"train": 70, "test": 37}
+    write_sample(root, {"train": 40, "val": 11}, {"train": 3, "val": 2}, voc, tagged)
     return root
 
 

@@ -17,7 +17,7 @@ def test_the_demo_learns_classes_with_and_without_boxes():
 
 def test_the_sample_is_the_same_every_time():
     for name in "ab":
-        write_sample(Path(name), {"train": 3}, {"train": 1, "val": 1}, {"val": 2})
+        write_sample(Path(name), {"train": 3}, {"train": 1, "val": 1}, {"val": 2}, {"test": 2})
     first, second = ([path.read_bytes() for path in sorted(Path(name).rglob("*.*"))] for name in "ab")
     assert len(first) > 30
     assert first == second

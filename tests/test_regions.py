@@ -20,13 +20,13 @@ from espalier.components import shipped_config
 from espalier.data.voc_splits import read_lists
 from espalier.errors import UserError
 from espalier.pictures import Picture, read_picture
+from espalier.proposals import SelectiveSearch
 from espalier.sampling import BatchPlan, Draw
 from rcnn_context import alexnet
 from rcnn_context.alexnet import AlexNet
 from rcnn_context.box_regression import fit_ridge, shifted, shifts_between
 from rcnn_context.fine_tuning import RegionBatches, SamplingSettings
 from rcnn_context.network import RegionNetwork, RegionSettings, pool_regions, warp_regions
-from rcnn_context.proposals import SelectiveSearch
 from rcnn_context.svm import ClassSvm, SvmSettings
 from rcnn_context.views import CachedViews
 from tests import twins

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from espalier.backbones.base import as_input
 from espalier.checkpoints import Checkpoint
 from espalier.components import Config, build
 from espalier.errors import UserError
@@ -29,8 +30,7 @@ class Detector(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """RGB bytes (B, H, W, 3) to the head's input (B, H / stride, W / stride, D), which is always float32."""
-        pixels = images.permute(0, 3, 1, 2).to(next(self.backbone.parameters()).dtype).div_(255)
-        return self.backbone(pixels).permute(0, 2, 3, 1).float()
+        return self.backbone(as_input(images, self.backbone)).permute(0, 2, 3, 1).float()
 
     def for_inference(self, dtype: torch.dtype) -> "Detector":
         """A faster copy that cannot be trained. It shares the head."""

@@ -9,7 +9,6 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor
 
 from espalier.batches import EvalBatch, TrainBatch
-from espalier.cache import Cache
 from espalier.checkpoints import Checkpoint
 from espalier.datamodule import DetectionData, Split
 from espalier.method import Method
@@ -80,7 +79,7 @@ class Yolo9000(Method):
         }
 
     def load_pretrained(self) -> None:
-        self.learner.backbone.load_pretrained(Cache(self.run_config["cache"]["dir"]))
+        self.learner.backbone.load_pretrained(self.cache)
         self.detector.load_state_dict(self.learner.state_dict())
 
     def load_weights(self, checkpoint: Checkpoint) -> None:
@@ -114,14 +113,7 @@ class Yolo9000(Method):
         super().optimizer_step(*args, **kwargs)
         update_average(self.detector, self.learner, step, self.settings.average_decay)
 
-    def on_validation_start(self) -> None:
-        self.prepare_inference()
-
-    @torch.no_grad()
     def prepare_inference(self) -> None:
-        if self.trainer.world_size > 1:  # each rank has batch norm statistics of its own; the first's are saved
-            for statistic in self.detector.backbone.buffers():
-                torch.distributed.broadcast(statistic, src=0)
         nodes = {source: [self.nodes[name] for name in names] for source, names in self.classes.items()}
         self.examiner = Examiner(self.detector.head, nodes, self.settings.evaluation)
         self.extract = self.detector.for_inference(self.compute_dtype).forward  # not a submodule: it is not saved

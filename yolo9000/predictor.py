@@ -8,6 +8,7 @@ from PIL import Image
 from espalier.checkpoints import Checkpoint
 from espalier.components import Config
 from espalier.pictures import Picture, paint_all
+from espalier.predictor import Predictor
 from espalier.settings import InputSize
 from yolo9000.detector import Detector
 from yolo9000.naming import NamingSettings, ObjectNamer, draw_objects
@@ -17,7 +18,7 @@ class PredictorSettings(NamingSettings):
     size: InputSize | None
 
 
-class Yolo9000Predictor:
+class Yolo9000Predictor(Predictor):
     def __init__(
         self, checkpoint: Checkpoint, backbone: Config, device: torch.device, dtype: torch.dtype, **options: Any
     ) -> None:

@@ -1,4 +1,4 @@
-"""The sample on disk: scenes as COCO and as VOC, portraits as Kaggle's ImageNet, and the tree in darknet's format."""
+"""The sample on disk: scenes as COCO, VOC and Corel5k, portraits as ImageNet, and the tree in darknet's format."""
 
 import hashlib
 import json
@@ -19,6 +19,7 @@ TREE_FILE = "sample.tree"
 RESULTS_FOLDER = "results"
 SCENES = {"train": 1500, "val": 200}
 VOC_SCENES = {"train": 250, "val": 200, "test": 150}
+TAGGED_SCENES = {"train": 1200, "test": 200}
 PORTRAITS_A_CLASS = {"train": 100, "val": 30}
 
 
@@ -33,7 +34,9 @@ def write_sample(
     scenes: dict[str, int] = SCENES,
     portraits: dict[str, int] = PORTRAITS_A_CLASS,
     voc: dict[str, int] = VOC_SCENES,
+    tagged: dict[str, int] = TAGGED_SCENES,
 ) -> None:
+    _write_corel(root / "corel5k", tagged)
     _write_voc(root, voc)
     for split, count in scenes.items():
         _write_coco(root / "coco", split, count)
@@ -63,6 +66,17 @@ def _write_coco(folder: Path, split: str, count: int) -> None:
     (folder / "annotations").mkdir(exist_ok=True)
     content = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
     (folder / "annotations" / f"instances_{split}2017.json").write_text(json.dumps(content))
+
+
+def _write_corel(folder: Path, counts: dict[str, int]) -> None:
+    """With few things in a scene: Corel5k's pictures have up to five tags."""
+    for split, count in counts.items():
+        samples = []
+        for number in progress(range(count), f"Drawing the sample's tagged {split} scenes"):
+            scene, name = crowded_scene(random.Random(f"tags {split} {number}"), (1, 2)), f"{split}_{number:04}.jpeg"
+            _save(scene, folder / "images" / name)
+            samples.append({"image_name": name, "image_labels": scene.tags})
+        (folder / f"{split}.json").write_text(json.dumps({"samples": samples}))
 
 
 def _write_voc(root: Path, counts: dict[str, int]) -> None:

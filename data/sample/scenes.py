@@ -34,10 +34,10 @@ class Scene(NamedTuple):
     tags: list[str]  # place, sky and things, which go together as `PLACES` has it
 
 
-def crowded_scene(rng: random.Random) -> Scene:
+def crowded_scene(rng: random.Random, tries: tuple[int, int] = (3, 9)) -> Scene:
     place = rng.choice(list(PLACES))
     things: list[Box] = []
-    for _ in range(rng.randint(3, 9)):
+    for _ in range(rng.randint(*tries)):
         name = rng.choice(PLACES[place].cast)
         feet = rng.uniform(0.24, 0.42) if name == "bird" else rng.uniform(0.62, 0.99)
         group = [_standing(rng, name, rng.uniform(0.1, 0.9) * WIDTH, feet * HEIGHT, rng.uniform(0.85, 1.35))]
@@ -45,7 +45,7 @@ def crowded_scene(rng: random.Random) -> Scene:
             group.append(_companion(rng, group[0], *COMPANIONS[name]))
         if all(_is_inside(new) and not any(_collide(new, old) for old in things) for new in group):
             things += group
-    return _paint(rng, place, things) if things else crowded_scene(rng)
+    return _paint(rng, place, things) if things else crowded_scene(rng, tries)
 
 
 def portrait(rng: random.Random, kind: str) -> Scene:

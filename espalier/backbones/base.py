@@ -1,13 +1,21 @@
 """What a method may ask of any backbone."""
 
 import copy
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
 from espalier.backbones.winograd import WinogradConv
 from espalier.cache import Cache
+
+
+class Probe(NamedTuple):
+    """What one layer makes of whole pictures."""
+
+    values: Tensor  # (B, channels)
+    depth: float  # 1 at the last layer
+    is_pooled: bool  # a mean over the picture, not a class token
 
 
 class Backbone(nn.Module):
@@ -23,6 +31,17 @@ class Backbone(nn.Module):
         """(3, 1, 1): the colour that is 0 after the backbone's own preprocessing."""
         found = [module.mean for module in self.children() if isinstance(module, Standardise)]
         return found[0] if found else next(self.parameters()).new_full((3, 1, 1), 0.5)
+
+    def summary(self, images: Tensor) -> Tensor:
+        """(B, summary_size): each picture as a whole."""
+        return self(images).mean((2, 3))
+
+    def probes(self, images: Tensor) -> list[Probe]:
+        return [Probe(self.summary(images), 1.0, True)]
+
+    @property
+    def summary_size(self) -> int:
+        return self.channels
 
     def load_pretrained(self, cache: Cache) -> None:
         """Whatever `weights` names: `pretrained`, a file, or `none`."""
@@ -43,6 +62,11 @@ class Backbone(nn.Module):
 
     def fold_normalisation(self) -> None:
         """Merge batch norm into the convolutions, where the backbone knows how."""
+
+
+def as_input(images: Tensor, backbone: nn.Module) -> Tensor:
+    """RGB bytes (B, H, W, 3) as the backbone takes them: (B, 3, H, W) from 0 to 1, channels last."""
+    return images.permute(0, 3, 1, 2).to(next(backbone.parameters()).dtype).div_(255)
 
 
 class Standardise(nn.Module):

@@ -7,13 +7,15 @@ from typing import Any
 import timm
 import torch
 from pydantic import validate_call
-from timm.models import load_state_dict
+from timm.models import VisionTransformer, load_state_dict
 from torch import Tensor
 from torch.nn import functional as F
 
-from espalier.backbones.base import Backbone, Standardise
+from espalier.backbones.base import Backbone, Probe, Standardise
 from espalier.cache import Cache
 from espalier.errors import UserError, did_you_mean, some_of
+
+PROBED_BLOCKS = 6  # of a transformer
 
 
 class TimmBackbone(Backbone):
@@ -49,12 +51,30 @@ class TimmBackbone(Backbone):
         except TypeError:  # only transformers know that option
             return timm.create_model(self.name, num_classes=0, **options)
 
-    def forward(self, images: Tensor) -> Tensor:
-        # Resized, not padded, so that the map covers the picture exactly.
+    def _prepared(self, images: Tensor) -> Tensor:
+        """Resized, not padded, so that the map covers the picture exactly."""
         size = self.only_size or tuple(max(1, round(side / self.patch)) * self.patch for side in images.shape[2:])
         if tuple(size) != images.shape[2:]:
             images = F.interpolate(images, size, mode="bilinear")
-        features = self.model.forward_features(self.standardise(images))
+        return self.standardise(images)
+
+    def probes(self, images: Tensor) -> list[Probe]:
+        if not isinstance(self.model, VisionTransformer) or not self.model.has_class_token:
+            return super().probes(images)
+        count = len(self.model.blocks)
+        blocks = sorted(range(count - 1, -1, -max(1, count // PROBED_BLOCKS)))
+        outputs = self.model.forward_intermediates(
+            self._prepared(images), blocks, True, norm=True, output_fmt="NLC", intermediates_only=True
+        )
+        return [
+            Probe(values, (block + 1) / count, is_pooled)
+            for block, (patches, tokens) in zip(blocks, outputs, strict=True)
+            for values, is_pooled in ((tokens[:, 0], False), (patches.mean(1), True))
+        ]
+
+    def forward(self, images: Tensor) -> Tensor:
+        images = self._prepared(images)
+        features, size = self.model.forward_features(images), images.shape[2:]
         if features.ndim == 3:  # tokens, with any class tokens in front
             side = math.isqrt(features.shape[1])
             rows, columns = (size[0] // self.patch, size[1] // self.patch) if self.takes_any_size else (side, side)

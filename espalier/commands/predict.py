@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import torch
-from PIL import Image
 from pydantic import PositiveInt
 
 from espalier import overrides
@@ -22,22 +21,13 @@ from espalier.errors import UserError
 from espalier.files import write_json
 from espalier.hardware import PRECISIONS, choose_accelerator, choose_precision, usable_cores
 from espalier.pictures import Picture, find_pictures, read_picture
+from espalier.predictor import Predictor
 from espalier.run_folder import RunFolder
 from espalier.settings import Settings, naming_keys
 
 DRAWN_SIDE = 1024  # larger photos may be drawn smaller, but keep at least this many pixels a side
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-
-class Predictor(Protocol):
-    """What `configs/predictor/<method>.yaml` builds."""
-
-    size: int  # the pixels a side that it can use
-
-    def __call__(self, pictures: list[Picture]) -> list[dict[str, Any]]: ...
-
-    def draw(self, picture: Picture, prediction: dict[str, Any]) -> Image.Image: ...
 
 
 class PredictSettings(Settings):
@@ -90,25 +80,29 @@ def _predict_pictures(checkpoint: Checkpoint, options: Config, typed: dict[str, 
         device=torch.device(accelerator),
         dtype=PRECISIONS[choose_precision(settings.precision, accelerator)],
     )
+    tags = predictor.known_tags(paths)
     folder = RunFolder.open(config["run"]["dir"], f"predict-{checkpoint.config['experiment']}").path
     drawings = _drawing_paths(paths, folder / "pictures") if settings.pictures else {}
-    entries = _predict(predictor, paths, drawings, settings.batch_size or (32 if accelerator == "cuda" else 2))
+    entries = _predict(predictor, paths, tags, drawings, settings.batch_size or (32 if accelerator == "cuda" else 2))
 
     write_json(folder / "predictions.json", entries)
-    say(f"Wrote {folder / 'predictions.json'}" + (f" and {folder / 'pictures'}" if drawings else ""))
+    written = [folder / "predictions.json", *predictor.write(folder, entries), *[folder / "pictures"] * bool(drawings)]
+    say(f"Wrote {', '.join(map(str, written))}")
     if errors := [entry["error"] for entry in entries if "error" in entry]:
         raise UserError(f"{len(errors)} of {len(paths)} pictures have no prediction. The first: {errors[0]}")
 
 
-def _predict(predictor: Predictor, paths: list[Path], drawings: dict[Path, Path], batch_size: int) -> list[Any]:
+def _predict(
+    predictor: Predictor, paths: list[Path], tags: dict[Path, list[str]], drawings: dict[Path, Path], batch_size: int
+) -> list[Any]:
     """An entry for each path. A picture that cannot be read costs its own entry, not the others'."""
     entries: dict[Path, dict[str, Any]] = {path: {"image": str(path)} for path in paths}
 
     def read(path: Path) -> tuple[Path, Picture] | None:
         try:
-            return path, read_picture(path, predictor.size)
+            return path, read_picture(path, predictor.size)._replace(tags=tags.get(path, ()))
         except UserError as error:
-            entries[path]["error"] = str(error)
+            entries[path] |= {"error": str(error)} | predictor.unreadable(tags.get(path, ()))
             return None
 
     def predicted(pictures: Iterator[tuple[Path, Picture]]) -> Iterator[Path]:

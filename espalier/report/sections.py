@@ -1,9 +1,12 @@
 """What a method hands to the report."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 from PIL import Image
+
+EXTREMES = 4  # pictures shown at each end
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,15 @@ class Chart:
 class Gallery:
     title: str
     pictures: Sequence[tuple[Image.Image, str]]  # each with its caption
+    wide: bool = False  # each takes the page's width
+
+
+def best_and_worst(what: str, merits: np.ndarray, show: Callable[[int], tuple[Image.Image, str]]) -> list[Gallery]:
+    """Pictures whose merit is not a number are in neither."""
+    order = [row for row in np.argsort(-merits, kind="stable").tolist() if not np.isnan(merits[row])]
+    count = min(EXTREMES, (len(order) + 1) // 2)
+    ends = {"best": order[:count], "worst": order[count:][::-1][:count]}
+    return [Gallery(f"The {end} {what}", list(map(show, rows))) for end, rows in ends.items() if rows]
 
 
 Section = Table | Chart | Gallery

@@ -1,0 +1,82 @@
+"""What users are told about a picture: its tags, and on request why."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageOps
+
+from annotation.completion import Choice, Completion
+from annotation.diagram import draw_hasse
+from espalier.drawing import font
+from espalier.pictures import Picture
+
+PANEL, LINE = (480, 320), 22  # pixels
+DRAWN_NEIGHBOURS = 8  # those with the largest votes; more make a diagram that nobody can read
+
+
+def added_tags(completion: Completion, choice: Choice, tags: Sequence[str], count: int) -> list[list[dict[str, Any]]]:
+    scores, given = completion.scores(choice), completion.evidence.given
+    return [
+        [{"tag": tags[tag], "score": round(min(1, float(scores[row, tag])), 4)} for tag in best if not given[row, tag]]
+        for row, best in enumerate(completion.ranked(scores, choice, count).tolist())
+    ]
+
+
+def explanations(
+    completion: Completion, choice: Choice, tags: Sequence[str], added: Sequence[Sequence[dict[str, Any]]]
+) -> list[dict[str, Any]]:
+    """An added tag's score is its part from the network plus what each neighbour contributed."""
+    bank, index = completion.bank, {tag: column for column, tag in enumerate(tags)}
+    first, part, own = completion.first_tags(choice), completion.neighbours_part(choice), completion.network
+    tables = (*completion.neighbours(choice), completion.relatedness(choice), completion.votes(choice))
+
+    def explain(picture: int) -> dict[str, Any]:
+        rows, similarities, related, votes = (table[picture].tolist() for table in tables)
+        wanted, theirs = [index[one["tag"]] for one in added[picture]], [bank.tags_of(row) for row in rows if row >= 0]
+        totals = {tag: sum(vote for vote, has in zip(votes, theirs, strict=False) if tag in has) for tag in wanted}
+        neighbours = [
+            {
+                "image": bank.files[row],
+                "tags": [tags[tag] for tag in has],
+                "similarity": round(similarity, 4),
+                "relatedness": round(relatedness, 4),
+                "share": round(vote / (sum(votes) or 1), 4),
+                "contributed": {
+                    tags[tag]: round(float(part[picture, tag]) * vote / totals[tag], 5)
+                    for tag in wanted
+                    if tag in has and part[picture, tag]
+                },
+            }
+            for has, row, similarity, relatedness, vote in zip(theirs, rows, similarities, related, votes, strict=False)
+        ]
+        return {
+            "first_tags": [tags[tag] for tag in np.flatnonzero(first[picture])],
+            "network": {tags[tag]: round((1 - choice.fusion) * float(own[picture, tag]), 5) for tag in wanted},
+            "neighbours": sorted(neighbours, key=lambda neighbour: -neighbour["share"]),
+        }
+
+    return [explain(picture) for picture in range(len(added))]
+
+
+def draw_tags(picture: Picture, prediction: dict[str, Any]) -> Image.Image:
+    """The picture above its tags. An explanation adds the weightiest neighbours, and their lattice at the side."""
+    lines = [
+        (f"{one['tag']}  (given)" if one["given"] else f"{one['tag']}  {one['score']:.2f}")
+        for one in prediction["tags"]
+    ]
+    diagram = Image.new("RGB", (0, 0))
+    if why := prediction.get("explanation"):
+        shown = why["neighbours"][:DRAWN_NEIGHBOURS]
+        lines += ["", f"{len(shown)} of {len(why['neighbours'])} neighbours, with their share of the vote:"]
+        lines += [f"{at}. {one['share']:.0%}  {', '.join(one['tags'])}" for at, one in enumerate(shown, start=1)]
+        diagram = draw_hasse([why["first_tags"], *(one["tags"] for one in shown)])
+    photo = ImageOps.contain(Image.fromarray(picture.pixels), PANEL)
+    height = max(photo.height + LINE * (len(lines) + 1), diagram.height)
+    image = Image.new("RGB", (PANEL[0] + diagram.width, height), "white")
+    image.paste(photo)
+    pen = ImageDraw.Draw(image)
+    for number, line in enumerate(lines):
+        pen.text((8, photo.height + LINE * (number + 0.5)), line, "#1d2520", font(16))
+    image.paste(diagram, (PANEL[0], 0))
+    return image

@@ -1,0 +1,109 @@
+"""The stage after training: the bank of neighbours, any kernel head, and the choices that validation makes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from annotation.completion import Choice, Completion, Evidence
+from annotation.kernel_head import KernelHead, KernelSettings, fit_kernel_head
+from annotation.neighbours import Bank
+from annotation.protocols import make_trials
+from annotation.regions import Regions
+from annotation.selection import CompletionSettings, choose_systems
+from annotation.sights import Sights, Viewer, tag_table
+from annotation.taggers import KernelTagger
+from espalier.console import say
+from espalier.errors import UserError
+from espalier.ranks import shared_map
+from espalier.records import Records, Splits
+
+MOST_VALIDATED = 5000
+PICTURES_A_JOB = 64
+
+
+@dataclass(frozen=True)
+class Fitted:
+    bank: Bank
+    head: KernelHead | None
+    choices: dict[str, dict[str, Choice]]  # by protocol, then by system
+    figures: dict[str, float]  # on validation
+
+    def as_plain(self) -> dict[str, Any]:
+        choices = {name: {key: one._asdict() for key, one in own.items()} for name, own in self.choices.items()}
+        head = self.head and vars(self.head)
+        return {"bank": self.bank.as_plain(), "head": head, "choices": choices, "figures": self.figures}
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> "Fitted":
+        choices = {name: {key: Choice(**one) for key, one in own.items()} for name, own in plain["choices"].items()}
+        return cls(
+            Bank.from_plain(plain["bank"]), plain["head"] and KernelHead(**plain["head"]), choices, plain["figures"]
+        )
+
+
+def fit_completion(
+    viewer: Viewer,
+    splits: Splits,
+    tags: Sequence[str],
+    settings: CompletionSettings,
+    kernel: KernelSettings,
+    regions: Regions | None,
+    seed: int,
+) -> Fitted:
+    """The bank holds the training and the validation pictures. One that is validated is never its own neighbour."""
+    tagger, learnt = viewer.tagger, (splits.train, splits.val)
+    train, val = _look(viewer, splits.train, "training"), _look(viewer, splits.val, "validation", regions)
+    identities = torch.cat([train.identities, val.identities])
+    # Copies of a picture become one, with the tags of all.
+    _, first, merged = np.unique(identities, return_index=True, return_inverse=True)
+    if len(first) < 2:
+        raise UserError(f"All training pictures of {splits.train.root} are copies of one.")
+    merging = sparse.csr_array((np.ones(len(merged), np.float32), (merged, np.arange(len(merged)))))
+    table = (merging @ sparse.vstack([tag_table(records, tags) for records in learnt])).minimum(1)
+    features, files = torch.cat([train.features, val.features])[first], [one.file for part in learnt for one in part]
+
+    head, rows, in_regions = None, merged[len(splits.train) :], val.regions.numpy()
+    network: Callable[[Tensor, np.ndarray], np.ndarray] = tagger.scores
+    if isinstance(tagger, KernelTagger):
+        say("Fitting the kernel head. Training and validation pictures are pooled, and each is left out in turn.")
+        rows = np.random.default_rng(seed).permutation(len(first))[:MOST_VALIDATED]
+        head, left_out = fit_kernel_head(features, tagger.emphasis(), table, torch.from_numpy(rows), kernel)
+        tagger.head, errors = head, torch.from_numpy(table[rows].toarray()) - left_out
+        network = lambda _, given: tagger.head.conditioned(left_out, torch.from_numpy(given), errors).numpy()  # noqa: E731
+
+    embedded, identities = tagger.embed(features), identities[first]
+    bank = Bank.fit(embedded, table, settings.variance, identities, [files[row] for row in first])
+
+    def complete(given: np.ndarray) -> Completion:
+        evidence = Evidence(embedded[rows], network(embedded[rows], given), given, in_regions, identities[rows])
+        return Completion(bank, evidence, max(settings.neighbours), settings.terms)
+
+    say(f"Choosing the settings of completion on {len(rows):,} pictures.")
+    annotation, completion = make_trials(table[rows].toarray() > 0, len(tags), seed, complete)
+    qualities: dict[str, Callable[[Choice], float]] = {
+        "annotation": lambda choice: annotation.f1(choice, len(splits.test)),
+        "completion": completion.recall,
+    }
+    # Recall for each picture is best served by the likeliest tags.
+    options = {"annotation": settings.options(), "completion": settings.options() | {"balance": [0.0], "floor": [0.0]}}
+    choices = {name: choose_systems(options[name], quality) for name, quality in qualities.items()}
+    figures = {
+        f"val/{figure}_{system}".removesuffix("_full"): qualities[name](choice)
+        for name, figure in (("annotation", "f1"), ("completion", "completion_recall"))
+        for system, choice in choices[name].items()
+    }
+    return Fitted(bank, head, choices, figures)
+
+
+def _look(viewer: Viewer, records: Records, what: str, regions: Regions | None = None) -> Sights:
+    def look(start: int) -> Sequence[Tensor]:
+        paths: list[Path] = [records.path(row) for row in range(len(records))[start : start + PICTURES_A_JOB]]
+        return tuple(viewer(paths, regions))
+
+    return Sights.join(shared_map(look, range(0, len(records), PICTURES_A_JOB), f"Features of the {what} pictures"))

@@ -1,0 +1,116 @@
+"""A tagging checkpoint, ready for pictures with or without tags."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from pydantic import PositiveInt
+
+from annotation.completion import Completion, Evidence
+from annotation.explanation import added_tags, draw_tags, explanations
+from annotation.fitting import Fitted
+from annotation.regions import Regions
+from annotation.selection import CompletionSettings
+from annotation.taggers import WEIGHTS_PREFIX, make_tagger
+from espalier.checkpoints import Checkpoint
+from espalier.components import Config
+from espalier.console import say
+from espalier.errors import UserError, some_of
+from espalier.picture_index import PictureIndex
+from espalier.pictures import Picture
+from espalier.predictor import Entry, Predictor
+from espalier.settings import Fraction, Settings
+from espalier.tables import write_table
+from espalier.tag_tables import distinct_tags, plain_tag, read_tag_table
+
+
+class TaggingOptions(Settings):
+    tags: Path | None
+    count: PositiveInt
+    threshold: Fraction
+    balanced: bool
+    explain: bool
+
+
+class TagPredictor(Predictor):
+    def __init__(
+        self, checkpoint: Checkpoint, backbone: Config, device: torch.device, dtype: torch.dtype, **options: Any
+    ) -> None:
+        self.options, model = TaggingOptions(**options), checkpoint.config["model"]
+        self.fitted, self.labels = Fitted.from_plain(checkpoint.result("completion")), checkpoint.blueprint["tags"]
+        self.settings, self.regions = CompletionSettings(**model["completion"]), Regions(**model["regions"])
+        self.index = {tag: column for column, tag in enumerate(self.labels)}
+        tagger = make_tagger(model, backbone, checkpoint.blueprint)
+        checkpoint.load_into(tagger, WEIGHTS_PREFIX)
+        self.tagger = tagger.to(device).for_inference(dtype)
+        self.tagger.head, self.size = self.fitted.head, tagger.side
+
+    def known_tags(self, paths: Sequence[Path]) -> dict[Path, list[str]]:
+        if (table := self.options.tags) is None:
+            return {}
+        files = {str(path.absolute()): path for path in paths}
+        index, known, strangers = PictureIndex(files), dict[Path, list[str]](), []
+        for name, tags in read_tag_table(table.expanduser(), index, self.index).items():
+            if file := index.find(name, table):
+                known.setdefault(files[file], []).extend(tags)
+            else:
+                strangers.append(name)
+        if not known:
+            raise UserError(f"{table} names none of the pictures of the source. It has {some_of(strangers)}.")
+        if strangers:
+            say(f"{table} also names pictures that are not in the source: {some_of(strangers)}.")
+        if unknown := sorted({plain_tag(tag) for tags in known.values() for tag in tags} - self.index.keys()):
+            say(f"These tags are kept, though the model does not know them: {some_of(unknown)}.")
+        return known
+
+    @torch.inference_mode()
+    def __call__(self, pictures: list[Picture]) -> list[Entry]:
+        given = np.zeros((len(pictures), len(self.labels)), bool)
+        for row, picture in enumerate(pictures):
+            given[row, [self.index[tag] for tag in map(plain_tag, picture.tags) if tag in self.index]] = True
+        embedded, entries = self.tagger.embed(self.tagger.features(pictures)), {}
+        for protocol, is_own in (("completion", given.any(1)), ("annotation", ~given.any(1))):
+            if rows := np.flatnonzero(is_own).tolist():
+                own = self._complete(protocol, [pictures[row] for row in rows], embedded[rows], given[rows])
+                entries |= dict(zip(rows, own, strict=True))
+        return [entries[row] for row in range(len(pictures))]
+
+    def _complete(
+        self, protocol: str, pictures: list[Picture], embedded: torch.Tensor, given: np.ndarray
+    ) -> list[Entry]:
+        options, choice = self.options, self.fitted.choices[protocol]["full"]
+        choice = choice if options.balanced else choice._replace(balance=0, floor=0)
+        regions = self.tagger.region_tags(pictures, self.regions) if choice.first_tags == "regions" else None
+        evidence = Evidence(embedded, self.tagger.scores(embedded, given), given, regions)
+        completion = Completion(self.fitted.bank, evidence, choice.neighbours, self.settings.terms)
+        added = added_tags(completion, choice, self.labels, options.count)
+        added = [[one | {"given": False} for one in own if one["score"] >= options.threshold] for own in added]
+        entries: list[Entry] = [
+            {"tags": [*_as_given(picture.tags), *own]} for picture, own in zip(pictures, added, strict=True)
+        ]
+        if options.explain:
+            for entry, why in zip(entries, explanations(completion, choice, self.labels, added), strict=True):
+                entry["explanation"] = why
+        return entries
+
+    def unreadable(self, tags: Sequence[str]) -> Entry:
+        return {"tags": _as_given(tags)}
+
+    def draw(self, picture: Picture, prediction: Entry) -> Image.Image:
+        return draw_tags(picture, prediction)
+
+    def write(self, folder: Path, entries: Sequence[Entry]) -> list[Path]:
+        rows = [
+            (entry["image"], one["tag"], one["score"], "given" if one["given"] else "added")
+            for entry in entries
+            for one in entry["tags"]
+        ]
+        write_table(folder / "predictions.csv", [("image", "tag", "score", "origin"), *rows])
+        return [folder / "predictions.csv"]
+
+
+def _as_given(tags: Sequence[str]) -> list[Entry]:
+    return [{"tag": tag, "score": 1.0, "given": True} for tag in distinct_tags(tags)]

@@ -1,0 +1,93 @@
+"""Picking the settings of completion on validation pictures, for the method and for what it is compared with."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
+
+from annotation.completion import Choice
+from annotation.lattice import MAX_OBJECTS
+from annotation.relatedness import Reading, Terms
+from espalier.settings import Fraction, Settings
+
+Value = TypeVar("Value")
+Some = Annotated[list[Value], Field(min_length=1)]
+SYSTEMS = {
+    "network": "Network alone",
+    "neighbours": "The lattice's neighbours, without it",
+    "best_neighbours": "Plain neighbours at their own best",
+    "lattice": "Neighbours weighted by the lattice",
+    "no_lattice": "Network + plain neighbours",
+    "full": "Network + lattice",
+}
+_RANKING = ("balance", "floor")
+
+
+class CompletionSettings(Settings):
+    variance: Annotated[float, Field(gt=0, le=1)]
+    alpha: NonNegativeFloat
+    beta: NonNegativeFloat
+    gamma: NonNegativeFloat
+    sigma: Fraction
+    tau: PositiveFloat
+    neighbours: Some[Annotated[int, Field(ge=1, lt=MAX_OBJECTS)]]
+    first_tags: Some[NonNegativeInt | Literal["regions"]]
+    reading: Some[Reading]
+    fusion: Some[Fraction]
+    sharpness: Some[Annotated[float, Field(ge=0, le=64)]]
+    trust: Some[Annotated[float, Field(gt=0, le=8)]]
+    balance: Some[Fraction]
+    floor: Some[Fraction]
+
+    @property
+    def terms(self) -> Terms:
+        return Terms(self.alpha, self.beta, self.gamma, self.sigma, self.tau)
+
+    def options(self) -> dict[str, list[Any]]:
+        return {name: getattr(self, name) for name in Choice._fields}
+
+
+def choose_systems(options: Mapping[str, Sequence[Any]], quality: Callable[[Choice], float]) -> dict[str, Choice]:
+    """The best choice for each of `SYSTEMS`, and for the full method from each kind of first tags."""
+    quality = cache(quality)
+
+    def climb(start: Choice, *free: str, **narrowed: Sequence[Any]) -> Choice:
+        return _climb(start, {name: options[name] for name in free} | narrowed, quality)
+
+    middle = Choice(**{name: values[len(values) // 2] for name, values in options.items()})
+    plain, weighing = ("sharpness", "neighbours", *_RANKING), ("reading", "trust")
+    network = climb(middle._replace(fusion=0, reading=None), *_RANKING)
+    best_neighbours = climb(middle._replace(fusion=1, reading=None), *plain)
+    lattice = climb(best_neighbours._replace(reading=middle.reading), *weighing, "first_tags", *plain)
+    counts = [first for first in options["first_tags"] if first != "regions"]
+    sources = {"whole": counts, "regions": [first for first in options["first_tags"] if first == "regions"]}
+    fused = {
+        source: climb(
+            lattice._replace(
+                fusion=middle.fusion, first_tags=lattice.first_tags if lattice.first_tags in firsts else firsts[0]
+            ),
+            *("fusion", *weighing, *plain),
+            first_tags=firsts,
+        )
+        for source, firsts in sources.items()
+        if firsts
+    }
+    return {
+        "network": network,
+        "neighbours": climb(lattice._replace(reading=None), *_RANKING),
+        "best_neighbours": best_neighbours,
+        "lattice": lattice,
+        "no_lattice": climb(best_neighbours._replace(fusion=middle.fusion), "fusion", *plain),
+        "full": max(fused.values(), key=quality),
+    } | (fused if len(fused) > 1 else {})
+
+
+def _climb(choice: Choice, options: Mapping[str, Sequence[Any]], quality: Callable[[Choice], float]) -> Choice:
+    """One setting at a time, until none gains."""
+    while True:
+        before = choice
+        for name, values in options.items():
+            choice = max([choice, *(choice._replace(**{name: value}) for value in values)], key=quality)
+        if choice == before:
+            return choice

@@ -1,0 +1,4 @@
+defaults:
+  - vgg19
+
+depth: 16

@@ -1,0 +1,24 @@
+# @package _global_
+# VGG19 with lattice completion on Corel5k.
+defaults:
+  - override /data: tags
+  - override /model: annotation
+  - override /backbone: vgg19
+
+trainer:
+  max_epochs: 90
+
+sample:
+  backbone:
+    weights: none
+  data:
+    size: 64
+    cropping: {sides: [0.9, 1.0], rotation: 3}
+  model:
+    optimizer: {name: adamw, lr: 0.002, weight_decay: 0.05, decay: cosine}
+    regions:
+      search: {side: 96, min_side: 8}
+  trainer:
+    max_epochs: 25
+    validations: 3
+    accumulate_grad_batches: 1

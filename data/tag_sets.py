@@ -1,0 +1,93 @@
+"""Each kind of data set as pictures with tags."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from espalier.errors import UserError, some_of
+from espalier.picture_index import PictureIndex, pictures_below
+from espalier.records import Record, Records
+from espalier.tag_tables import plain_tag, read_tag_table
+
+from . import coco, corel, voc
+from .locate import find_set
+from .voc_splits import choose_year, read_lists
+
+Kind = Literal["corel5k", "table", "coco", "voc"]
+TABLE_SUFFIXES = (".csv", ".tsv")
+
+
+class TagSet(NamedTuple):
+    train: Records
+    test: Records | None
+
+
+def read_tag_set(root: Path, kind: Kind | None, labels: Path | None, year: int | None) -> TagSet:
+    """Without a `kind`, the first that `root` holds."""
+    if labels and not labels.exists():
+        raise UserError(f"data.labels={labels} does not exist.")
+    readers: dict[Kind, Callable[[], TagSet | None]] = {
+        "corel5k": lambda: _corel(root, labels),
+        "table": lambda: _table(root, labels),
+        "coco": lambda: _coco(root),
+        "voc": lambda: _voc(root, year),
+    }
+    if labels and not kind:
+        kind = "table" if labels.is_file() else "corel5k"
+    for read in [readers[kind]] if kind else readers.values():
+        if found := read():
+            return found
+    raise UserError(
+        f"data.root={root} holds no {kind or 'tagged'} set. It needs pictures with a .csv or .tsv of their tags, "
+        f"or Corel5k ({corel.LAYOUT}), or COCO, or VOC."
+    )
+
+
+def _corel(root: Path, labels: Path | None) -> TagSet | None:
+    folder = find_set(root, "corel5k", corel.is_corel, "data.root") or (root if labels else None)
+    return TagSet(*corel.read_corel(folder, labels or folder)) if folder else None
+
+
+def _table(root: Path, named: Path | None) -> TagSet | None:
+    """One table, or a `train` and a `test` one. Pictures that are in none are untagged."""
+    found = [path for path in sorted(root.iterdir()) if path.suffix.lower() in TABLE_SUFFIXES and path.name[0] != "."]
+    tables = {path.stem.lower(): path for path in ([named] if named else found)}
+    if not tables:
+        return None
+    if len(tables) > 1 and "tags" not in tables and tables.keys() != {"train", "test"}:
+        raise UserError(f"{root} has several tables: {some_of(path.name for path in found)}. Set data.labels=FILE.")
+    index = PictureIndex(pictures_below(root))
+
+    def read(table: Path) -> Records:
+        tags: dict[str, set[str]] = {}
+        for name, typed in read_tag_table(table, index).items():
+            tags.setdefault(index.find(name, table) or name, set()).update(map(plain_tag, typed))
+        return Records.pack(root, (Record(file, labels=tuple(sorted(tags[file]))) for file in sorted(tags)))
+
+    if tables.keys() == {"train", "test"}:
+        return TagSet(read(tables["train"]), read(tables["test"]))
+    return TagSet(read(tables.get("tags") or next(iter(tables.values()))), None)
+
+
+def _coco(root: Path) -> TagSet | None:
+    if (folder := find_set(root, "coco", coco.coco_year, "data.root")) is None:
+        return None
+    train, val = coco.read_coco_folder(folder)
+    return TagSet(_classes_as_tags(train), val and _classes_as_tags(val))
+
+
+def _voc(root: Path, year: int | None) -> TagSet | None:
+    if not voc.find_years(root):
+        return None
+    train, val, test = read_lists(choose_year(root, year)[1])
+    return TagSet(_classes_as_tags(train, val), test and _classes_as_tags(test))
+
+
+def _classes_as_tags(records: Records, more: Records | None = None) -> Records:
+    """A crowd or a difficult object is in the picture all the same."""
+    tagged = (
+        Record(record.file, labels=tuple(sorted({plain_tag(box.label) for box in record.boxes})))
+        for part in (records, more or ())
+        for record in part
+    )
+    return Records.pack(records.root, tagged)

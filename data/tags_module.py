@@ -1,0 +1,132 @@
+"""The datamodule of tag completion."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import cv2
+import numpy as np
+import torch
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from torch.utils.data import DataLoader, Dataset
+
+from espalier.batches import TagBatch
+from espalier.cache import Cache
+from espalier.datamodule import DataModule, Rows, TagData
+from espalier.errors import UserError
+from espalier.pictures import read_picture
+from espalier.records import Records
+from espalier.sampling import BatchPlan, MixedStream
+from espalier.settings import Fraction, Settings
+
+from .locate import named_folder
+from .sample.files import sample_root
+from .splits import describe_splits, make_splits
+from .tag_sets import Kind, read_tag_set
+
+MAX_TAGS = 10_000  # scores are tables of pictures by tags
+EVAL_BATCH = 32
+
+
+class Cropping(Settings):
+    """A crop of the picture, taken as if it were square."""
+
+    sides: tuple[PositiveFloat, PositiveFloat]
+    rotation: Annotated[float, Field(ge=0, le=180)]
+    flip: Fraction
+
+    def __call__(self, pixels: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+        side, angle = rng.uniform(*self.sides), np.radians(rng.uniform(-self.rotation, self.rotation))
+        mirror = -1 if rng.random() < self.flip else 1
+        centre, extent = 0.5 + rng.uniform(-0.5, 0.5, 2) * (1 - side), np.array(pixels.shape[1::-1])
+        turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) * (mirror, 1)
+        to_picture = turn * extent[:, None] * side / size
+        shift = centre * extent - 0.5 - to_picture.sum(1) * (size - 1) / 2
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        return cv2.warpAffine(
+            pixels, np.c_[to_picture, shift], (size, size), flags=flags, borderMode=cv2.BORDER_REFLECT
+        )
+
+
+class TagSettings(Settings):
+    root: str | None
+    kind: Kind | None
+    labels: Path | None
+    year: int | None
+    val_share: Annotated[float, Field(gt=0, lt=0.5)]
+    limit: PositiveInt | None
+    batch_size: PositiveInt
+    workers: NonNegativeInt | Literal["auto"]
+    size: Annotated[int, Field(ge=32, le=4096)]
+    cropping: Cropping
+
+
+@dataclass(frozen=True)
+class TagBatches(Dataset):
+    records: Records
+    cropping: Cropping
+
+    def __getitem__(self, plan: BatchPlan) -> TagBatch:
+        rows = [draw.row for draw in plan.draws]
+        crops = [
+            self.cropping(
+                read_picture(self.records.path(row), plan.size).pixels, plan.size, np.random.default_rng(seed)
+            )
+            for _, row, seed in plan.draws
+        ]
+        return TagBatch(rows, torch.from_numpy(np.stack(crops)))
+
+
+class TagDataModule(DataModule):
+    """Pictures without a tag are set aside: that nobody has tagged them says nothing of what they show."""
+
+    def __init__(self, seed: int, cache_dir: str | None, **settings: Any) -> None:
+        super().__init__()
+        self.settings = given = TagSettings(**settings)
+        root = named_folder("data.root", given.root) or (given.labels and given.labels.parent)
+        found = read_tag_set(root or sample_root(Cache(cache_dir)), given.kind, given.labels, given.year)
+        train, test = (records and _tagged(records) for records in found)
+        self.untagged = [len(all_ or ()) - len(kept or ()) for all_, kept in zip(found, (train, test), strict=True)]
+        if not train or (test is not None and not test):
+            raise UserError(f"No {'test' if train else 'training'} picture of {found.train.root} has a tag.")
+        if given.limit:
+            train, test = _spread(train, given.limit), test and _spread(test, given.limit)
+
+        splits = make_splits(train, test, given.val_share, seed)
+        tags = sorted({*splits.train.label_classes(), *splits.val.label_classes()})
+        if not 2 <= len(tags) <= MAX_TAGS:
+            raise UserError(f"{train.root} has {len(tags):,} different tags. There must be from 2 to {MAX_TAGS:,}.")
+        self.data = TagData(splits, tuple(tags), given.size)
+        self.batch_size, self.workers, self.seed = given.batch_size, given.workers, seed
+        self.steps_per_epoch = math.ceil(len(splits.train) / given.batch_size)
+
+    def describe(self) -> str:
+        data, (train, test) = self.data, self.untagged
+        lines = [describe_splits(f"{len(data.tags):,} tags", data.splits)]
+        if train or test:
+            lines.append(f"{train:,} training and {test:,} test pictures have no tag, and are left out.")
+        return "\n".join(lines)
+
+    def train_dataloader(self) -> DataLoader:
+        records = self.data.splits.train
+        batches = TagBatches(records, self.settings.cropping)
+        return self.run_loader(batches, MixedStream(len(records), 0, 0, self.seed), [self.data.size])
+
+    def val_dataloader(self) -> DataLoader:
+        return self._rows(self.data.splits.val)
+
+    def test_dataloader(self) -> DataLoader:
+        return self._rows(self.data.splits.test)
+
+    def _rows(self, records: Records) -> DataLoader:
+        return self.shared_loader(Rows(), len(records), EVAL_BATCH)
+
+
+def _tagged(records: Records) -> Records:
+    return records.take(np.flatnonzero(records.labels.ends > records.labels.starts))
+
+
+def _spread(records: Records, most: int) -> Records:
+    """Corel5k is sorted by subject, so its first pictures are all alike."""
+    return records.take(np.unique(np.linspace(0, len(records) - 1, most).astype(int)))

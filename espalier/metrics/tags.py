@@ -1,0 +1,85 @@
+"""Figures for tags. `truth` is (pictures, tags) of booleans; `chosen` is (pictures, k) of tags.
+
+Where there are `weights` (draws, pictures), each figure comes once for each draw.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.stats import rankdata
+
+HIDDEN_SHARE = 0.4
+
+
+class PerTag(NamedTuple):
+    """For each tag that some picture has. One that is never chosen has precision 0."""
+
+    precision: np.ndarray
+    recall: np.ndarray
+
+    def f1(self) -> np.ndarray:
+        """Of the two means, as in the literature on Corel5k. It is not the mean of each tag's F1."""
+        return harmonic_mean(self.precision.mean(-1), self.recall.mean(-1))
+
+
+class PerPicture(NamedTuple):
+    precision: np.ndarray
+    recall: np.ndarray
+    coverage: np.ndarray  # the share of pictures with a hit
+
+
+def harmonic_mean(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return 2 * first * second / np.maximum(first + second, 1e-12)
+
+
+def per_tag(chosen: np.ndarray, truth: np.ndarray, weights: np.ndarray | None = None) -> PerTag:
+    weights = np.ones(len(truth)) if weights is None else weights
+    rows = np.arange(len(chosen)).repeat(chosen.shape[1])
+
+    def totals(rows: np.ndarray, tags: np.ndarray) -> np.ndarray:
+        return weights @ csr_array((np.ones(len(rows)), (rows, tags)), truth.shape)
+
+    is_hit = truth[rows, chosen.ravel()]
+    hits, guesses = totals(rows[is_hit], chosen.ravel()[is_hit]), totals(rows, chosen.ravel())
+    occurs, counts = truth.any(0), totals(*np.divmod(np.flatnonzero(truth), truth.shape[1]))
+    return PerTag((hits / np.maximum(guesses, 1e-12))[..., occurs], hits[..., occurs] / counts[..., occurs])
+
+
+def per_picture(chosen: np.ndarray, truth: np.ndarray, weights: np.ndarray | None = None) -> PerPicture:
+    """Means over the pictures that have a tag."""
+    counts, hits = np.count_nonzero(truth, 1), np.take_along_axis(truth, chosen, 1).sum(1)
+    weights = (1.0 if weights is None else weights) * (counts > 0)
+    weights /= np.maximum(weights.sum(-1, keepdims=True), 1e-12)
+    return PerPicture(weights @ hits / chosen.shape[1], weights @ (hits / np.maximum(counts, 1)), weights @ (hits > 0))
+
+
+def roc_auc(scores: np.ndarray, truth: np.ndarray) -> float:
+    """The mean over the tags that some pictures have and others lack."""
+    positives = truth.sum(0)
+    pairs = positives * (len(truth) - positives)
+    wins = (rankdata(scores, axis=0) * truth).sum(0) - positives * (positives + 1) / 2
+    return float(np.mean(wins[pairs > 0] / pairs[pairs > 0])) if pairs.any() else 0.5
+
+
+def mean_average_precision(scores: np.ndarray, truth: np.ndarray) -> float:
+    """For each tag that some picture has, over the ranking of the pictures."""
+    scores, truth = scores[:, truth.any(0)], truth[:, truth.any(0)]
+    places = rankdata(-scores, "max", axis=0)
+    among_positives = rankdata(np.where(truth, -scores, np.inf), "max", axis=0)
+    return float(np.mean((among_positives / places * truth).sum(0) / truth.sum(0)))
+
+
+def hide_tags(truth: np.ndarray, seed: int) -> np.ndarray:
+    """The completion protocol: which round(0.4 n) of each picture's n tags are hidden. None if n is 1."""
+    rows, tags = truth.nonzero()
+    order = np.lexsort((np.random.default_rng(seed).random(len(rows)), rows))
+    is_hidden = np.arange(len(rows)) - np.searchsorted(rows, rows) < np.round(HIDDEN_SHARE * truth.sum(1))[rows]
+    hidden = np.zeros_like(truth)
+    hidden[rows[is_hidden], tags[order][is_hidden]] = True
+    return hidden
+
+
+def bootstrap_weights(pictures: int, seed: int, draws: int = 1000) -> np.ndarray:
+    """The Bayesian bootstrap (Rubin, 1981). Resampling would drop rare tags' only pictures, and so shift the mean."""
+    return np.random.default_rng(seed).exponential(size=(draws, pictures))

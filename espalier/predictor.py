@@ -1,0 +1,33 @@
+"""What `configs/predictor/<method>.yaml` builds."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from espalier.pictures import Picture
+
+Entry = dict[str, Any]  # of `predictions.json`
+
+
+class Predictor:
+    size: int  # the pixels a side that it can use
+
+    def __call__(self, pictures: list[Picture]) -> list[Entry]:
+        raise NotImplementedError
+
+    def draw(self, picture: Picture, prediction: Entry) -> Image.Image:
+        raise NotImplementedError
+
+    def known_tags(self, paths: Sequence[Path]) -> dict[Path, list[str]]:
+        """Those that the user says these pictures have."""
+        return {}
+
+    def unreadable(self, tags: Sequence[str]) -> Entry:
+        """What remains to be said of a picture that cannot be read."""
+        return {}
+
+    def write(self, folder: Path, entries: Sequence[Entry]) -> list[Path]:
+        """Any files beside `predictions.json`."""
+        return []
