@@ -19,7 +19,7 @@ from annotation.sights import Sights, Viewer, tag_table
 from annotation.taggers import WEIGHTS_PREFIX, make_tagger, tagging_loss
 from espalier.batches import TagBatch
 from espalier.checkpoints import Checkpoint
-from espalier.datamodule import Split, TagData
+from espalier.data_sets import Split, TagData
 from espalier.errors import UserError
 from espalier.method import Method
 from espalier.metrics.tags import mean_average_precision
@@ -59,8 +59,11 @@ class Annotation(Method):
         self.tagger.backbone.load_pretrained(self.cache)
 
     def load_weights(self, checkpoint: Checkpoint) -> None:
-        if checkpoint.blueprint.get("tags") == self.tags:
-            checkpoint.load_into(self.tagger, WEIGHTS_PREFIX)
+        checkpoint.load_into(self.tagger, WEIGHTS_PREFIX)
+
+    def start_from(self, checkpoint: Checkpoint) -> None:
+        if checkpoint.blueprint.get("tags") == self.tags and self.takes_steps and checkpoint.step:
+            self.load_weights(checkpoint)
         else:
             checkpoint.load_into(self.tagger.backbone, f"{WEIGHTS_PREFIX}backbone.")
 

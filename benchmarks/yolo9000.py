@@ -13,7 +13,7 @@ from benchmarks.measure import describe_machine, median_milliseconds, peak_bytes
 from espalier.batches import Targets, TrainBatch
 from espalier.components import shipped_config
 from espalier.data.augmentation import Augmentation
-from espalier.data.coco import read_coco_folder
+from espalier.data.box_sets import read_box_set
 from espalier.data.imagenet import read_imagenet_folder
 from espalier.data.loading import TrainBatches
 from espalier.hardware import choose_accelerator, has_bf16
@@ -48,7 +48,7 @@ def main(root: Path, accelerator: str) -> None:
 
 
 def _real_batches(root: Path, device: torch.device) -> tuple[WordTree, Callable[[int, int], TrainBatch]]:
-    boxes, labels = read_coco_folder(root / "coco")[0], read_imagenet_folder(root / "imagenet")[0]
+    boxes, labels = read_box_set(root, "--data", "coco", None).train, read_imagenet_folder(root / "imagenet")[0]
     tree, nodes = tree_for([*boxes.classes, *labels.classes], (), root / "darknet" / "9k.tree")
     augmentation = Augmentation(**shipped_config("data/coco_imagenet")["augmentation"])
     batches = TrainBatches(boxes, labels, nodes, augmentation, "stretch", max_boxes=30)
@@ -97,7 +97,7 @@ def _compare_inference(detector: Detector, images: Tensor, dtypes: dict[str, tor
     ranked = head.boxes(features).objectness.flatten().sort(descending=True).values
     threshold = ranked[PASSING_BOXES * len(images) - 1 :][:2].mean().item()
     settings = NamingSettings(
-        threshold=threshold, tree_threshold=0.5, nms_iou=0.45, leaves=False, depth=None, classes=None
+        threshold=threshold, tree_threshold=0.5, nms_iou=0.45, nms=None, leaves=False, depth=None, classes=None
     )
     namer, dense = ObjectNamer(head, {}, settings), DenseDetector(detector).eval()
 

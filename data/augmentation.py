@@ -1,4 +1,4 @@
-"""Darknet's augmentation for detection."""
+"""Random changes to training pictures."""
 
 from typing import Annotated
 
@@ -10,12 +10,26 @@ from espalier.pictures import Fit, Placement
 from espalier.settings import Fraction, Settings
 
 
-class Augmentation(Settings):
-    jitter: Annotated[float, Field(ge=0, lt=0.5)]
-    flip: Fraction
+class Recolouring(Settings):
     hue: Annotated[float, Field(ge=0, le=0.5)]
     saturation: PositiveFloat
     exposure: PositiveFloat
+
+    def recolour(self, pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        if (self.hue, self.saturation, self.exposure) == (0, 1, 1):
+            return pixels
+        levels = np.arange(256)
+        hues = (levels + round(180 * rng.uniform(-self.hue, self.hue))) % 180  # OpenCV's hue circle has 180 steps
+        scaled = [(levels * _factor(limit, rng)).round().clip(0, 255) for limit in (self.saturation, self.exposure)]
+        table = np.stack([hues, *scaled], axis=1).astype(np.uint8)[None]
+        return cv2.cvtColor(cv2.LUT(cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV), table), cv2.COLOR_HSV2RGB)
+
+
+class Augmentation(Recolouring):
+    """For detection, as in darknet."""
+
+    jitter: Annotated[float, Field(ge=0, lt=0.5)]
+    flip: Fraction
 
     def place(self, size: tuple[int, int], fit: Fit, rng: np.random.Generator) -> Placement:
         if fit == "stretch":  # darknet of 2017: move each edge, crop, and stretch
@@ -28,14 +42,33 @@ class Augmentation(Settings):
             placement = Placement(rng.random() * (1 - width), rng.random() * (1 - height), width, height)
         return placement.mirrored() if rng.random() < self.flip else placement
 
-    def recolour(self, pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        if (self.hue, self.saturation, self.exposure) == (0, 1, 1):
-            return pixels
-        levels = np.arange(256)
-        hues = (levels + round(180 * rng.uniform(-self.hue, self.hue))) % 180  # OpenCV's hue circle has 180 steps
-        scaled = [(levels * _factor(limit, rng)).round().clip(0, 255) for limit in (self.saturation, self.exposure)]
-        table = np.stack([hues, *scaled], axis=1).astype(np.uint8)[None]
-        return cv2.cvtColor(cv2.LUT(cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV), table), cv2.COLOR_HSV2RGB)
+
+class Cropping(Settings):
+    """For pictures without boxes."""
+
+    sides: tuple[PositiveFloat, PositiveFloat]
+    aspect: PositiveFloat | None  # None: the crop has the picture's own shape
+    rotation: Annotated[float, Field(ge=0, le=180)]
+    flip: Fraction
+
+    def needs(self, size: int) -> int:
+        """The side of a picture whose smallest crop still has `size` pixels."""
+        return round(size / min(self.sides))
+
+    def __call__(self, pixels: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+        zoom, angle = (
+            rng.uniform(1 / max(self.sides), 1 / min(self.sides)),
+            np.radians(self.rotation) * rng.uniform(-1, 1),
+        )
+        whole = np.array(pixels.shape[1::-1])
+        extent = (whole if self.aspect is None else whole.min() * np.array([_factor(self.aspect, rng), 1])) / zoom
+        centre = whole / 2 + rng.uniform(-0.5, 0.5, 2) * (whole - extent).clip(0)
+        mirror = -1 if rng.random() < self.flip else 1
+        turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) * (mirror, 1)
+        to_picture = turn * extent[:, None] / size
+        matrix = np.c_[to_picture, centre - 0.5 - to_picture.sum(1) * (size - 1) / 2]
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        return cv2.warpAffine(pixels, matrix, (size, size), flags=flags, borderMode=cv2.BORDER_REPLICATE)
 
 
 def _factor(limit: float, rng: np.random.Generator) -> float:

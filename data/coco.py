@@ -1,7 +1,9 @@
-"""COCO's JSON format, in the layouts of 2014 and 2017."""
+"""COCO's JSON format, in the layouts of 2014 and 2017, and in those of labelling tools."""
 
+import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,13 +12,15 @@ from espalier.files import read_json
 from espalier.records import Box, Record, Records
 
 YEARS = (2017, 2014)
-LAYOUT = "annotations/instances_train2017.json (or 2014)"
+PROBED_PICTURES = 20
+LAYOUT = "annotations/instances_train2017.json or the like"
 
 
 class CocoSet(NamedTuple):
     records: Records
     picture_ids: dict[str, str]  # by file
     category_ids: dict[str, str]  # by name
+    supercategories: dict[str, str]
 
 
 def annotation_files(folder: Path) -> list[Path]:
@@ -25,17 +29,32 @@ def annotation_files(folder: Path) -> list[Path]:
     return next(filter(None, ([file for file in files if file.is_file()] for files in by_year)), [])
 
 
-def coco_year(folder: Path) -> int | None:
-    return next((year for year in YEARS if _annotations(folder, f"train{year}").is_file()), None)
+def split_files(folder: Path) -> dict[str, Path]:
+    """The annotation files of `train`, `val` and `test`, as far as there are any. A lone file is `train`."""
+    if official := annotation_files(folder):
+        return {"train" if "train" in file.name else "val": file for file in official}
+    words = {"train": "train", "val": "val", "valid": "val", "test": "test"}
+    layouts = ("annotations/instances_{}.json", "annotations/{}.json", "{}/_annotations.coco.json")
+    named = {folder / layout.format(word): split for word, split in words.items() for layout in layouts}
+    lone = (
+        "annotations/instances_default.json",
+        "annotations/instances.json",
+        "annotations.json",
+        "_annotations.coco.json",
+    )
+    candidates = dict.fromkeys((folder / name for name in lone), "train") | named
+    return {split: file for file, split in candidates.items() if file.is_file()}
 
 
-def read_coco_folder(folder: Path) -> tuple[Records, Records | None]:
-    """The training set, and the `val` set if there is one."""
-    year = coco_year(folder)
-    if year is None:
-        raise UserError(f"{folder} is not a COCO folder: it has no {LAYOUT}.")
-    has_val = _annotations(folder, f"val{year}").is_file()
-    return _read_split(folder, f"train{year}"), _read_split(folder, f"val{year}") if has_val else None
+def read_split(folder: Path, file: Path) -> CocoSet:
+    """With the folder of its pictures: the usual place where the first few of them are."""
+    found, split = read_coco_with_ids(file, folder), file.stem.removeprefix("instances_")
+    places = (folder / split, folder / "images" / split, folder / "images", file.parent, folder)
+    names = [record.file for record in itertools.islice(found.records, PROBED_PICTURES)]
+    pictures = next((place for place in places if any((place / name).is_file() for name in names)), None)
+    if (pictures := pictures or next(filter(Path.is_dir, places[:3]), None)) is None:
+        raise UserError(f"The pictures for {file} are missing. Put them in {folder / split}.")
+    return found._replace(records=replace(found.records, root=pictures))
 
 
 def read_coco(file: Path, pictures: Path) -> Records:
@@ -50,6 +69,7 @@ def read_coco_with_ids(file: Path, pictures: Path) -> CocoSet:
             Records.pack(pictures, _records(content)),
             {_file(image): id_text(image["id"]) for image in content["images"]},
             {_name(category): id_text(category["id"]) for category in content["categories"]},
+            {_name(category): str(category.get("supercategory") or "").strip() for category in content["categories"]},
         )
     except KeyError as error:
         raise UserError(f"{file} is not a COCO instances file: an entry has no {error}.") from error
@@ -64,13 +84,6 @@ def id_text(value: Any) -> str:
 
 def _annotations(folder: Path, split: str) -> Path:
     return folder / "annotations" / f"instances_{split}.json"
-
-
-def _read_split(folder: Path, split: str) -> Records:
-    pictures = next((path for path in (folder / split, folder / "images" / split) if path.is_dir()), None)
-    if pictures is None:
-        raise UserError(f"The pictures for {_annotations(folder, split)} are missing. Put them in {folder / split}.")
-    return read_coco(_annotations(folder, split), pictures)
 
 
 def _without_mask(entry: dict[str, Any]) -> dict[str, Any]:

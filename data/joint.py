@@ -9,30 +9,31 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch.utils.data import DataLoader
 
 from espalier.cache import Cache
-from espalier.datamodule import DataModule, DetectionData, Split
+from espalier.data_sets import DetectionData, Split
+from espalier.datamodule import DataModule
 from espalier.errors import UserError
-from espalier.pictures import Fit
-from espalier.records import Records, Splits
+from espalier.records import Splits
 from espalier.sampling import MixedStream
 from espalier.settings import InputSize, Settings
 
-from . import coco, imagenet
 from .augmentation import Augmentation
-from .imagenet_detection import DETECTION_CLASSES
-from .loading import EvalBatches, TrainBatches
-from .locate import find_set, named_folder
+from .box_sets import BoxSet, read_box_set
+from .label_sets import read_label_set
+from .loading import EvalBatches, Maps, TrainBatches
+from .locate import named_folder
 from .sample.files import TREE_FILE, sample_root
-from .splits import check_boxes, commonest_classes, describe_splits, make_splits, only_classes
+from .splits import NO_SPLITS, check_boxes, describe_splits, make_splits
 
 BATCH_SIZES = (8, 16, 32, 64)
 MIN_STEPS_AN_EPOCH = 128  # below this, `batch_size: auto` steps down from darknet's 64
 EVAL_PIXELS = {"cpu": 2 * 544**2, "cuda": 32 * 544**2}  # in one evaluation batch
-_NO_RECORDS = Records.pack(Path(), [])
 
 
 class JointSettings(Settings):
     root: str | None
-    boxes: str | None
+    boxes: Path | None
+    box_format: str | None
+    year: int | None
     labels: str | None
     labels_per_box: NonNegativeFloat
     max_label_classes: PositiveInt
@@ -42,12 +43,14 @@ class JointSettings(Settings):
     workers: NonNegativeInt | Literal["auto"]
     train_sizes: Annotated[list[InputSize], Field(min_length=1)]
     size: InputSize
-    fit: Fit
+    fit: Literal["stretch", "letterbox"]
     max_boxes: PositiveInt
     augmentation: Augmentation
 
 
 class JointDataModule(DataModule):
+    maps: Maps | None = None  # a method with a frozen backbone sets this
+
     def __init__(self, seed: int, cache_dir: str | None, **settings: Any) -> None:
         super().__init__()
         self.settings = given = JointSettings(**settings)
@@ -55,47 +58,45 @@ class JointDataModule(DataModule):
 
         is_sample = given.root is None and given.boxes is None
         root = sample_root(Cache(cache_dir)) if is_sample else named_folder("data.root", given.root)
-        boxes, labels = self._read_boxes(root, seed), self._read_labels(root, seed)
+        if given.boxes and not given.boxes.exists():
+            raise UserError(f"data.boxes={given.boxes} does not exist.")
+        key, place = ("data.boxes", given.boxes) if given.boxes else ("data.root", root or Path())
+        found, labels = read_box_set(place, key, given.box_format, given.year), None
+        if given.labels != "none" and given.labels_per_box and not given.memorise:
+            labels = read_label_set(root, given.labels, given.max_label_classes, given.val_share, seed)
+        boxes, labels = self._split_boxes(found, seed), labels or NO_SPLITS
         classes = sorted(
             {name for records in (*boxes, *labels) for name in records.box_classes() + records.label_classes()}
         )
         tree_file = root / TREE_FILE if is_sample and root else None
         typical_size = int(np.median(given.train_sizes))
-        self.data = DetectionData(boxes, labels, tuple(classes), tree_file, typical_size, given.size, given.fit)
+        self.data = DetectionData(
+            boxes,
+            labels,
+            tuple(classes),
+            tree_file,
+            typical_size,
+            given.size,
+            given.fit,
+            root,
+            found.protocol,
+            found.supercategories,
+        )
 
         self.stream = MixedStream(len(boxes.train), len(labels.train), given.labels_per_box, seed)
         fitting = [size for size in BATCH_SIZES if self.stream.epoch_length >= size * MIN_STEPS_AN_EPOCH]
         self.batch_size = max(fitting, default=BATCH_SIZES[0]) if given.batch_size == "auto" else given.batch_size
         self.steps_per_epoch = math.ceil(self.stream.epoch_length / self.batch_size)
 
-    def _read_boxes(self, root: Path | None, seed: int) -> Splits:
-        given = self.settings
-        folder = named_folder("data.boxes", given.boxes) or find_set(root, "coco", coco.coco_year, "data.boxes")
-        if folder is None:
-            raise UserError(f"data.root={root} holds no COCO set: no {coco.LAYOUT}, there or one folder down.")
-        train, val = coco.read_coco_folder(folder)
+    def _split_boxes(self, found: BoxSet, seed: int) -> Splits:
+        given, (train, val, test, *_) = self.settings, found
         if given.memorise:
             table = train.box_table()
-            few = train.take(np.unique(table.pictures[~table.ignore])[: given.memorise])
-            splits = Splits(few, few, few)
+            splits = Splits(*[train.take(np.unique(table.pictures[~table.ignore])[: given.memorise])] * 3)
         else:
-            splits = make_splits(train, val, given.val_share, seed)
-        check_boxes(splits, folder)
+            splits = Splits(train, val, test) if val and test else make_splits(train, test, given.val_share, seed)
+        check_boxes(splits, train.root)
         return splits
-
-    def _read_labels(self, root: Path | None, seed: int) -> Splits:
-        given = self.settings
-        folder = None
-        if given.labels != "none" and given.labels_per_box and not given.memorise:
-            folder = named_folder("data.labels", given.labels)
-            folder = folder or find_set(root, "imagenet", imagenet.is_imagenet, "data.labels")
-        if folder is None:
-            return Splits(_NO_RECORDS, _NO_RECORDS, _NO_RECORDS)
-        train, val = imagenet.read_imagenet_folder(folder)
-        if len(train.classes) > given.max_label_classes:
-            kept = commonest_classes(train, given.max_label_classes) | DETECTION_CLASSES
-            train, val = only_classes(train, kept), val and only_classes(val, kept)
-        return make_splits(train, val or None, given.val_share, seed)
 
     def describe(self) -> str:
         boxes, labels = self.data.boxes, self.data.labels
@@ -112,7 +113,7 @@ class JointDataModule(DataModule):
         given, data = self.settings, self.data
         class_index = {name: index for index, name in enumerate(data.classes)}
         batches = TrainBatches(
-            data.boxes.train, data.labels.train, class_index, given.augmentation, given.fit, given.max_boxes
+            data.boxes.train, data.labels.train, class_index, given.augmentation, given.fit, given.max_boxes, self.maps
         )
         return self.run_loader(batches, self.stream, given.train_sizes)
 
@@ -125,4 +126,6 @@ class JointDataModule(DataModule):
     def _eval_loader(self, split: Split, source: Literal["boxes", "labels"]) -> DataLoader:
         records, size = getattr(getattr(self.data, source), split), self.settings.size
         length = max(1, EVAL_PIXELS[self.trainer.strategy.root_device.type] // size**2)
-        return self.shared_loader(EvalBatches(records, source, size, self.settings.fit), len(records), length)
+        return self.shared_loader(
+            EvalBatches(records, source, size, self.settings.fit, self.maps), len(records), length
+        )

@@ -1,7 +1,8 @@
 """From records to the tensors of a batch. An item of these data sets is a whole batch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -9,13 +10,14 @@ import torch
 from torch.utils.data import Dataset
 
 from espalier.batches import EvalBatch, Targets, TrainBatch
-from espalier.pictures import Fit, paint_all, read_record_picture
+from espalier.pictures import Fit, Placement, paint_all, read_record_picture, record_size
 from espalier.records import Records
 from espalier.sampling import BatchPlan
 
 from .augmentation import Augmentation
 
 MIN_BOX_SIDE = 0.001  # of the input; darknet drops truths that are thinner
+Maps = Callable[[Sequence[Path]], list[np.ndarray]]  # a frozen backbone's, to stand in for the pictures
 
 
 @dataclass(frozen=True)
@@ -26,21 +28,26 @@ class TrainBatches(Dataset):
     augmentation: Augmentation
     fit: Fit
     max_boxes: int
+    maps: Maps | None = None
 
     def __getitem__(self, plan: BatchPlan) -> TrainBatch:
-        images = np.empty((len(plan.draws), plan.size, plan.size, 3), np.uint8)
-        truths, labels = [], []
+        images, truths, labels = [], [], []
         for position, draw in enumerate(plan.draws):
             records, rng = self.boxes if draw.has_boxes else self.labels, np.random.default_rng(draw.seed)
             record = records[draw.row]
-            picture = read_record_picture(records.root, record, plan.size)
-            placement = self.augmentation.place(picture.size, self.fit, rng)
-            images[position] = self.augmentation.recolour(placement.paint(picture.pixels, plan.size, self.fit), rng)
+            if self.maps:
+                size = record_size(records.root, record)
+                placement = self.augmentation.place(size, self.fit, rng)
+                images.append(placement.paint_cells(self.maps([records.root / record.file])[0]))
+            else:
+                pixels, size, _ = read_record_picture(records.root, record, plan.size)
+                placement = self.augmentation.place(size, self.fit, rng)
+                images.append(self.augmentation.recolour(placement.paint(pixels, plan.size, self.fit), rng))
             if not draw.has_boxes:
                 labels.append((self.class_index[record.labels[0]], position))
                 continue
             boxes = [box for box in record.boxes if not box.ignore]
-            corners = placement.to_canvas(np.array([box[1:5] for box in boxes]), picture.size)
+            corners = placement.to_canvas(np.array([box[1:5] for box in boxes]), size)
             visible = np.flatnonzero((corners[:, 2:] - corners[:, :2]).min(1) >= MIN_BOX_SIDE)
             kept = rng.permutation(visible)[: self.max_boxes]
             truths += [(*corners[index], self.class_index[boxes[index].label], position) for index in kept]
@@ -48,7 +55,7 @@ class TrainBatches(Dataset):
         table = torch.tensor(truths, dtype=torch.float32).view(-1, 6)
         indices = (*table[:, 4:].long().T, *torch.tensor(labels, dtype=torch.long).view(-1, 2).T)
         targets = Targets(table[:, :4].contiguous(), *(column.contiguous() for column in indices))
-        return TrainBatch(torch.from_numpy(images), targets)
+        return TrainBatch(torch.from_numpy(np.stack(images)), targets)
 
 
 @dataclass(frozen=True)
@@ -57,8 +64,13 @@ class EvalBatches(Dataset):
     source: Literal["boxes", "labels"]
     size: int
     fit: Fit
+    maps: Maps | None = None
 
     def __getitem__(self, rows: Sequence[int]) -> EvalBatch:
+        if self.maps:
+            maps = torch.from_numpy(np.stack(self.maps([self.records.path(row) for row in rows])))
+            sizes = [record_size(self.records.root, self.records[row]) for row in rows]
+            return EvalBatch(maps, self.source, list(rows), [Placement()] * len(rows), sizes)
         pictures = [read_record_picture(self.records.root, self.records[row], self.size) for row in rows]
         images, placements = paint_all(pictures, self.size, self.fit)
         sizes = [picture.size for picture in pictures]

@@ -1,13 +1,14 @@
 """The datamodule of `experiment=rescore`: a detector's results with their ground truth. Pictures are optional."""
 
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from espalier.cache import Cache
 from espalier.console import say
-from espalier.datamodule import BoxData, BoxDataModule, Split
+from espalier.data_sets import BoxData, Split
+from espalier.datamodule import BoxDataModule
 from espalier.errors import UserError, some_of
-from espalier.records import Records, Splits
+from espalier.records import Protocol, Records, Splits
 from espalier.result_files import picture_key
 from espalier.settings import Settings
 
@@ -30,7 +31,7 @@ class Truth(NamedTuple):
     parts: list[Records]  # what the set offers for fitting and for the test, in that order
     ids: dict[str, str]  # of each picture, by file
     category_ids: dict[str, str]
-    protocol: Literal["voc2007", "voc", "coco"]
+    protocol: Protocol
 
 
 class ResultsDataModule(BoxDataModule):

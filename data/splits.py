@@ -10,6 +10,7 @@ from espalier.errors import UserError
 from espalier.records import Records, Splits
 
 MAX_HELD_OUT = 5000  # enough to choose a checkpoint by; more would only slow validation
+NO_SPLITS = Splits(*[Records.pack(Path(), [])] * 3)
 
 
 def make_splits(train: Records, public_val: Records | None, share: float, seed: int) -> Splits:

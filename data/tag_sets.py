@@ -1,19 +1,20 @@
 """Each kind of data set as pictures with tags."""
 
+import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from espalier.errors import UserError, some_of
 from espalier.picture_index import PictureIndex, pictures_below
 from espalier.records import Record, Records
 from espalier.tag_tables import plain_tag, read_tag_table
 
-from . import coco, corel, voc
+from . import corel
+from .box_sets import FORMATS
 from .locate import find_set
-from .voc_splits import choose_year, read_lists
 
-Kind = Literal["corel5k", "table", "coco", "voc"]
 TABLE_SUFFIXES = (".csv", ".tsv")
 
 
@@ -22,16 +23,16 @@ class TagSet(NamedTuple):
     test: Records | None
 
 
-def read_tag_set(root: Path, kind: Kind | None, labels: Path | None, year: int | None) -> TagSet:
+def read_tag_set(root: Path, kind: str | None, labels: Path | None, year: int | None) -> TagSet:
     """Without a `kind`, the first that `root` holds."""
     if labels and not labels.exists():
         raise UserError(f"data.labels={labels} does not exist.")
-    readers: dict[Kind, Callable[[], TagSet | None]] = {
+    readers: dict[str, Callable[[], TagSet | None]] = {
         "corel5k": lambda: _corel(root, labels),
         "table": lambda: _table(root, labels),
-        "coco": lambda: _coco(root),
-        "voc": lambda: _voc(root, year),
-    }
+    } | {name: partial(_box_set, root, name, year) for name in FORMATS}
+    if kind not in (None, *readers):
+        raise UserError(f"data.kind is one of {', '.join(readers)}, not {kind}.")
     if labels and not kind:
         kind = "table" if labels.is_file() else "corel5k"
     for read in [readers[kind]] if kind else readers.values():
@@ -39,7 +40,7 @@ def read_tag_set(root: Path, kind: Kind | None, labels: Path | None, year: int |
             return found
     raise UserError(
         f"data.root={root} holds no {kind or 'tagged'} set. It needs pictures with a .csv or .tsv of their tags, "
-        f"or Corel5k ({corel.LAYOUT}), or COCO, or VOC."
+        f"or Corel5k ({corel.LAYOUT}), or a set with boxes."
     )
 
 
@@ -69,25 +70,19 @@ def _table(root: Path, named: Path | None) -> TagSet | None:
     return TagSet(read(tables.get("tags") or next(iter(tables.values()))), None)
 
 
-def _coco(root: Path) -> TagSet | None:
-    if (folder := find_set(root, "coco", coco.coco_year, "data.root")) is None:
-        return None
-    train, val = coco.read_coco_folder(folder)
-    return TagSet(_classes_as_tags(train), val and _classes_as_tags(val))
-
-
-def _voc(root: Path, year: int | None) -> TagSet | None:
-    if not voc.find_years(root):
-        return None
-    train, val, test = read_lists(choose_year(root, year)[1])
-    return TagSet(_classes_as_tags(train, val), test and _classes_as_tags(test))
+def _box_set(root: Path, kind: str, year: int | None) -> TagSet | None:
+    found = FORMATS[kind](root, year)
+    return found and TagSet(_classes_as_tags(found.train, found.val), found.test and _classes_as_tags(found.test))
 
 
 def _classes_as_tags(records: Records, more: Records | None = None) -> Records:
     """A crowd or a difficult object is in the picture all the same."""
     tagged = (
-        Record(record.file, labels=tuple(sorted({plain_tag(box.label) for box in record.boxes})))
-        for part in (records, more or ())
+        Record(
+            os.path.relpath(part.root / record.file, records.root),
+            labels=tuple(sorted({plain_tag(box.label) for box in record.boxes})),
+        )
+        for part in filter(None, (records, more))
         for record in part
     )
     return Records.pack(records.root, tagged)

@@ -5,53 +5,34 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import cv2
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 from torch.utils.data import DataLoader, Dataset
 
 from espalier.batches import TagBatch
 from espalier.cache import Cache
-from espalier.datamodule import DataModule, Rows, TagData
+from espalier.data_sets import TagData
+from espalier.datamodule import DataModule, Rows
 from espalier.errors import UserError
 from espalier.pictures import read_picture
 from espalier.records import Records
 from espalier.sampling import BatchPlan, MixedStream
-from espalier.settings import Fraction, Settings
+from espalier.settings import Settings
 
+from .augmentation import Cropping
 from .locate import named_folder
 from .sample.files import sample_root
 from .splits import describe_splits, make_splits
-from .tag_sets import Kind, read_tag_set
+from .tag_sets import read_tag_set
 
 MAX_TAGS = 10_000  # scores are tables of pictures by tags
 EVAL_BATCH = 32
 
 
-class Cropping(Settings):
-    """A crop of the picture, taken as if it were square."""
-
-    sides: tuple[PositiveFloat, PositiveFloat]
-    rotation: Annotated[float, Field(ge=0, le=180)]
-    flip: Fraction
-
-    def __call__(self, pixels: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
-        side, angle = rng.uniform(*self.sides), np.radians(rng.uniform(-self.rotation, self.rotation))
-        mirror = -1 if rng.random() < self.flip else 1
-        centre, extent = 0.5 + rng.uniform(-0.5, 0.5, 2) * (1 - side), np.array(pixels.shape[1::-1])
-        turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) * (mirror, 1)
-        to_picture = turn * extent[:, None] * side / size
-        shift = centre * extent - 0.5 - to_picture.sum(1) * (size - 1) / 2
-        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        return cv2.warpAffine(
-            pixels, np.c_[to_picture, shift], (size, size), flags=flags, borderMode=cv2.BORDER_REFLECT
-        )
-
-
 class TagSettings(Settings):
     root: str | None
-    kind: Kind | None
+    kind: str | None
     labels: Path | None
     year: int | None
     val_share: Annotated[float, Field(gt=0, lt=0.5)]
@@ -71,7 +52,9 @@ class TagBatches(Dataset):
         rows = [draw.row for draw in plan.draws]
         crops = [
             self.cropping(
-                read_picture(self.records.path(row), plan.size).pixels, plan.size, np.random.default_rng(seed)
+                read_picture(self.records.path(row), self.cropping.needs(plan.size)).pixels,
+                plan.size,
+                np.random.default_rng(seed),
             )
             for _, row, seed in plan.draws
         ]

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 from espalier.console import progress
 from espalier.errors import UserError
 from espalier.files import read_lines
+from espalier.picture_index import PictureIndex, pictures_below
 from espalier.pictures import is_picture
 from espalier.records import Box, Record, Records
 
@@ -53,6 +54,17 @@ def read_voc(folder: Path, names: list[str]) -> Records:
     files = {path.stem: path.name for path in sorted(pictures.glob("*")) if is_picture(path.name)}
     records = (read_xml(_xml(folder, name), files.get(name, f"{name}.jpg")) for name in progress(names, "Reading VOC"))
     return Records.pack(pictures, records)
+
+
+def loose_files(folder: Path) -> list[Path]:
+    """The XML files of a set without lists, as labelImg leaves it."""
+    places = [folder, *(folder / name for name in ("Annotations", "annotations", "images") if (folder / name).is_dir())]
+    return sorted({file.resolve(): file for place in places for file in place.glob("[!.]*.[xX][mM][lL]")}.values())
+
+
+def read_loose(folder: Path) -> Records:
+    index, files = PictureIndex(pictures_below(folder)), progress(loose_files(folder), "Reading VOC")
+    return Records.pack(folder, (read_xml(file, index.find(file.stem, file) or f"{file.stem}.jpg") for file in files))
 
 
 def read_xml(path: Path, picture: str) -> Record:

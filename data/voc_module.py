@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from espalier.cache import Cache
-from espalier.datamodule import BoxData, BoxDataModule
+from espalier.data_sets import BoxData
+from espalier.datamodule import BoxDataModule
 from espalier.records import Records, Splits
 from espalier.settings import Settings
 

@@ -18,12 +18,12 @@ class Targets(NamedTuple):
 
 
 class TrainBatch(NamedTuple):
-    images: Tensor  # (B, H, W, 3) RGB bytes
+    images: Tensor  # (B, H, W, 3) RGB bytes, or a frozen backbone's maps
     targets: Targets
 
 
 class EvalBatch(NamedTuple):
-    images: Tensor  # (B, H, W, 3) RGB bytes
+    images: Tensor  # as in `TrainBatch`
     source: Literal["boxes", "labels"]
     rows: list[int]  # in that source's records
     placements: list[Placement]

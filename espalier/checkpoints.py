@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
-from espalier.components import Config, with_names
+from espalier.components import Config, build, shipped_config, with_names
 from espalier.errors import UserError
 from espalier.files import replacing
+from espalier.migrations import FORMAT_VERSION, migrate
 
-FORMAT_VERSION = 1
 _STORED_KEYS = ("experiment", "recipe", "seed", "data", "model", "backbone", "trainer")
 
 
@@ -76,11 +76,17 @@ def amend_checkpoint(path: Path, changes: dict[str, Any], weights: dict[str, tor
     write_checkpoint(path, before | changes)
 
 
-def read_checkpoint(path: str | Path) -> Checkpoint:
-    """Tensors are mapped, not read: a command pays only for those that it uses."""
+def read_checkpoint(path: str | Path, typed: Config | None = None) -> Checkpoint:
+    """Tensors are mapped, not read: a command pays only for those that it uses.
+
+    The reader of another program's file takes its own options out of `typed`.
+    """
     path = Path(path).expanduser()
     if not path.is_file():
         raise UserError(f"There is no checkpoint file at {path}. A run keeps them as RUN/checkpoints/best.ckpt.")
+    if foreign := shipped_config("foreign").get(path.suffix.lower()):
+        options = {key: typed.pop(key) for key in foreign if typed and key in typed and key != "_target_"}
+        return build(foreign | options, "", path=path)
     try:
         content = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
     except pickle.UnpicklingError as error:
@@ -92,4 +98,5 @@ def read_checkpoint(path: str | Path) -> Checkpoint:
     ours = content["espalier"]
     if ours["format"] > FORMAT_VERSION:
         raise UserError(f"{path} has format {ours['format']}; this release reads up to {FORMAT_VERSION}. Upgrade it.")
+    migrate(ours)
     return Checkpoint(ours["config"], ours["blueprint"], content["state_dict"], content["global_step"], ours["results"])

@@ -6,7 +6,7 @@ import sys
 
 from espalier.errors import UserError, did_you_mean, exit_on_mistake
 
-COMMANDS = {"train": "train", "eval": "evaluate", "predict": "predict"}
+COMMANDS = {"train": "train", "eval": "evaluate", "predict": "predict", "tree": "tree"}
 USAGE = """\
 Espalier trains vision models that know how labels relate.
 

@@ -2,22 +2,19 @@
 
 import signal
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Literal
 
 import cv2
 from pytorch_lightning import LightningDataModule, Trainer
 from torch.utils.data import DataLoader, Dataset
 
+from espalier.data_sets import BoxData
 from espalier.hardware import usable_cores
-from espalier.pictures import Fit
-from espalier.records import Candidates, Records, Splits
+from espalier.records import Records
 from espalier.sampling import MixedStream, RunSampler
 
 MAX_WORKERS = 16
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
-Split = Literal["val", "test"]
 
 
 class DataModule(LightningDataModule):
@@ -89,30 +86,6 @@ def _as_is(batch: Any) -> Any:
     return batch
 
 
-@dataclass(frozen=True)
-class DetectionData:
-    """The records of joint training."""
-
-    boxes: Splits
-    labels: Splits  # each picture has one label; those for validation and test may have boxes too
-    classes: tuple[str, ...]  # what the class indices of a batch refer to
-    tree_file: Path | None  # a hierarchy that came with the data
-    train_size: int  # the typical side of a training input
-    size: int  # the side of an input for evaluation and prediction
-    fit: Fit
-
-
-@dataclass(frozen=True)
-class BoxData:
-    """Pictures with boxes. Rescorers are fitted on `splits.val`, which no detector has trained on."""
-
-    splits: Splits
-    classes: tuple[str, ...]  # what the class indices of candidates refer to
-    protocol: Literal["voc2007", "voc", "coco"]  # whose figures to report
-    category_ids: dict[str, str] = field(default_factory=dict)  # COCO's id of each class, for its result files
-    given: dict[Split, Candidates] = field(default_factory=dict)  # another detector's results
-
-
 class BoxDataModule(DataModule):
     """Its method decides what a training batch is, by setting `batches_of`. A test batch is a list of rows."""
 
@@ -130,15 +103,6 @@ class BoxDataModule(DataModule):
 
     def test_dataloader(self) -> DataLoader:
         return self.shared_loader(Rows(), len(self.data.splits.test), self.batch_size)
-
-
-@dataclass(frozen=True)
-class TagData:
-    """Pictures that each have at least one tag."""
-
-    splits: Splits
-    tags: tuple[str, ...]  # of the training and validation pictures
-    size: int  # the side of a network's input
 
 
 class Rows(Dataset):

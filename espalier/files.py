@@ -8,7 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import yaml
+
 from espalier.errors import UserError
+
+MAX_NESTING = 130  # of YAML and XML: a tree of the greatest depth, with a list and a mapping at each level
 
 
 def read_text(path: Path) -> str:
@@ -33,6 +37,36 @@ def read_json(path: Path, **options: Any) -> Any:
         raise UserError(f"{path} is not valid JSON: {error}.") from error
     except RecursionError as error:
         raise UserError(f"{path} is nested too deeply to be a data file.") from error
+
+
+def read_yaml_nodes(path: Path) -> yaml.Node | None:
+    """Every value stays text, so that a class called `no` or `007` keeps its name."""
+    text, depth = read_text(path), 0
+    try:
+        for event in yaml.parse(text, yaml.CBaseLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_NESTING:
+                raise UserError(f"{path} is nested more than {MAX_NESTING} deep.")
+            if isinstance(event, yaml.AliasEvent):  # a few of them can stand for billions of values
+                raise UserError(f"{path} uses the alias *{event.anchor}. Write it out, or put it in quotes.")
+        return yaml.compose(text, yaml.CBaseLoader)
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        place, problem = (
+            f", line {mark.line + 1}" if mark else "",
+            getattr(error, "problem", None) or "it has an odd character",
+        )
+        cure = " Indent with spaces, not tabs." if "\t" in text else ""
+        raise UserError(f"{path}{place} is not valid YAML: {problem}.{cure}") from error
+
+
+def read_yaml(path: Path) -> Any:
+    def plain(node: Any) -> Any:
+        if isinstance(node, yaml.MappingNode):
+            return {str(plain(key)): plain(value) for key, value in node.value}
+        return list(map(plain, node.value)) if isinstance(node, yaml.SequenceNode) else node and node.value
+
+    return plain(read_yaml_nodes(path))
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """A run from start to finish: read the data, make the method, train, test, report."""
 
+from typing import Any
+
 from pytorch_lightning import Trainer, seed_everything
 
 from espalier.checkpoints import Checkpoint, read_checkpoint
@@ -64,10 +66,15 @@ def _data_and_method(config: Config) -> tuple[DataModule, Method]:
     seed_everything(config["seed"], verbose=False)
     method = build(config["model"], "model")
     method.run_config = config
-    data = build(config["data"], "data", seed=config["seed"], cache_dir=config["cache"]["dir"])
+    data = read_data(config)
     data.steps_per_epoch *= method.takes_steps
-    say(data.describe())
     return data, method
+
+
+def read_data(config: Config) -> Any:
+    data = build(config["data"], "data", seed=config["seed"], cache_dir=config["cache"]["dir"])
+    say(data.describe())
+    return data
 
 
 def _prepare(method: Method, data: DataModule, checkpoint: Checkpoint | None) -> None:
@@ -77,7 +84,7 @@ def _prepare(method: Method, data: DataModule, checkpoint: Checkpoint | None) ->
         method.load_weights(checkpoint)
         method.results = dict(checkpoint.results)
     elif init_from := method.run_config["init_from"]:
-        method.load_weights(read_checkpoint(init_from))
+        method.start_from(read_checkpoint(init_from))
     else:
         method.load_pretrained()
 

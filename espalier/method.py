@@ -13,7 +13,7 @@ from torch import Tensor
 from espalier.cache import Cache
 from espalier.checkpoints import Checkpoint, amend_checkpoint, header
 from espalier.components import Config
-from espalier.datamodule import Split
+from espalier.data_sets import Split
 from espalier.errors import UserError
 from espalier.hardware import PRECISIONS
 from espalier.ranks import gather
@@ -51,6 +51,10 @@ class Method(LightningModule):
 
     def load_weights(self, checkpoint: Checkpoint) -> None:
         """Fill the networks, if the method has any."""
+
+    def start_from(self, checkpoint: Checkpoint) -> None:
+        """Take what fits from `init_from`."""
+        self.load_weights(checkpoint)
 
     def prepare_inference(self) -> None:
         """Make what `infer` and the stages need from the present weights."""

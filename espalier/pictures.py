@@ -25,8 +25,9 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_DECODING_ERRORS = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 
-Fit = Literal["stretch", "letterbox"]
+Fit = Literal["stretch", "letterbox", "crop"]
 
 
 class Picture(NamedTuple):
@@ -60,18 +61,36 @@ def read_picture(path: Path, needed_side: int | None = None) -> Picture:
                 raise ValueError(f"it has more than {MAX_PIXELS:,} pixels")
             if needed_side:
                 file.draft("RGB", (needed_side, needed_side))
-            # Pillow turns a TIFF itself. Its exif_transpose also rewrites the tags, and fails on odd ones.
-            orientation = 1 if file.format == "TIFF" else file.getexif().get(ExifTags.Base.Orientation, 1)
-            image = _as_rgb(file)
+            orientation, image = _orientation(file), _as_rgb(file)
             if orientation in _TURNS:
                 image = image.transpose(_TURNS[orientation])
                 width, height = (height, width) if orientation >= 5 else (width, height)
             if needed_side and min(image.size) >= 2 * needed_side:
                 image = image.reduce(min(image.size) // needed_side)
             return Picture(np.asarray(image), (width, height))
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except _DECODING_ERRORS as error:
         reason = getattr(error, "strerror", None) or error
         raise UserError(f"Cannot read the picture {path}: {reason}. Replace it or leave it out.") from error
+
+
+def picture_size(path: Path) -> tuple[int, int] | None:
+    """Upright, from the header alone. None if that cannot be read."""
+    try:
+        with Image.open(path) as file:
+            return file.size[::-1] if _orientation(file) in range(5, 9) else file.size
+    except _DECODING_ERRORS:
+        return None
+
+
+def _orientation(file: Image.Image) -> int:
+    """Pillow turns a TIFF itself. Its exif_transpose also rewrites the tags, and fails on odd ones."""
+    return 1 if file.format == "TIFF" else file.getexif().get(ExifTags.Base.Orientation, 1)
+
+
+def record_size(root: Path, record: Record) -> tuple[int, int]:
+    """The picture's, which must be the annotation's."""
+    size = picture_size(root / record.file)
+    return size if size and record.size in (size, (0, 0)) else read_record_picture(root, record, 1).size
 
 
 def read_record_picture(root: Path, record: Record, needed_side: int | None = None) -> Picture:
@@ -113,7 +132,8 @@ class Placement(NamedTuple):
     def fitting(cls, size: tuple[float, float], fit: Fit) -> "Placement":
         if fit == "stretch":
             return cls()
-        width, height = size[0] / max(size), size[1] / max(size)
+        side = max(size) if fit == "letterbox" else min(size)
+        width, height = size[0] / side, size[1] / side
         return cls((1 - width) / 2, (1 - height) / 2, width, height)
 
     def mirrored(self) -> "Placement":
@@ -125,8 +145,16 @@ class Placement(NamedTuple):
         # OpenCV's coordinates count from the centre of the first pixel, ours from its corner.
         shift_x, shift_y = self.left * side + (scale_x - 1) / 2, self.top * side + (scale_y - 1) / 2
         matrix = np.array([[scale_x, 0, shift_x], [0, scale_y, shift_y]])
-        border = cv2.BORDER_REPLICATE if fit == "stretch" else cv2.BORDER_CONSTANT
+        border = cv2.BORDER_CONSTANT if fit == "letterbox" else cv2.BORDER_REPLICATE
         return cv2.warpAffine(pixels, matrix, (side, side), borderMode=border, borderValue=GREY)
+
+    def paint_cells(self, cells: np.ndarray) -> np.ndarray:
+        """The same for a feature map (H, W, C). Cells are picked, never blended, so that they stay real ones."""
+
+        def sources(count: int, start: float, extent: float) -> np.ndarray:
+            return (((np.arange(count) + 0.5) / count - start) / extent * count).astype(int).clip(0, count - 1)
+
+        return cells[np.ix_(sources(len(cells), self.top, self.height), sources(cells.shape[1], self.left, self.width))]
 
     def to_canvas(self, boxes: np.ndarray, size: tuple[int, int]) -> np.ndarray:
         """Boxes (N, 4) in pixels of the picture, as fractions of the canvas, clipped to it."""

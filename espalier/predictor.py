@@ -12,7 +12,8 @@ Entry = dict[str, Any]  # of `predictions.json`
 
 
 class Predictor:
-    size: int  # the pixels a side that it can use
+    size: int | None  # the pixels a side that it can use; None for all
+    labels: Sequence[str]
 
     def __call__(self, pictures: list[Picture]) -> list[Entry]:
         raise NotImplementedError

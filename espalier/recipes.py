@@ -2,18 +2,21 @@
 
 import os
 from collections.abc import Collection
+from pathlib import Path
 from typing import cast
 
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from espalier import overrides
 from espalier.components import Config
 from espalier.errors import UserError
+from espalier.files import read_text
 
 DATA_KEYS = ("data.root", "data.boxes", "data.labels", "data.detections")
-PATH_KEYS = (*DATA_KEYS, "model.tree", "backbone.weights", "init_from", "cache.dir")
-_NOT_PATHS = (None, "none", "pretrained")
+PATH_KEYS = (*DATA_KEYS, "model.tree", "backbone.weights", "backbone.cfg", "init_from", "cache.dir")
+_NOT_PATHS = (None, "none", "pretrained", "wordnet", "supercategory")
+OmegaConf.register_new_resolver("file_text", lambda path: read_text(Path(str(path)).expanduser()), replace=True)
 
 
 def settle(composed: DictConfig, typed_keys: Collection[str]) -> Config:
@@ -32,8 +35,14 @@ def settle(composed: DictConfig, typed_keys: Collection[str]) -> Config:
     if recipe == "sample":
         raw = overrides.apply(raw, {key: value for key, value in for_sample.items() if key not in typed_keys})
     try:
-        resolved = OmegaConf.to_container(OmegaConf.create(raw | {"recipe": recipe}), resolve=True)
+        resolved = OmegaConf.to_container(
+            OmegaConf.create(raw | {"recipe": recipe}), resolve=True, throw_on_missing=True
+        )
+    except MissingMandatoryValue as error:
+        raise UserError(f"Set {error.full_key}.") from error
     except OmegaConfBaseException as error:
+        if isinstance(error.__context__, UserError):
+            raise error.__context__ from None
         raise UserError(f"{error.full_key}: {str(error).splitlines()[0]}.") from error
     return with_absolute_paths(cast(Config, resolved))
 

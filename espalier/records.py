@@ -7,9 +7,11 @@ from array import array
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
+
+Protocol = Literal["voc2007", "voc", "coco"]  # whose detection figures to report
 
 
 class Box(NamedTuple):

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from espalier.checkpoints import Checkpoint
 from espalier.components import build
-from espalier.datamodule import Split
+from espalier.data_sets import Split
 from espalier.errors import UserError
 from espalier.hardware import usable_cores
 from espalier.proposals import SelectiveSearch

@@ -44,7 +44,7 @@ class RcnnPredictor(Predictor):
     def __init__(
         self, checkpoint: Checkpoint, backbone: Config, device: torch.device, dtype: torch.dtype, **options: Any
     ) -> None:
-        self.options, self.classes, model = (
+        self.options, self.labels, model = (
             RcnnOptions(**options),
             checkpoint.blueprint["classes"],
             checkpoint.config["model"],
@@ -53,7 +53,7 @@ class RcnnPredictor(Predictor):
         self.threshold = cut if self.options.threshold is None else self.options.threshold
         self.heads = LinearHeads.from_plain(checkpoint.result("heads"), device)
         self.search, self.candidates = SelectiveSearch(**model["proposals"]), CandidateSettings(**model["candidates"])
-        network = RegionNetwork(build(backbone, "backbone"), len(self.classes), RegionSettings(**model["regions"]))
+        network = RegionNetwork(build(backbone, "backbone"), len(self.labels), RegionSettings(**model["regions"]))
         checkpoint.load_into(network, "network.")
         self.network = network.to(device).for_inference(dtype)
 
@@ -70,7 +70,7 @@ class RcnnPredictor(Predictor):
         return [
             {
                 "objects": [
-                    {"label": self.classes[index], "score": round(float(score), 4), "box": box.round(1).tolist()}
+                    {"label": self.labels[index], "score": round(float(score), 4), "box": box.round(1).tolist()}
                     for box, score, index in zip(*chosen.of(position), strict=True)
                 ]
             }

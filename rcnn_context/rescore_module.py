@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from espalier.datamodule import BoxData, Split
+from espalier.data_sets import BoxData, Split
 from espalier.errors import UserError, some_of
 from espalier.method import Method
 from espalier.metrics.voc import match

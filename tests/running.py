@@ -12,16 +12,19 @@ import torch
 from espalier.cli import main
 
 CHECKOUT = Path(__file__).parents[1]
+TINY = {
+    "yolo9000": "model.tree={root}/sample.tree backbone.weights=none backbone.width=0.06 data.train_sizes=[64,96] "
+    "data.size=96 data.labels_per_box=1",
+    "annotation": "recipe=sample backbone.width=0.06 data.size=32 data.batch_size=12 model.regions.search.side=48",
+    "annotation_fast": "recipe=sample model.kernel.views=[96,64]",
+}
 
 
-def tiny(root, folder):
-    """A full-recipe run that takes a second or two."""
-    return [
-        *(f"data.root={root}", f"model.tree={root}/sample.tree", f"run.dir={folder}", "logger=csv"),
-        *("backbone.weights=none", "backbone.width=0.06", "data.train_sizes=[64,96]", "data.size=96"),
-        *("data.labels_per_box=1", "trainer.max_steps=12", "trainer.validations=2"),
-        *("trainer.accelerator=cpu", "trainer.precision=32"),
-    ]
+def tiny(root, folder, experiment="yolo9000"):
+    """The words of a run that takes a second or two."""
+    words = [f"experiment={experiment}", f"data.root={root}", f"run.dir={folder}", "logger=csv"]
+    words += ["trainer.accelerator=cpu", "trainer.precision=32", "trainer.max_steps=12", "trainer.validations=2"]
+    return words + [word.format(root=root) for word in TINY[experiment].split()]
 
 
 def run(*words):

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from torch.testing import assert_close
 
+from espalier import proposals
 from espalier.checkpoints import read_checkpoint
 from espalier.data.coco import read_coco_with_ids
 from espalier.errors import UserError
-from rcnn_context import module, network, proposals, rescore_module
+from rcnn_context import module, network, rescore_module
 from tests.running import last_weights, metrics, refusal, run, run_process
 
 VOC = "TrainVal/VOCdevkit/VOC2011"

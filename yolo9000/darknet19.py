@@ -1,5 +1,6 @@
 """Darknet-19, as the backbone of a detector."""
 
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,7 +14,8 @@ from torch.nn.utils import fuse_conv_bn_eval
 from espalier.backbones.base import Backbone
 from espalier.backbones.winograd import WinogradConv
 from espalier.cache import Cache
-from yolo9000.darknet_weights import load_convolutions
+from yolo9000.darknet_cfg import Layer
+from yolo9000.darknet_weights import Layers, load_convolutions
 
 PRETRAINED_URL = "https://pjreddie.com/media/files/darknet19_448.conv.23"
 # Filters and kernel size. A 2 x 2 max-pool lies between the stages.
@@ -25,6 +27,7 @@ STAGES = (
     ((512, 3), (256, 1), (512, 3), (256, 1), (512, 3)),
     ((1024, 3), (512, 1), (1024, 3), (512, 1), (1024, 3)),
 )
+_POOL: Layer = ("maxpool", {"size": 2, "stride": 2})
 
 
 class _LeanPool(torch.autograd.Function):
@@ -67,7 +70,25 @@ def reorg(x: Tensor) -> Tensor:
     return shuffled.reshape(batch, channels * 4, height // 2, width // 2)
 
 
-class Darknet19(Backbone):
+class DarknetBackbone(Backbone):
+    """Its blocks are in the order of darknet's files."""
+
+    def layers(self) -> list[Layer]:
+        """As in a `.cfg`."""
+        raise NotImplementedError
+
+    def convolutions(self) -> Layers:
+        return [(block.conv, block.norm) for block in self._blocks()]
+
+    def fold_normalisation(self) -> None:
+        for block in self._blocks():
+            block.conv, block.norm = fuse_conv_bn_eval(block.conv, block.norm), nn.Identity()
+
+    def _blocks(self) -> list[ConvBlock]:
+        return [module for module in self.modules() if isinstance(module, ConvBlock)]
+
+
+class Darknet19(DarknetBackbone):
     """RGB from 0 to 1, (B, 3, H, W), to features (B, channels, H / 32, W / 32).
 
     The released YOLO9000 has no passthrough. With it, this is YOLOv2's network: two more convolutions, then the
@@ -107,10 +128,19 @@ class Darknet19(Backbone):
         joined = torch.cat([reorg(self.shortcut(fine)), self.deeper(coarse)], dim=1)
         return self.join(joined.contiguous(memory_format=torch.channels_last))
 
-    def load_weights(self, weights: str, cache: Cache) -> None:
-        load = partial(load_convolutions, [(block.conv, block.norm) for block in (*self.fine, *self.coarse)])
-        load(cache.download(PRETRAINED_URL, check=load) if weights == "pretrained" else Path(weights))
+    def layers(self) -> list[Layer]:
+        def of(*blocks: Any) -> Iterator[Layer]:
+            for block in blocks:
+                shape = {"filters": block.conv.out_channels, "size": block.conv.kernel_size[0], "stride": 1, "pad": 1}
+                yield "convolutional", {"batch_normalize": 1, **shape, "activation": "leaky"}
+                yield from [_POOL] * block.pool
 
-    def fold_normalisation(self) -> None:
-        for block in [module for module in self.modules() if isinstance(module, ConvBlock)]:
-            block.conv, block.norm = fuse_conv_bn_eval(block.conv, block.norm), nn.Identity()
+        layers = [*of(*self.fine), _POOL, *of(*self.coarse)]
+        if self.passthrough:
+            layers += [*of(*self.deeper), ("route", {"layers": "-9"}), *of(self.shortcut), ("reorg", {"stride": 2})]
+            layers += [("route", {"layers": "-1,-4"}), *of(self.join)]
+        return layers
+
+    def load_weights(self, weights: str, cache: Cache) -> None:
+        load = partial(load_convolutions, self.convolutions()[: len(self.fine) + len(self.coarse)])
+        load(cache.download(PRETRAINED_URL, check=load) if weights == "pretrained" else Path(weights))

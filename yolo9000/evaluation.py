@@ -5,33 +5,44 @@ from typing import NamedTuple
 
 import numpy as np
 
+from espalier.errors import some_of
 from espalier.metrics.coco import coco_scores
-from espalier.metrics.hierarchy import hierarchical_scores
-from espalier.metrics.voc import match
-from espalier.records import Candidates, Records
+from espalier.metrics.hierarchy import answers, hierarchical_scores
+from espalier.metrics.voc import match, picture_merits
+from espalier.records import Candidates, Protocol, Records
 from espalier.report.sections import Chart, Section, Table
 from yolo9000.outcomes import Outcome
 from yolo9000.wordtree import WordTree
 
-THRESHOLDS = np.linspace(0, 0.95, 20).round(2).tolist()
+THRESHOLDS = [*np.linspace(0, 0.95, 20).round(2).tolist(), 0.98, 0.99]
 REPORTED_THRESHOLD = 0.5
 
 
 class Scores(NamedTuple):
     figures: dict[str, float]
     sections: list[Section]
+    merits: np.ndarray  # how well each picture went
+    unsure: Sequence[int] = ()  # the pictures that got a right but broader label
 
 
-def score_box_pictures(truth: Records, outcomes: Sequence[Outcome], classes: Sequence[str]) -> Scores:
+def score_box_pictures(
+    truth: Records, outcomes: Sequence[Outcome], classes: Sequence[str], protocol: Protocol
+) -> Scores:
     found = Candidates.join([outcome.detections for outcome in outcomes])
-    coco = coco_scores(truth, found, classes)
-    voc = {classes[index]: curve.area() for index, curve in match(truth, found, classes).curves(found.scores).items()}
+    coco, matches = coco_scores(truth, found, classes), match(truth, found, classes)
+    curves = {classes[index]: curve for index, curve in matches.curves(found.scores).items()}
+    figures = coco.figures | {"map50_voc": float(np.mean([curve.area() for curve in curves.values()]))}
+    if protocol != "coco":
+        figures |= {"map50": figures["map50_voc"], "map50_coco": figures["map50"]}
+    if protocol == "voc2007":
+        figures["map50_11pt"] = float(np.mean([curve.eleven_points() for curve in curves.values()]))
     table = truth.box_table()
     counts = dict(zip(truth.classes, np.bincount(table.classes[~table.ignore]).tolist(), strict=False))
-    rows: list[list] = [[name, counts[name], coco.ap50[name], coco.ap[name], voc[name]] for name in coco.ap]
+    rows: list[list] = [[name, counts[name], coco.ap50[name], coco.ap[name], curves[name].area()] for name in coco.ap]
     return Scores(
-        coco.figures | {"map50_voc": float(np.mean(list(voc.values())))},
+        figures,
         [Table("Classes with boxes", ["class", "objects", "AP50", "AP", "VOC AP"], rows)],
+        picture_merits(truth, found, matches, found.scores),
     )
 
 
@@ -41,13 +52,15 @@ def score_label_pictures(
     classes: Sequence[str],
     tree: WordTree,
     nodes: Mapping[str, int],
-    boxed_nodes: Collection[int],
+    boxed_nodes: Collection[int] | None,
 ) -> Scores:
-    """`boxed_nodes` had boxes in training, so their classes do not count as label-only."""
+    """`boxed_nodes` had boxes in training, so their classes do not count as label-only. A classifier has None."""
     position = {name: index for index, name in enumerate(classes)}
     labels = np.array([position.get(name, -1) for name in truth.classes])[truth.first_labels()]
-    classifications = (outcome.classification for outcome in outcomes if outcome.classification)
-    top5, paths, probabilities = map(np.stack, zip(*classifications, strict=True))
+    classifications = [outcome.classification for outcome in outcomes if outcome.classification]
+    top5, paths, probabilities = (
+        np.stack(column) for column in zip(*((one.top5.classes, *one[1:]) for one in classifications), strict=True)
+    )
     true_paths = tree.paths[[nodes[classes[label]] for label in labels]]
     precision, recall = zip(
         *(hierarchical_scores(paths, probabilities, true_paths, t) for t in THRESHOLDS), strict=True
@@ -60,12 +73,14 @@ def score_label_pictures(
         "hierarchical_recall": recall[reported],
     }
 
-    ap50 = {}
-    if truth.box_classes():
-        scored = coco_scores(truth, Candidates.join([outcome.detections for outcome in outcomes]), classes).ap50
-        ap50 = {name: value for name, value in scored.items() if nodes[name] not in boxed_nodes}
-    if ap50:
+    def label_only(found: Candidates) -> dict[str, float]:
+        scored = coco_scores(truth, found, classes).ap50 if boxed_nodes is not None and truth.box_classes() else {}
+        return {name: value for name, value in scored.items() if nodes[name] not in (boxed_nodes or ())}
+
+    if ap50 := label_only(Candidates.join([outcome.detections for outcome in outcomes])):
+        control = label_only(Candidates.join([one.top5 for one in classifications]))
         figures["map50_label_only"] = float(np.mean(list(ap50.values())))
+        figures["map50_label_only_whole_image"] = float(np.mean(list(control.values())))
 
     counts, hits = np.bincount(labels).tolist(), np.bincount(labels, is_right).tolist()
     rows: list[list] = [
@@ -74,10 +89,35 @@ def score_label_pictures(
         if count
     ]
     lines = {"precision": (THRESHOLDS, precision), "recall": (THRESHOLDS, recall)}
+    depths, is_on_path = answers(paths, probabilities, true_paths, REPORTED_THRESHOLD)
     return Scores(
         figures,
         [
             Chart("Hierarchical precision and recall", "threshold on P(node)", dict(lines)),
+            *_fallback_chart(tree, paths, probabilities, true_paths, boxed_nodes or ()),
             Table("Classes with labels only", ["class", "label", "pictures", "top-1", "AP50"], rows),
         ],
+        (probabilities * ((paths == true_paths) & (paths >= 0))).sum(1) / (true_paths >= 0).sum(1),
+        np.flatnonzero(is_on_path & (depths < (true_paths >= 0).sum(1))).tolist(),
     )
+
+
+def _fallback_chart(
+    tree: WordTree, paths: np.ndarray, probabilities: np.ndarray, true_paths: np.ndarray, boxed: Collection[int]
+) -> list[Chart]:
+    """What the pictures of classes below a box class are called, as the threshold rises."""
+    true_depths, levels = (true_paths >= 0).sum(1), np.arange(1, true_paths.shape[1] + 1)
+    box_depths = (np.isin(true_paths, list(boxed)) * levels).max(1)
+    below = np.flatnonzero((box_depths > 0) & (box_depths < true_depths))
+    if not len(below):
+        return []
+    own, box = true_depths[below], box_depths[below]
+    names = some_of(sorted({tree.names[node] for node in true_paths[below, box - 1]}), 2)
+    shares = []
+    for threshold in THRESHOLDS:
+        depths, is_right = answers(paths[below], probabilities[below], true_paths[below], threshold)
+        kinds = [depths >= own, (box < depths) & (depths < own), depths == box, depths < box]
+        shares.append([*((kind & is_right).mean() for kind in kinds), 1 - is_right.mean()])
+    titles = ("own class", "in between", "box class", "broader", "wrong")
+    lines = {title: (THRESHOLDS, line) for title, line in zip(titles, np.transpose(shares).tolist(), strict=True)}
+    return [Chart(f"What kinds of {names} are called", "threshold on P(node)", dict(lines))]

@@ -3,6 +3,7 @@
 Shapes: B images, a grid of H x W cells, A anchors, D features, N nodes. An image has H * W * A boxes, in that order.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -17,6 +18,7 @@ MAX_LOG_SCALE = 10.0  # a box e^10 times its anchor is wrong anyway; larger ones
 class Boxes(NamedTuple):
     offsets: Tensor  # (B, boxes, 4) sigmoid(tx), sigmoid(ty), tw, th
     objectness: Tensor  # (B, boxes)
+    logits: Tensor  # (B, boxes) of the objectness
     corners: Tensor  # (B, boxes, 4) x1, y1, x2, y2 in fractions of the input. They carry no gradient
 
 
@@ -38,9 +40,10 @@ class ClassRows(NamedTuple):
 class WordTreeHead(nn.Module):
     anchors: Tensor  # (A, 2) width and height in cells
 
-    def __init__(self, channels: int, anchors: Tensor, tree: WordTree) -> None:
+    def __init__(self, channels: int, anchors: Tensor, tree: WordTree, reach: float = 1) -> None:
+        """A box's centre may lie anywhere in a square of `reach` cells a side, round its own cell."""
         super().__init__()
-        self.tree, self.softmax = tree, TreeSoftmax(tree)
+        self.tree, self.softmax, self.reach = tree, TreeSoftmax(tree), reach
         self.register_buffer("anchors", anchors.float())
 
         def rows(count: int) -> tuple[nn.Parameter, nn.Parameter]:
@@ -50,6 +53,19 @@ class WordTreeHead(nn.Module):
         self.box_weight, self.box_bias = rows(5)
         self.class_weight, self.class_bias = rows(len(tree))
 
+    @torch.no_grad()
+    def start_quietly(self, objectness: float) -> None:
+        """Every box is its anchor, with this objectness, and siblings are equally likely."""
+        self.box_weight.zero_()
+        self.class_weight.mul_(0.01)
+        self.box_bias[:, 4] = math.log(objectness / (1 - objectness))
+
+    def corners_around(self, offsets: Tensor, anchors: Tensor) -> Tensor:
+        """(..., 4) in cells, from the corner of a box's own cell."""
+        centres = offsets[..., :2] * self.reach - (self.reach - 1) / 2
+        halves = anchors * offsets[..., 2:].clamp(max=MAX_LOG_SCALE).exp() / 2
+        return torch.cat([centres - halves, centres + halves], dim=-1)
+
     def boxes(self, features: Tensor) -> Boxes:
         """Every box of the features (B, H, W, D)."""
         raw = nn.functional.linear(features, self.box_weight.flatten(0, 1), self.box_bias.flatten())
@@ -57,13 +73,12 @@ class WordTreeHead(nn.Module):
         offsets = torch.cat([raw[..., :2].sigmoid(), raw[..., 2:4]], dim=-1)
         with torch.no_grad():
             rows, columns = (torch.arange(count, device=raw.device) for count in features.shape[1:3])
-            cells = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), dim=-1)[:, :, None]
-            centres = cells + offsets[..., :2]
-            halves = self.anchors * offsets[..., 2:].clamp(max=MAX_LOG_SCALE).exp() / 2
-            corners = torch.cat([centres - halves, centres + halves], dim=-1)
+            x, y = torch.meshgrid(columns, rows, indexing="xy")
+            corners = self.corners_around(offsets, self.anchors) + torch.stack([x, y, x, y], dim=-1)[:, :, None]
             corners[..., 0::2] /= len(columns)
             corners[..., 1::2] /= len(rows)
-        return Boxes(offsets.flatten(1, 3), raw[..., 4].sigmoid().flatten(1), corners.flatten(1, 3))
+        logits = raw[..., 4].flatten(1)
+        return Boxes(offsets.flatten(1, 3), logits.sigmoid(), logits, corners.flatten(1, 3))
 
     def class_rows(self, nodes: Tensor) -> ClassRows:
         anchors = torch.arange(len(self.anchors), device=nodes.device)

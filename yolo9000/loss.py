@@ -4,21 +4,25 @@ No shape depends on a value, so on a GPU nothing here waits for the device. Ever
 the batch holds, which distributed training needs.
 """
 
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import torch
-from pydantic import NonNegativeFloat, NonNegativeInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt
 from torch import Tensor
+from torch.nn import functional as F
 
 from espalier.batches import Targets
 from espalier.settings import Fraction, Settings
 from yolo9000.anchors import shape_iou
 from yolo9000.head import Boxes, WordTreeHead
 
-PROPOSALS = 8  # the rule `largest` chooses among this many boxes of highest objectness
+PROPOSALS = 8  # the rule `largest` chooses among this many boxes of highest objectness, for each that it takes
 
 
 class LossSettings(Settings):
+    positives: Annotated[int, Field(ge=1, le=9)]
+    coordinates: Literal["squares", "giou"]
+    focal: bool
     coordinate_scale: NonNegativeFloat
     object_scale: NonNegativeFloat
     background_scale: NonNegativeFloat
@@ -35,11 +39,12 @@ class LossSettings(Settings):
 
 
 class Assignment(NamedTuple):
-    """The box that answers for each truth."""
+    """The boxes that answer for the truths: P = T x `positives` of them."""
 
-    boxes: Tensor  # (T,) among all boxes of the batch
-    offsets: Tensor  # (T, 4) what it should predict
-    counts: Tensor  # (T,) false where a later truth has taken the same box
+    truths: Tensor  # (P,)
+    boxes: Tensor  # (P,) among all boxes of the batch
+    offsets: Tensor  # (P, 4) what it should predict
+    counts: Tensor  # (P,) false where a later truth has taken the same box
 
 
 def region_loss(
@@ -47,50 +52,73 @@ def region_loss(
 ) -> dict[str, Tensor]:
     """The terms, summed over the batch. `features` is (B, H, W, D); the classes of `targets` are nodes."""
     predicted = head.boxes(features)
-    offsets, objectness = predicted.offsets.flatten(0, 1), predicted.objectness.flatten()
+    logits = predicted.logits.flatten()
     with torch.no_grad():
         assigned = _assign(head, predicted, targets, features.shape[2], features.shape[1], settings)
         labelled = _choose_for_labels(head, predicted, features, targets, settings)
-        answering = torch.cat([assigned.boxes, labelled])
+        answering, counts = torch.cat([assigned.boxes, labelled.flatten()]), [len(assigned.boxes), labelled.numel()]
+        labels = torch.cat([targets.box_classes[assigned.truths], targets.label_classes.repeat(len(labelled))])
         is_background = _best_overlaps(predicted, targets) <= settings.ignore_iou
         if not settings.label_background:
             is_background.index_fill_(0, targets.label_images, False)
         is_background = is_background.flatten().index_fill_(0, answering, False)
-        overlaps = _iou(predicted.corners.flatten(0, 1)[assigned.boxes], targets.boxes)
-        areas = (targets.boxes[:, 2:] - targets.boxes[:, :2]).prod(1)
+        truths = targets.boxes[assigned.truths]
+        overlaps = _iou(predicted.corners.flatten(0, 1)[assigned.boxes], truths)
 
-    surprise = -head.log_probability(features, answering, torch.cat([targets.box_classes, targets.label_classes]))
-    box_surprise, label_surprise = surprise.split([len(assigned.boxes), len(labelled)])
-    box_objectness, label_objectness = objectness.index_select(0, answering).split([len(assigned.boxes), len(labelled)])
-    coordinate_errors = (offsets.index_select(0, assigned.boxes) - assigned.offsets).square().sum(1)
+    def misjudged(logits: Tensor, wanted: Tensor | float) -> Tensor:
+        """Darknet's half square, or the quality focal loss (Li et al., 2020)."""
+        weight = F.softplus(logits) - wanted * logits if settings.focal else 0.5
+        return weight * (logits.sigmoid() - wanted).square()
+
+    box_surprise, label_surprise = (-head.log_probability(features, answering, labels)).split(counts)
+    box_logits, label_logits = logits.index_select(0, answering).split(counts)
+    coordinate_errors = _coordinate_errors(head, predicted, assigned, settings)
     if settings.favour_small_boxes:
-        coordinate_errors = (2 - areas) * coordinate_errors
-    object_errors = (box_objectness - (overlaps if settings.rescore else 1)).square()
-    shortfalls = (settings.label_objectness - label_objectness).relu().square()
+        coordinate_errors = (2 - (truths[:, 2:] - truths[:, :2]).prod(1)) * coordinate_errors
+    object_errors = misjudged(box_logits, overlaps if settings.rescore else 1)
+    falls_short = label_logits.sigmoid() < settings.label_objectness
     prior_errors = _prior_errors(predicted, targets, assigned) if with_prior else features.new_zeros(())
 
     return {
-        "coordinates": settings.coordinate_scale / 2 * (coordinate_errors * assigned.counts).sum(),
-        "object": settings.object_scale / 2 * (object_errors * assigned.counts).sum(),
-        "background": settings.background_scale / 2 * (objectness.square() * is_background).sum(),
+        "coordinates": settings.coordinate_scale * (coordinate_errors * assigned.counts).sum(),
+        "object": settings.object_scale * (object_errors * assigned.counts).sum(),
+        "background": settings.background_scale * (misjudged(logits, 0) * is_background).sum(),
         "class": settings.class_scale * (box_surprise * assigned.counts).sum(),
         "label_class": settings.class_scale * label_surprise.sum(),
-        "label_object": settings.object_scale / 2 * shortfalls.sum(),
+        "label_object": settings.object_scale
+        * (misjudged(label_logits, settings.label_objectness) * falls_short).sum(),
         "prior": settings.prior_scale / 2 * prior_errors,
     }
+
+
+def _coordinate_errors(head: WordTreeHead, predicted: Boxes, assigned: Assignment, settings: LossSettings) -> Tensor:
+    offsets = predicted.offsets.flatten(0, 1).index_select(0, assigned.boxes)
+    if settings.coordinates == "squares":
+        return (offsets - assigned.offsets).square().sum(1) / 2
+    anchors = head.anchors[assigned.boxes % len(head.anchors)]
+    ours, true = (head.corners_around(one, anchors) for one in (offsets, assigned.offsets))
+    common, union = _common_and_union(ours, true)
+    hull = _area(torch.maximum(ours[:, 2:], true[:, 2:]) - torch.minimum(ours[:, :2], true[:, :2]))
+    return 2 - common / union - union / hull
 
 
 def _assign(
     head: WordTreeHead, predicted: Boxes, targets: Targets, width: int, height: int, settings: LossSettings
 ) -> Assignment:
-    """A truth takes the cell of its centre, and there the anchor whose shape fits best."""
+    """A truth takes the cells nearest its centre, and in each the anchor whose shape fits best."""
+    truths = torch.arange(len(targets.boxes), device=targets.boxes.device).repeat(settings.positives)
     x1, y1, x2, y2 = targets.boxes.T
     x, y = (x1 + x2) / 2 * width, (y1 + y2) / 2 * height
-    shapes = torch.stack([(x2 - x1) * width, (y2 - y1) * height], dim=1)
-    column, row = x.long().clamp(0, width - 1), y.long().clamp(0, height - 1)
-    cells = (targets.box_images * height + row) * width + column
+    # The 3 x 3 cells round each centre. The nearest comes last, so that it wins against another truth's farther ones.
+    around = torch.arange(4, 13, device=x.device)[:, None] % 9
+    columns, rows = x.floor() + around % 3 - 1, y.floor() + around // 3 - 1
+    distances = (columns + 0.5 - x).square() + (rows + 0.5 - y).square()
+    nearest = distances.argsort(dim=0, stable=True)[: settings.positives].flip(0)
+    column = columns.gather(0, nearest).flatten().long().clamp(0, width - 1)
+    row = rows.gather(0, nearest).flatten().long().clamp(0, height - 1)
+    cells = (targets.box_images[truths] * height + row) * width + column
 
-    rivals = head.anchors
+    shapes, rivals = torch.stack([(x2 - x1) * width, (y2 - y1) * height], dim=1)[truths], head.anchors
     if not settings.match_anchors:
         rivals = rivals * predicted.offsets.view(-1, len(rivals), 4)[cells, :, 2:].exp()
     anchors = shape_iou(shapes[:, None], rivals).argmax(1)
@@ -98,24 +126,25 @@ def _assign(
 
     order = torch.arange(len(boxes), device=boxes.device)
     last = order.new_zeros(predicted.objectness.numel()).scatter_reduce_(0, boxes, order, "amax")
-    offsets = torch.cat([torch.stack([x - column, y - row], dim=1), (shapes / head.anchors[anchors]).log()], dim=1)
-    return Assignment(boxes, offsets, last[boxes] == order)
+    centres = (torch.stack([x[truths] - column, y[truths] - row], dim=1) + (head.reach - 1) / 2) / head.reach
+    offsets = torch.cat([centres, (shapes / head.anchors[anchors]).log()], dim=1)
+    return Assignment(truths, boxes, offsets, last[boxes] == order)
 
 
 def _choose_for_labels(
     head: WordTreeHead, predicted: Boxes, features: Tensor, targets: Targets, settings: LossSettings
 ) -> Tensor:
-    """The one box of each label-only image that is taught its label, among all boxes of the batch."""
+    """(positives, L): the boxes of each label-only image that are taught its label, among all boxes of the batch."""
     images = targets.label_images
     merit = predicted.objectness[images]
     if settings.label_rule == "score":
         merit = merit.log() + head.log_probability_everywhere(features, images, targets.label_classes)
     elif settings.label_rule == "largest":
         corners = predicted.corners[images].clamp(0, 1)
-        proposals = merit.topk(min(PROPOSALS, merit.shape[1])).indices
+        proposals = merit.topk(min(PROPOSALS * settings.positives, merit.shape[1])).indices
         areas = (corners[..., 2:] - corners[..., :2]).prod(-1)
         merit = torch.full_like(merit, -1).scatter_(1, proposals, areas.gather(1, proposals))
-    return images * merit.shape[1] + merit.argmax(1)
+    return images * merit.shape[1] + merit.argsort(dim=1, descending=True, stable=True)[:, : settings.positives].T
 
 
 def _best_overlaps(predicted: Boxes, targets: Targets) -> Tensor:
@@ -133,7 +162,14 @@ def _prior_errors(predicted: Boxes, targets: Targets, assigned: Assignment) -> T
 
 def _iou(first: Tensor, second: Tensor) -> Tensor:
     """Of corners (..., 4) that broadcast."""
+    return torch.div(*_common_and_union(first, second))
+
+
+def _common_and_union(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     sides = torch.minimum(first[..., 2:], second[..., 2:]) - torch.maximum(first[..., :2], second[..., :2])
-    common = sides.clamp(min=0).prod(-1)
-    areas = (first[..., 2:] - first[..., :2]).prod(-1) + (second[..., 2:] - second[..., :2]).prod(-1)
-    return common / (areas - common)
+    common = _area(sides.clamp(min=0))
+    return common, _area(first[..., 2:] - first[..., :2]) + _area(second[..., 2:] - second[..., :2]) - common
+
+
+def _area(sides: Tensor) -> Tensor:
+    return sides[..., 0] * sides[..., 1]  # the backward pass of `prod` waits for the device

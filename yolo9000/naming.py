@@ -1,13 +1,13 @@
 """What users are told about a picture: one box an object, each with a label and its path."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from PIL import Image
 from pydantic import ConfigDict, PositiveInt
 from torch import Tensor
-from torchvision.ops import nms
+from torchvision.ops import batched_nms, nms
 
 from espalier.drawing import Mark, draw_marks
 from espalier.errors import UserError
@@ -15,6 +15,7 @@ from espalier.pictures import Picture, Placement
 from espalier.settings import Fraction, Settings
 from yolo9000.decoding import ClassScorer, Passing, Paths, descend, find_candidates
 from yolo9000.head import WordTreeHead
+from yolo9000.wordtree import WordTree
 
 DRAWN_LEVELS = 3  # of a path; WordNet's upper levels would cover the picture
 Object = dict[str, Any]
@@ -26,6 +27,7 @@ class NamingSettings(Settings):
     threshold: Fraction
     tree_threshold: Fraction
     nms_iou: Fraction
+    nms: Literal["objects", "classes"] | None
     leaves: bool
     depth: PositiveInt | None
     classes: list[str] | str | None
@@ -36,6 +38,10 @@ class ObjectNamer:
         if sum(map(bool, (settings.leaves, settings.depth, settings.classes))) > 1:
             raise UserError("Choose one of leaves, depth and classes.")
         self.head, self.settings, self.scorer = head, settings, None
+        is_flat = head.softmax.depth == 1
+        self.by_class = settings.nms == "classes" or (settings.nms is None and is_flat and not settings.classes)
+        if self.by_class and not settings.classes:
+            self.scorer = ClassScorer(head, sorted(set(label_nodes.values())))
         if classes := settings.classes:
             names = [classes] if isinstance(classes, str) else classes
             nodes = [label_nodes[name] if name in label_nodes else head.tree.find(name) for name in names]
@@ -48,14 +54,10 @@ class ObjectNamer:
         """The objects of each picture, most object-like first."""
         settings = self.settings
         candidates = find_candidates(self.head, features, settings.threshold)
-        # NMS ignores classes, or one animal would be both a "dog" and a "terrier".
-        apart = candidates.corners.clamp(0, 1) + 2 * candidates.images[:, None]
-        candidates = candidates.take(nms(apart, candidates.objectness, settings.nms_iou))
-        if self.scorer:
-            candidates, paths = self._choose_among_classes(self.scorer, candidates)
+        if self.by_class and self.scorer:
+            candidates, paths = self._one_box_a_class(self.scorer, candidates)
         else:
-            floor = -1 if settings.leaves or settings.depth else settings.tree_threshold
-            paths = descend(self.head, candidates, floor, settings.depth)
+            candidates, paths = self._one_box_an_object(candidates)
 
         found: list[list[Object]] = [[] for _ in sizes]
         columns = (candidates.images, candidates.objectness, *paths)
@@ -65,6 +67,26 @@ class ObjectNamer:
             if x2 > x1 and y2 > y1:  # else it lies in a letterbox's margin
                 found[image].append(self._describe(box, objectness, nodes, probabilities))
         return found
+
+    def _one_box_an_object(self, candidates: Passing) -> tuple[Passing, Paths]:
+        """NMS ignores classes, or one animal would be both a "dog" and a "terrier"."""
+        settings, apart = self.settings, candidates.corners.clamp(0, 1) + 2 * candidates.images[:, None]
+        candidates = candidates.take(nms(apart, candidates.objectness, settings.nms_iou))
+        if self.scorer:
+            return self._choose_among_classes(self.scorer, candidates)
+        floor = -1 if settings.leaves or settings.depth else settings.tree_threshold
+        return candidates, descend(self.head, candidates, floor, settings.depth)
+
+    def _one_box_a_class(self, scorer: ClassScorer, candidates: Passing) -> tuple[Passing, Paths]:
+        """As darknet treats a flat model: every class whose score passes, with NMS within each."""
+        scores = scorer(candidates) * candidates.objectness[:, None]
+        boxes, classes = (scores > self.settings.threshold).nonzero().T
+        groups = candidates.images[boxes] * scores.shape[1] + classes
+        kept = batched_nms(
+            candidates.corners[boxes].double(), scores[boxes, classes].double(), groups, self.settings.nms_iou
+        )
+        candidates = candidates.take(boxes[kept])
+        return candidates, scorer.paths(candidates, classes[kept])
 
     def _choose_among_classes(self, scorer: ClassScorer, candidates: Passing) -> tuple[Passing, Paths]:
         """The deepest listed class that the model is sure of, or else the likeliest. Other objects are dropped."""
@@ -76,21 +98,25 @@ class ObjectNamer:
         return candidates, scorer.paths(candidates, (merit * is_likely)[kept].argmax(1))
 
     def _describe(self, box: list[float], objectness: float, nodes: list[int], probabilities: list[float]) -> Object:
-        tree = self.head.tree
-        path = [
-            {"label": tree.names[node], "id": tree.ids[node], "probability": round(probability, 4)}
-            for node, probability in zip(nodes, probabilities, strict=True)
-            if node >= 0
-        ]
+        path = describe_path(self.head.tree, nodes, probabilities)
         score = round(objectness * probabilities[len(path) - 1], 4)
         return path[-1] | {"objectness": round(objectness, 4), "score": score, "box": box, "path": path}
 
 
-def draw_objects(picture: Picture, objects: Sequence[Object]) -> Image.Image:
-    """A caption has the label with its score, and the end of its path with probabilities."""
+def describe_path(tree: WordTree, nodes: Sequence[int], probabilities: Sequence[float]) -> list[Object]:
+    return [
+        {"label": tree.names[node], "id": tree.ids[node], "probability": round(probability, 4)}
+        for node, probability in zip(nodes, probabilities, strict=True)
+        if node >= 0
+    ]
 
+
+def caption(path: Sequence[Object]) -> str:
+    return " > ".join(f"{step['label']} {step['probability']:.0%}" for step in path[-DRAWN_LEVELS:])
+
+
+def draw_objects(picture: Picture, objects: Sequence[Object]) -> Image.Image:
     def lines(found: Object) -> list[str]:
-        steps = [f"{step['label']} {step['probability']:.0%}" for step in found["path"][-DRAWN_LEVELS:]]
-        return [f"{found['label']} {found['score']:.2f}", " > ".join(steps)]
+        return [f"{found['label']} {found['score']:.2f}", *[caption(found["path"])] * (len(found["path"]) > 1)]
 
     return draw_marks(picture, [Mark(found["box"], found["label"], lines(found)) for found in objects])

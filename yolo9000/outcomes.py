@@ -25,7 +25,7 @@ class EvaluationSettings(Settings):
 
 
 class Classification(NamedTuple):
-    top5: np.ndarray  # classes, by their best box's score
+    top5: Detections  # classes by their best box's score, each with the whole picture for a box
     path: np.ndarray  # the most object-like box's way down to a leaf, padded with -1
     probabilities: np.ndarray
 
@@ -56,7 +56,9 @@ class Examiner:
             boxes = batch.placements[position].to_picture(corners, batch.sizes[position])
             classification = None
             if batch.source == "labels":
-                top5 = scores.amax(0).topk(min(5, scores.shape[1])).indices.cpu().numpy()
+                likeliest = scores.amax(0).topk(min(5, scores.shape[1]))
+                whole = np.tile([0.0, 0.0, *batch.sizes[position]], (len(likeliest.indices), 1))
+                top5 = Detections(whole, likeliest.values.cpu().numpy(), likeliest.indices.cpu().numpy())
                 classification = Classification(top5, paths[position], probabilities[position])
             outcomes.append(Outcome(Detections(boxes, kept_scores, classes), classification))
         return outcomes

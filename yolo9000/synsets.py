@@ -83,6 +83,10 @@ COCO_SYNSETS = {
     "hair drier": "n03483316",
     "toothbrush": "n04453156",
 }
+VOC_CLASSES = (
+    *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable", "dog"),
+    *("horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor"),
+)
 _VOC_SPELLINGS = {
     "aeroplane": "airplane",
     "diningtable": "dining table",

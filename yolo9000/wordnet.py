@@ -1,17 +1,28 @@
 """Building a WordTree from WordNet, which is a graph."""
 
+import itertools
 import re
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import nltk
+from nltk.corpus.reader.wordnet import WordNetError
 
 from espalier.console import progress
 from espalier.errors import UserError, some_of
-from yolo9000.wordtree import WordTree
+from yolo9000.synsets import synset_of
+from yolo9000.wordtree import WordTree, plain_name
+
+LISTED_NAMES = 5  # whose senses one message spells out
+
+
+def look_also_in(data_root: Path | None) -> None:
+    if data_root and (folder := str(data_root / "nltk_data")) not in nltk.data.path:
+        nltk.data.path.append(folder)
 
 
 @cache
@@ -35,7 +46,7 @@ def build_wordtree(labels: Iterable[str], box_labels: Collection[str] = ()) -> W
     Labels with a single path go in first. Each other one takes the path that adds the fewest edges, among those that
     pass the most `box_labels`: boxes of "cat" teach "Persian cat" nothing if it hangs under "domestic animal".
     """
-    synsets = _synsets(sorted({*labels, *box_labels}))
+    synsets = {label: _senses(meaning)[0] for label, meaning in meanings_of({*labels, *box_labels}, {}).items()}
     boxed = set(box_labels)
     names: dict[str, str] = {}
     routes: dict[str, list[list[str]]] = {}  # from each label up to the root
@@ -75,16 +86,35 @@ def _id(synset: Any) -> str:
     return f"n{synset.offset():08}"
 
 
-def _synsets(labels: list[str]) -> dict[str, Any]:
-    unknown = [label for label in labels if not re.fullmatch(r"n\d{8}", label)]
-    if not unknown:
-        wordnet = load_wordnet()
-        with warnings.catch_warnings(action="ignore"):  # nltk warns of an id that it lacks, and returns None
-            synsets = {label: wordnet.synset_from_pos_and_offset("n", int(label[1:])) for label in labels}
-        unknown = [label for label, synset in synsets.items() if synset is None]
-    if unknown:
+def meanings_of(labels: Iterable[str], senses: Mapping[str, str]) -> dict[str, str]:
+    """The id of each label, which is an id, a sense like crane.n.05, a COCO or VOC class, or a noun of one sense."""
+    chosen = {plain_name(name): sense for name, sense in senses.items()}
+    found = {label: _senses(chosen.get(plain_name(label)) or synset_of(label)) for label in sorted(labels)}
+    if unknown := [chosen.get(plain_name(label), label) for label, synsets in found.items() if not synsets]:
         raise UserError(
-            f"These labels are neither WordNet 3.0 ids nor COCO or VOC classes: {some_of(unknown)}. "
-            "Name a hierarchy that holds them with model.tree=FILE."
+            f"These labels are not nouns of WordNet 3.0: {some_of(unknown)}. Give each a sense with "
+            "model.senses='{LABEL: dog.n.01}', name a hierarchy with model.tree=FILE, or use model.tree=none."
         )
-    return synsets
+    if unclear := {label: synsets for label, synsets in found.items() if len(synsets) > 1}:
+        listed = dict(itertools.islice(unclear.items(), LISTED_NAMES))
+        lines = [f"  {label}: {one.name()}, {one.definition()[:70]}" for label, own in listed.items() for one in own]
+        example = ", ".join(f"{label}: {synsets[0].name()}" for label, synsets in listed.items())
+        raise UserError(
+            "\n".join([f"These labels have several senses in WordNet: {some_of(unclear)}.", *lines])
+            + f"\nChoose with model.senses='{{{example}}}', or name a hierarchy with model.tree=FILE."
+        )
+    return {label: _id(synset) for label, (synset,) in found.items()}
+
+
+def _senses(word: str) -> list[Any]:
+    wordnet = load_wordnet()
+    try:
+        if re.fullmatch(r"n\d{8}", word):
+            with warnings.catch_warnings(action="ignore"):  # nltk warns of an id that it lacks, and returns None
+                return list(filter(None, [wordnet.synset_from_pos_and_offset("n", int(word[1:]))]))
+        if re.fullmatch(r".+\.n\.\d+", word):
+            return [wordnet.synset(word)]
+    except WordNetError:
+        return []
+    spellings = (re.sub(gaps, "_", word.strip()) for gaps in (r"\s+", r"[\s-]+"))
+    return next(filter(None, (list(dict.fromkeys(wordnet.synsets(one, "n"))) for one in spellings)), [])

@@ -48,13 +48,36 @@ class WordTree:
 
     def find(self, word: str) -> int:
         """The node with this id or name, in any letter case."""
-        matches = [self.index[word]] if word in self.index else self._by_word.get(_plain(word), [])
+        matches = [self.index[word]] if word in self.index else self._by_word.get(plain_name(word), [])
         if len(matches) > 1:
             senses = some_of(f"{self.ids[node]} (under {self.names[self.path(node)[-2:][0]]})" for node in matches)
             raise UserError(f"Several nodes are called {word}: {senses}. Use the id.")
         if not matches:
             raise UserError(f"The tree has no node {word}.{did_you_mean(word, self.names)}")
         return matches[0]
+
+    def title(self, node: int) -> str:
+        name, node_id = self.names[node], self.ids[node]
+        return name if name == node_id else f"{name} <{node_id}>"
+
+    @cached_property
+    def children(self) -> dict[int, list[int]]:
+        """Of each node that has any. The roots are those of -1."""
+        children: dict[int, list[int]] = {}
+        for node, parent in enumerate(self.parents.tolist()):
+            children.setdefault(parent, []).append(node)
+        return children
+
+    def darknet_order(self) -> np.ndarray:
+        """Darknet needs parents before their children, and siblings side by side. An order that has both is kept."""
+        order = np.arange(len(self))
+        if (self.parents < order).all() and np.count_nonzero(np.diff(self.parents)) + 1 == len(self.children):
+            return order
+        return np.lexsort((self.parents, self.depths))
+
+    def reordered(self, order: np.ndarray) -> "WordTree":
+        parents = np.append(np.argsort(order), -1)[self.parents[order]].tolist()
+        return WordTree([self.ids[node] for node in order], parents, [self.names[node] for node in order])
 
     def around(self, nodes: Iterable[int]) -> tuple["WordTree", np.ndarray]:
         """The subtree that these nodes' probabilities depend on (paths and siblings), and its nodes' indices here."""
@@ -67,7 +90,7 @@ class WordTree:
     def _by_word(self) -> dict[str, list[int]]:
         nodes = defaultdict(list)
         for node, words in enumerate(zip(self.ids, self.names, strict=True)):
-            for word in set(map(_plain, words)):
+            for word in set(map(plain_name, words)):
                 nodes[word].append(node)
         return nodes
 
@@ -77,12 +100,20 @@ class WordTree:
         upwards = [np.arange(len(self))]
         while (above := parent_of[upwards[-1]]).max() >= 0:
             if len(upwards) == MAX_DEPTH:
-                raise ValueError(f"{self.ids[above.max()]} is in a cycle, or in a path of more than {MAX_DEPTH} nodes")
+                raise ValueError(self._endless_path(int(above.argmax())))
             upwards.append(above)
         table = np.stack(upwards, axis=1)
         # Negative places wrap round into the padding.
         return np.take_along_axis(table, (table >= 0).sum(1, keepdims=True) - 1 - np.arange(len(upwards)), axis=1)
 
+    def _endless_path(self, start: int) -> str:
+        places, node = dict[int, int](), start
+        while node >= 0 and node not in places:
+            places[node], node = len(places), int(self.parents[node])
+        if node < 0:
+            return f"{self.ids[start]} is at the end of a path of more than {MAX_DEPTH} nodes"
+        return f"there is a cycle through {some_of(self.ids[one] for one in list(places)[places[node] :])}"
 
-def _plain(word: str) -> str:
+
+def plain_name(word: str) -> str:
     return " ".join(word.casefold().replace("_", " ").split())

@@ -1,6 +1,8 @@
 _target_: espalier.data.joint.JointDataModule
-root: ${oc.env:ESPALIER_DATA,null}  # holds coco/ and imagenet/, or is COCO's own folder
-boxes: null              # a COCO folder, if it is not under root
+root: ${oc.env:ESPALIER_DATA,null}  # holds a box set and perhaps imagenet/, or is a box set's own folder
+boxes: null              # a box set's folder, COCO file or data.yaml, if it is not under root
+box_format: null         # coco, yolo or voc. Default: the first of these that is there
+year: null               # of VOC. Default: 2011, or else the only year there is
 labels: null             # an ImageNet folder or any folder of class folders, if it is not under root; or none
 labels_per_box: 4        # label-only pictures for each picture with boxes
 max_label_classes: 9000  # those with the most pictures. ILSVRC's 200 detection classes always stay

@@ -1,6 +1,6 @@
 _target_: espalier.data.tags_module.TagDataModule
 root: ${oc.env:ESPALIER_DATA,null}  # holds a set, or is its own folder
-kind: null      # corel5k, table, coco or voc. Default: the first of these that is there
+kind: null      # corel5k, table, coco, yolo or voc. Default: the first of these that is there
 labels: null    # a .csv or .tsv of file names and tags, or a folder of Corel5k's labels, if not in root
 year: null      # of VOC. Default: 2011, or else the only year there is
 val_share: 0.1  # of the training pictures, and at most 5,000, are held out for validation
@@ -12,6 +12,7 @@ workers: auto
 size: 224       # pictures are stretched to this square
 cropping:
   sides: [0.7, 1.0]  # of the crop, as shares of the picture's. 224 of 256 is 0.875
+  aspect: null       # keep the picture's shape
   rotation: 10       # degrees
   flip: 0.5
 

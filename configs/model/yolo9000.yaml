@@ -1,9 +1,16 @@
 _target_: yolo9000.module.Yolo9000
-tree: null             # a darknet .tree file. Default: built from WordNet for the labels in the data
+tree: null             # a .yaml, .csv or .tree file; supercategory; none for a flat one. Default: wordnet
+senses: null           # for WordNet, of names that have several: '{crane: crane.n.05}'
 anchors: 3             # how many to find by k-means, or [[width,height],...] in pixels of the input
 average_decay: 0.9998  # of the weights' moving average; 0 switches it off
+frozen: false          # train only what follows the backbone, on its cached maps
+backbone_rate: 1       # a factor on the backbone's learning rate
+neck: null             # see experiment/yolo9000_fast.yaml
 
 loss:
+  positives: 1               # cells that answer for an object, or for a picture's label: up to 9
+  coordinates: squares       # of the four offsets' errors; or giou
+  focal: false               # objectness learns by quality focal loss, not by squared error
   coordinate_scale: 1
   object_scale: 5
   background_scale: 1

@@ -4,6 +4,7 @@ size: null           # the input's side, a multiple of 32. Default: the size tha
 threshold: 0.25      # on objectness. Label-only pictures raise it to just 0.3, so 0.5 would hide their classes
 tree_threshold: 0.5  # go down the tree while P(child) is above this
 nms_iou: 0.45
+nms: null            # objects: one box an object; classes: one for each class that passes. Default: classes if flat
 # At most one of these:
 leaves: false        # always go down to a leaf
 depth: null          # always go down to this level; a root is 1

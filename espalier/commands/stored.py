@@ -4,19 +4,18 @@ from typing import Any
 
 from espalier import overrides
 from espalier.checkpoints import Checkpoint, read_checkpoint
-from espalier.components import CONFIGS, Config, with_target
+from espalier.commands.usage import print_help
+from espalier.components import Config, with_target
 from espalier.errors import UserError
 
 
 def open_checkpoint(arguments: list[str], *help_files: str) -> tuple[Checkpoint, dict[str, Any]]:
     """The checkpoint that `ckpt=` names, and all typed values. `--help` prints the configs that match `help_files`."""
-    if {"-h", "--help"} & set(arguments):
-        print(*(file.read_text() for pattern in help_files for file in sorted(CONFIGS.glob(pattern))), sep="\n")
-        raise SystemExit(0)
+    print_help(arguments, *help_files, "foreign.yaml")
     typed = overrides.parse(arguments)
     if not typed.get("ckpt"):
         raise UserError("Name a checkpoint: ckpt=RUN/checkpoints/best.ckpt")
-    return read_checkpoint(str(typed["ckpt"])), typed
+    return read_checkpoint(str(typed["ckpt"]), typed), typed
 
 
 def trusted(config: Config, group: str, typed: dict[str, Any]) -> Config:

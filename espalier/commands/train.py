@@ -15,7 +15,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from espalier import overrides
-from espalier.components import CONFIGS
+from espalier.components import CONFIGS, Config
 from espalier.errors import UserError, did_you_mean, exit_on_mistake
 from espalier.recipes import settle
 
@@ -32,7 +32,7 @@ def main(arguments: list[str]) -> None:
     def job(composed: DictConfig) -> None:
         sys.argv = typed
         with exit_on_mistake():  # here, before Hydra adds words of its own
-            _run(composed, {word.lstrip("+~").partition("=")[0] for word in words})
+            _run(composed, _keys(words))
 
     words = [overrides.quoted(part) for word in arguments for part in _spelt_out(word, arguments)]
     # Hydra's parser wants all overrides side by side.
@@ -47,14 +47,30 @@ def main(arguments: list[str]) -> None:
         sys.argv = typed
 
 
+def compose(arguments: list[str]) -> Config:
+    """The config that `train` would run, for the commands that look at its data."""
+    words = [overrides.quoted(part) for word in arguments for part in _spelt_out(word, arguments)]
+    try:
+        with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
+            return settle(hydra.compose("train", words), _keys(words))
+    except (HydraException, OmegaConfBaseException) as error:
+        raise UserError(_explain(error, words)) from error
+
+
+def _keys(words: list[str]) -> set[str]:
+    return {word.lstrip("+~").partition("=")[0] for word in words}
+
+
 def _spelt_out(word: str, arguments: list[str]) -> list[str]:
-    """`backbone=` also takes a weights file, or any model of timm, neither of which has a config of its own."""
+    """`backbone=` also takes a weights file, a darknet .cfg, or any model of timm."""
     key, _, value = word.partition("=")
     folders = [CONFIGS, *(Path(folder) for flag, folder in pairwise(arguments) if flag in ("--config-dir", "-cd"))]
     if key != "backbone" or all(
         any((folder / key / f"{one}.yaml").exists() for folder in folders) for one in value.split(",")
     ):
         return [word]
+    if value.lower().endswith(".cfg"):
+        return ["backbone=darknet", f"backbone.cfg={value}"]
     return [f"backbone.weights={value}"] if os.path.isfile(value) else ["backbone=timm", f"backbone.name={value}"]
 
 

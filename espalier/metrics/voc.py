@@ -80,3 +80,13 @@ def match(truth: Records, found: Candidates, classes: Sequence[str]) -> Matches:
         objects[found.starts[picture] : found.starts[picture + 1]] = claimed
     counts = np.bincount(object_classes[(object_classes >= 0) & ~table.ignore], minlength=len(classes))
     return Matches(objects, found.classes, counts)
+
+
+def picture_merits(truth: Records, found: Candidates, matches: Matches, scores: np.ndarray) -> np.ndarray:
+    """A soft F1 for each picture, with scores from 0 to 1. It is not a number where there is no object."""
+    table, weights = truth.box_table(), scores.clip(0, 1) * (matches.objects != IGNORED)
+    objects = np.bincount(table.pictures[~table.ignore], minlength=len(truth))
+    order = np.argsort(-scores, kind="stable")
+    hits = np.bincount(found.pictures[order], weights[order] * matches.where(order).hits(), len(truth))
+    claimed = np.bincount(found.pictures, weights**2, len(truth))
+    return np.where(objects > 0, 2 * hits / np.maximum(objects + claimed, 1), np.nan)

@@ -21,7 +21,7 @@ class OptimizerSettings(Settings):
     weight_decay: NonNegativeFloat
     warmup_steps: NonNegativeInt
     warmup_power: PositiveFloat
-    decay: Literal["steps", "cosine"]
+    decay: Literal["steps", "cosine", "polynomial"]
     drops_at: list[Fraction]
 
     def rate_factor(self, step: int, steps: int) -> float:
@@ -31,6 +31,8 @@ class OptimizerSettings(Settings):
             return float(((step + 1) / warmup) ** self.warmup_power)
         if self.decay == "cosine":
             return float(1 + np.cos(np.pi * step / steps)) / 2
+        if self.decay == "polynomial":
+            return float((1 - step / steps) ** self.warmup_power)
         return 0.1 ** sum(step >= round(share * steps) for share in self.drops_at)
 
     def build(self, network: nn.Module, trainer: Any, boosts: Mapping[nn.Parameter, float] | None = None) -> Any:

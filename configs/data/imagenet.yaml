@@ -1,0 +1,18 @@
+_target_: espalier.data.labels_module.LabelDataModule
+root: ${oc.env:ESPALIER_DATA,null}  # holds imagenet/, or is its own folder
+labels: null             # any folder of class folders, if it is not under root
+max_label_classes: 9000  # those with the most pictures
+val_share: 0.1           # of the training pictures, and at most 5,000, are held out for validation
+
+batch_size: 128          # over all devices
+workers: auto            # for each device
+size: 256
+cropping:
+  sides: [0.57, 2.0]     # as shares of the shorter side, which darknet scales to between 448 and 128
+  aspect: 0.75           # a factor between 1 and this, inverted half the time
+  rotation: 7            # degrees
+  flip: 0.5
+recolouring: {hue: 0.1, saturation: 0.75, exposure: 0.75}
+
+sample:
+  root: null

@@ -1,0 +1,4 @@
+defaults:
+  - coco_imagenet
+
+box_format: voc

@@ -1,0 +1,20 @@
+_target_: yolo9000.classifier_module.TreeClassifier
+tree: null    # as in model/yolo9000.yaml
+senses: null
+average_decay: 0.9998
+
+optimizer:
+  name: sgd
+  lr: 0.1
+  lr_batch_size: 128
+  momentum: 0.9
+  weight_decay: 0.0005
+  warmup_steps: 1000
+  warmup_power: 4
+  decay: polynomial  # of the warm-up's power
+  drops_at: []
+
+evaluation:
+  threshold: 0
+  nms_iou: 1
+  max_detections: 5

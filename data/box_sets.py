@@ -1,0 +1,77 @@
+"""Each kind of data set as pictures with boxes. A new format needs a reader, and a line in `FORMATS`."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from espalier.errors import UserError
+from espalier.records import Protocol, Records
+
+from . import coco, voc, yolo
+from .locate import find_set
+from .voc_splits import choose_year, read_lists
+
+
+class BoxSet(NamedTuple):
+    train: Records
+    val: Records | None
+    test: Records | None
+    protocol: Protocol = "coco"
+    supercategories: Mapping[str, str] = {}
+
+
+def read_box_set(place: Path, key: str, kind: str | None, year: int | None) -> BoxSet:
+    """`place` is a set, a folder that holds one, or its annotation file. Without a `kind`, the first that is there."""
+    if kind not in (None, *FORMATS):
+        raise UserError(f"The format of a box set is one of {', '.join(FORMATS)}, not {kind}.")
+    for read in [FORMATS[kind]] if kind else FORMATS.values():
+        if found := read(place, year):
+            return found
+    raise UserError(
+        f"{key}={place} holds no {kind or 'box'} set, there or one folder down. COCO has {coco.LAYOUT}; "
+        f"VOC has {voc.LAYOUT}, or XML files beside the pictures; YOLO has {yolo.LAYOUT}."
+    )
+
+
+def _coco(place: Path, year: int | None) -> BoxSet | None:
+    if place.is_file():
+        files = {"train": place} if place.suffix.lower() == ".json" else None
+        folder: Path | None = place.parents[place.parent.name == "annotations"]
+    else:
+        folder = find_set(place, "coco", lambda folder: "train" in coco.split_files(folder), "data.boxes")
+        files = folder and coco.split_files(folder)
+    if not (folder and files):
+        return None
+    sets = {split: coco.read_split(folder, file) for split, file in files.items()}
+    above = {name: parent for one in sets.values() for name, parent in one.supercategories.items()}
+    # A test file without boxes is one whose labels are not public.
+    val, test = (sets[split].records if split in sets else None for split in ("val", "test"))
+    val, test = (val, test) if test and test.box_classes() else (None, val)
+    return BoxSet(sets["train"].records, val, test, "coco", above)
+
+
+def _voc(place: Path, year: int | None) -> BoxSet | None:
+    """As is usual for detectors, `train` and `val` are pooled where there is a test set."""
+    if place.is_dir() and voc.find_years(place):
+        year, folder = choose_year(place, year)
+        train, val, test = read_lists(folder)
+        return BoxSet(
+            Records.pack(train.root, (*train, *(val or ()))), None, test, "voc2007" if year == 2007 else "voc"
+        )
+    loose = find_set(place, "voc", voc.loose_files, "data.boxes") if place.is_dir() else None
+    return BoxSet(voc.read_loose(loose), None, None, "voc") if loose else None
+
+
+def _yolo(place: Path, year: int | None) -> BoxSet | None:
+    if place.is_file():
+        file = place if place.suffix.lower() in (".yaml", ".yml") else None
+    else:
+        folder = find_set(place, "yolo", yolo.find_description, "data.boxes")
+        file = folder and yolo.find_description(folder)
+    if not file:
+        return None
+    train, val, test = yolo.read_yolo(file)
+    return BoxSet(train, val, test) if test and test.box_classes() else BoxSet(train, None, val)
+
+
+FORMATS: dict[str, Callable[[Path, int | None], BoxSet | None]] = {"coco": _coco, "yolo": _yolo, "voc": _voc}

@@ -1,0 +1,94 @@
+"""The datamodule of the classifier: pictures with one label each."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import torch
+from pydantic import Field, NonNegativeInt, PositiveInt
+from torch.utils.data import DataLoader, Dataset
+
+from espalier.batches import Targets, TrainBatch
+from espalier.cache import Cache
+from espalier.data_sets import DetectionData
+from espalier.datamodule import DataModule
+from espalier.errors import UserError
+from espalier.pictures import read_picture
+from espalier.records import Records
+from espalier.sampling import BatchPlan, MixedStream
+from espalier.settings import InputSize, Settings
+
+from .augmentation import Cropping, Recolouring
+from .label_sets import read_label_set
+from .loading import EvalBatches
+from .locate import named_folder
+from .sample.files import TREE_FILE, sample_root
+from .splits import NO_SPLITS, describe_splits
+
+EVAL_BATCH = 16
+
+
+class LabelSettings(Settings):
+    root: str | None
+    labels: str | None
+    max_label_classes: PositiveInt
+    val_share: Annotated[float, Field(gt=0, lt=0.5)]
+    batch_size: PositiveInt
+    workers: NonNegativeInt | Literal["auto"]
+    size: InputSize
+    cropping: Cropping
+    recolouring: Recolouring
+
+
+@dataclass(frozen=True)
+class LabelBatches(Dataset):
+    records: Records
+    classes: np.ndarray  # of each picture
+    settings: LabelSettings
+
+    def __getitem__(self, plan: BatchPlan) -> TrainBatch:
+        images, cropping = [], self.settings.cropping
+        for _, row, seed in plan.draws:
+            rng, picture = np.random.default_rng(seed), read_picture(self.records.path(row), cropping.needs(plan.size))
+            images.append(self.settings.recolouring.recolour(cropping(picture.pixels, plan.size, rng), rng))
+        classes, none = (
+            torch.from_numpy(self.classes[[draw.row for draw in plan.draws]]),
+            torch.zeros(0, dtype=torch.long),
+        )
+        targets = Targets(torch.zeros(0, 4), none, none, classes, torch.arange(len(classes)))
+        return TrainBatch(torch.from_numpy(np.stack(images)), targets)
+
+
+class LabelDataModule(DataModule):
+    def __init__(self, seed: int, cache_dir: str | None, **settings: Any) -> None:
+        super().__init__()
+        self.settings = given = LabelSettings(**settings)
+        is_sample = given.root is None and given.labels is None
+        root = sample_root(Cache(cache_dir)) if is_sample else named_folder("data.root", given.root)
+        labels = read_label_set(root, given.labels, given.max_label_classes, given.val_share, seed)
+        if labels is None:
+            raise UserError(f"data.root={root} holds no ImageNet. For a folder of class folders, set data.labels.")
+        classes = sorted({name for records in labels for name in records.label_classes()})
+        tree_file = root / TREE_FILE if is_sample and root else None
+        self.data = DetectionData(NO_SPLITS, labels, tuple(classes), tree_file, given.size, given.size, "crop", root)
+        self.batch_size, self.workers, self.seed = given.batch_size, given.workers, seed
+        self.steps_per_epoch = math.ceil(len(labels.train) / given.batch_size)
+
+    def describe(self) -> str:
+        return describe_splits("Labels", self.data.labels)
+
+    def train_dataloader(self) -> DataLoader:
+        records, index = self.data.labels.train, {name: index for index, name in enumerate(self.data.classes)}
+        classes = np.array([index.get(name, -1) for name in records.classes])[records.first_labels()]
+        stream = MixedStream(len(records), 0, 0, self.seed)
+        return self.run_loader(LabelBatches(records, classes, self.settings), stream, [self.data.size])
+
+    def val_dataloader(self) -> DataLoader:
+        return self._eval_loader(self.data.labels.val)
+
+    def test_dataloader(self) -> DataLoader:
+        return self._eval_loader(self.data.labels.test)
+
+    def _eval_loader(self, records: Records) -> DataLoader:
+        return self.shared_loader(EvalBatches(records, "labels", self.data.size, "crop"), len(records), EVAL_BATCH)

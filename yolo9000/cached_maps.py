@@ -1,0 +1,45 @@
+"""A frozen backbone's maps of a data set's pictures, each computed once."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from espalier.cache import Cache, content_key, fingerprint
+from espalier.hardware import usable_cores
+from espalier.pictures import paint_all, read_picture
+from espalier.ranks import shared_map
+from espalier.records import Records
+from yolo9000.detector import Detector
+
+PASS = {"cpu": 4, "cuda": 64}  # pictures at once
+
+
+class CachedMaps:
+    def __init__(self, detector: Detector, size: int, cache: Cache) -> None:
+        weight = next(detector.backbone.parameters())
+        self.detector, self.size, self.cache, self.device = detector, size, cache, weight.device
+        self.key = [fingerprint(detector.backbone), repr(detector.backbone), size, str(weight.dtype)]
+
+    def __call__(self, paths: Sequence[Path]) -> list[np.ndarray]:
+        """(H, W, C) each, in float16."""
+        contents = list(map(content_key, paths))
+        return self.cache.arrays("maps", self.key, contents, lambda new: self._compute([paths[at] for at in new]))
+
+    def fill(self, records: Records, what: str) -> None:
+        """Ahead of need, so that the ranks share the work and loader workers only read."""
+        step = PASS[self.device.type]
+
+        def compute(start: int) -> None:
+            self([records.path(row) for row in range(len(records))[start : start + step]])
+
+        shared_map(compute, range(0, len(records), step), f"Features of the {what} pictures")
+
+    @torch.no_grad()
+    def _compute(self, paths: list[Path]) -> np.ndarray:
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            pictures = list(pool.map(lambda path: read_picture(path, self.size), paths))
+        images = torch.from_numpy(paint_all(pictures, self.size, "stretch")[0]).to(self.device)
+        return self.detector.maps(images).to("cpu", torch.float16).contiguous().numpy()
