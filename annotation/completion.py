@@ -24,8 +24,9 @@ class Choice(NamedTuple):
     fusion: float  # the weight of the neighbours' support against the network
     sharpness: float = 1.0  # the power of a neighbour's similarity
     trust: float = 1.0  # the power of its relatedness
-    balance: float = 0.0  # tags are ranked by (score - floor) / frequency ^ balance
-    floor: float = 0.0
+    quota: float = 0.0  # see `Trial.with_cuts`. 0: the likeliest tags come first
+    bonus: int = 0
+    cuts: tuple[float, ...] = ()  # the score at which each tag is worth giving
 
 
 class Evidence(NamedTuple):
@@ -97,9 +98,17 @@ class Completion:
         return own + self.neighbours_part(choice) if choice.fusion else own
 
     def ranked(self, scores: np.ndarray, choice: Choice, count: int) -> np.ndarray:
-        """(Q, count) tags, best first. Given ones come after all others, and of equals the commoner comes first."""
+        """(Q, count) tags, best first. Given ones come after all others, and of equals the commoner comes first.
+
+        With cuts, a tag is worth what it adds to the means over tags: a rare one gains more by a hit, and loses more
+        by a miss. Places that no tag earns therefore go to common ones.
+        """
         frequencies = self.bank.frequencies.astype(np.float32)
-        merit = (scores - np.float32(choice.floor)) * frequencies ** np.float32(-choice.balance) + 1e-9 * frequencies
+        merit = (
+            (scores / np.array(choice.cuts, np.float32) - 1) / frequencies
+            if choice.cuts
+            else scores + 1e-9 * frequencies
+        )
         np.copyto(merit, -np.inf, where=self.evidence.given)
         return best_tags(merit, count)
 

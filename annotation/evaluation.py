@@ -31,7 +31,7 @@ def score_annotation(
             [float(one.precision.mean()) for one in by_count],
         )
         by_tag, by_picture = per_tag(ranked[:, :ANNOTATED], truth), per_picture(ranked[:, :ANNOTATED], truth)
-        likeliest = trial.completion.ranked(scores, choice._replace(balance=0, floor=0), ANNOTATED)
+        likeliest = trial.completion.ranked(scores, choice._replace(cuts=()), ANNOTATED)
         draws[system] = per_tag(ranked[:, :ANNOTATED], truth, weights).f1()
         figures[system] = {
             "precision": by_tag.precision.mean(),
@@ -96,9 +96,9 @@ def _compare(
         gains.append([TITLES[better], TITLES[worse], f"{seen:+.3f}", f"{low:+.3f} to {high:+.3f}"])
     names = [name.replace("_", " ") for name in figures["full"]]
     rows = [[TITLES[system], *map(float, own.values())] for system, own in figures.items()]
-    settings = [[TITLES[system], *map(str, choice)] for system, choice in choices.items()]
+    settings = [[TITLES[system], *map(str, choice[:-1])] for system, choice in choices.items()]
     return flat, [
         Table(title, ["system", *names], rows),
         Table(f"{title}: gains in {main}", ["system", "against", "gain", "95% interval"], gains),
-        Table(f"{title}: what validation chose", ["system", *Choice._fields], settings),
+        Table(f"{title}: what validation chose", ["system", *Choice._fields[:-1]], settings),
     ]

@@ -20,8 +20,9 @@ from annotation.sights import Sights, Viewer, tag_table
 from annotation.taggers import KernelTagger
 from espalier.console import say
 from espalier.errors import UserError
-from espalier.ranks import shared_map
+from espalier.metrics.tags import random_parts
 from espalier.records import Records, Splits
+from espalier.stages import shared_map
 
 MOST_VALIDATED = 5000
 PICTURES_A_JOB = 64
@@ -36,7 +37,7 @@ class Fitted:
 
     def as_plain(self) -> dict[str, Any]:
         choices = {name: {key: one._asdict() for key, one in own.items()} for name, own in self.choices.items()}
-        head = self.head and vars(self.head)
+        head = self.head and self.head.as_plain()
         return {"bank": self.bank.as_plain(), "head": head, "choices": choices, "figures": self.figures}
 
     @classmethod
@@ -86,19 +87,21 @@ def fit_completion(
 
     say(f"Choosing the settings of completion on {len(rows):,} pictures.")
     annotation, completion = make_trials(table[rows].toarray() > 0, len(tags), seed, complete)
+    parts = random_parts(len(rows), len(splits.test), seed)
     qualities: dict[str, Callable[[Choice], float]] = {
-        "annotation": lambda choice: annotation.f1(choice, len(splits.test)),
+        "annotation": lambda choice: annotation.f1(choice, parts),
         "completion": completion.recall,
     }
     # Recall for each picture is best served by the likeliest tags.
-    options = {"annotation": settings.options(), "completion": settings.options() | {"balance": [0.0], "floor": [0.0]}}
+    options = {"annotation": settings.options(), "completion": settings.options() | {"quota": [0.0], "bonus": [0]}}
     choices = {name: choose_systems(options[name], quality) for name, quality in qualities.items()}
     figures = {
         f"val/{figure}_{system}".removesuffix("_full"): qualities[name](choice)
         for name, figure in (("annotation", "f1"), ("completion", "completion_recall"))
         for system, choice in choices[name].items()
     }
-    return Fitted(bank, head, choices, figures)
+    choices["annotation"] = {system: annotation.with_cuts(choice) for system, choice in choices["annotation"].items()}
+    return Fitted(bank, head, choices, figures | {"val/score": figures["val/f1"]})
 
 
 def _look(viewer: Viewer, records: Records, what: str, regions: Regions | None = None) -> Sights:

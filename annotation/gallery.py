@@ -17,7 +17,7 @@ EXPLAINED = 2
 
 def annotation_galleries(trial: Trial, choice: Choice, records: Records, tags: Sequence[str]) -> list[Gallery]:
     """The likeliest tags, as `predict.py` gives them."""
-    choice = choice._replace(balance=0, floor=0)
+    choice = choice._replace(cuts=())
     added = added_tags(trial.completion, choice, tags, ANNOTATED)
     hits = np.take_along_axis(trial.truth, trial.chosen(choice, ANNOTATED), 1).sum(1)
 

@@ -4,8 +4,9 @@ It has a closed form, and so has the score that each training picture would get 
 therefore serve for validation, which rare tags need.
 """
 
-from dataclasses import dataclass, replace
-from typing import Annotated
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Annotated, Any
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
@@ -45,13 +46,22 @@ class KernelHead:
     def embed(self, features: Tensor) -> Tensor:
         return F.normalize((features - self.mean) * self.scale)
 
+    @cached_property
+    def _centres(self) -> Tensor:
+        return self.centres.float()
+
+    def as_plain(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
     def kernel(self, points: Tensor) -> Tensor:
-        return (points @ self.centres.float().T).sub_(1).mul_(self.sharpness).exp_()
+        return (points @ self._centres.T).sub_(1).mul_(self.sharpness).exp_()
 
     def __call__(self, points: Tensor, given: Tensor) -> Tensor:
         """(Q, T) from 0 to 1, for embedded pictures and the tags that they are known to have."""
-        scores = torch.cat([self.kernel(chunk) @ self.weights for chunk in points.split(ROWS_AT_ONCE)])
-        return self.conditioned(scores + self.frequencies, given)
+        return self.conditioned(torch.cat(list(map(self.unconditioned, points.split(ROWS_AT_ONCE)))), given)
+
+    def unconditioned(self, points: Tensor) -> Tensor:
+        return self.kernel(points) @ self.weights + self.frequencies
 
     def conditioned(self, scores: Tensor, given: Tensor, own_errors: Tensor | None = None) -> Tensor:
         """A given tag shows one error of the scores. Tags whose errors go with that one move along, or against it.

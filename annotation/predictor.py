@@ -82,7 +82,7 @@ class TagPredictor(Predictor):
         self, protocol: str, pictures: list[Picture], embedded: torch.Tensor, given: np.ndarray
     ) -> list[Entry]:
         options, choice = self.options, self.fitted.choices[protocol]["full"]
-        choice = choice if options.balanced else choice._replace(balance=0, floor=0)
+        choice = choice if options.balanced else choice._replace(cuts=())
         regions = self.tagger.region_tags(pictures, self.regions) if choice.first_tags == "regions" else None
         evidence = Evidence(embedded, self.tagger.scores(embedded, given), given, regions)
         completion = Completion(self.fitted.bank, evidence, choice.neighbours, self.settings.terms)

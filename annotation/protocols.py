@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from annotation.completion import Choice, Completion
-from espalier.metrics.tags import hide_tags, per_picture, per_tag
+from espalier.metrics.tags import hide_tags, per_picture, per_tag_in_parts
 
 ANNOTATED, COMPLETED = 5, 2  # tags for each picture
+MIN_CUT = 1e-3
 
 
 @dataclass(frozen=True)
@@ -19,10 +20,20 @@ class Trial:
     def chosen(self, choice: Choice, count: int) -> np.ndarray:
         return self.completion.ranked(self.completion.scores(choice), choice, count)
 
-    def f1(self, choice: Choice, part_size: int) -> float:
-        """The mean over parts of about this size. How far rare tags should be favoured depends on a set's size."""
-        chosen, parts = self.chosen(choice, ANNOTATED), max(1, round(len(self.truth) / part_size))
-        return float(np.mean([per_tag(chosen[part::parts], self.truth[part::parts]).f1() for part in range(parts)]))
+    def with_cuts(self, choice: Choice, scores: np.ndarray | None = None) -> Choice:
+        """A tag that n of these pictures would have by its frequency gets the cut that `quota` x n + `bonus` pass."""
+        if not choice.quota:
+            return choice
+        ordered = np.sort((self.completion.scores(choice) if scores is None else scores).T.copy())[:, ::-1]
+        places = choice.quota * self.completion.bank.frequencies * len(self.truth) + choice.bonus
+        cuts = ordered[np.arange(len(ordered)), places.astype(int).clip(max=len(self.truth) - 1)]
+        return choice._replace(cuts=tuple(cuts.clip(MIN_CUT).tolist()))
+
+    def f1(self, choice: Choice, parts: np.ndarray) -> float:
+        """With cuts from these very pictures, which is for validation."""
+        scores = self.completion.scores(choice)
+        chosen = self.completion.ranked(scores, self.with_cuts(choice, scores), ANNOTATED)
+        return float(per_tag_in_parts(chosen, self.truth, parts).f1())
 
     def recall(self, choice: Choice) -> float:
         return float(per_picture(self.chosen(choice, COMPLETED), self.truth).recall)

@@ -21,7 +21,7 @@ SYSTEMS = {
     "no_lattice": "Network + plain neighbours",
     "full": "Network + lattice",
 }
-_RANKING = ("balance", "floor")
+_RANKING = ("bonus", "quota")
 
 
 class CompletionSettings(Settings):
@@ -37,50 +37,53 @@ class CompletionSettings(Settings):
     fusion: Some[Fraction]
     sharpness: Some[Annotated[float, Field(ge=0, le=64)]]
     trust: Some[Annotated[float, Field(gt=0, le=8)]]
-    balance: Some[Fraction]
-    floor: Some[Fraction]
+    quota: Some[NonNegativeFloat]
+    bonus: Some[NonNegativeInt]
 
     @property
     def terms(self) -> Terms:
         return Terms(self.alpha, self.beta, self.gamma, self.sigma, self.tau)
 
     def options(self) -> dict[str, list[Any]]:
-        return {name: getattr(self, name) for name in Choice._fields}
+        return {name: getattr(self, name) for name in Choice._fields if name != "cuts"}
 
 
 def choose_systems(options: Mapping[str, Sequence[Any]], quality: Callable[[Choice], float]) -> dict[str, Choice]:
     """The best choice for each of `SYSTEMS`, and for the full method from each kind of first tags."""
     quality = cache(quality)
 
-    def climb(start: Choice, *free: str, **narrowed: Sequence[Any]) -> Choice:
-        return _climb(start, {name: options[name] for name in free} | narrowed, quality)
+    def climb(start: Choice, *free: str) -> Choice:
+        return _climb(start, {name: options[name] for name in free}, quality)
 
     middle = Choice(**{name: values[len(values) // 2] for name, values in options.items()})
     plain, weighing = ("sharpness", "neighbours", *_RANKING), ("reading", "trust")
     network = climb(middle._replace(fusion=0, reading=None), *_RANKING)
     best_neighbours = climb(middle._replace(fusion=1, reading=None), *plain)
     lattice = climb(best_neighbours._replace(reading=middle.reading), *weighing, "first_tags", *plain)
-    counts = [first for first in options["first_tags"] if first != "regions"]
-    sources = {"whole": counts, "regions": [first for first in options["first_tags"] if first == "regions"]}
-    fused = {
-        source: climb(
-            lattice._replace(
-                fusion=middle.fusion, first_tags=lattice.first_tags if lattice.first_tags in firsts else firsts[0]
-            ),
-            *("fusion", *weighing, *plain),
-            first_tags=firsts,
-        )
+
+    def fuse(start: Choice, *free: str, **narrowed: Sequence[Any]) -> Choice:
+        """At a fusion of 0 no other setting would matter, so it is tried last."""
+        weights = [weight for weight in options["fusion"] if weight] or [0]
+        start = start._replace(fusion=weights[0], quota=network.quota, bonus=network.bonus)
+        fused = _climb(start, {"fusion": weights} | {name: options[name] for name in free} | narrowed, quality)
+        alone = network._replace(first_tags=fused.first_tags)
+        return max([fused, *[alone] * (0 in options["fusion"])], key=quality)
+
+    sources: dict[str, list[Any]] = {}
+    for first in options["first_tags"]:
+        sources.setdefault("regions" if first == "regions" else "whole", []).append(first)
+    full = {
+        source: fuse(lattice._replace(first_tags=firsts[-1]), *weighing, *plain, first_tags=firsts)
         for source, firsts in sources.items()
-        if firsts
     }
     return {
         "network": network,
         "neighbours": climb(lattice._replace(reading=None), *_RANKING),
         "best_neighbours": best_neighbours,
         "lattice": lattice,
-        "no_lattice": climb(best_neighbours._replace(fusion=middle.fusion), "fusion", *plain),
-        "full": max(fused.values(), key=quality),
-    } | (fused if len(fused) > 1 else {})
+        "no_lattice": fuse(best_neighbours, *plain),
+        "full": max(full.values(), key=quality),
+    } | (full if len(full) > 1 else {})
 
 
 def _climb(choice: Choice, options: Mapping[str, Sequence[Any]], quality: Callable[[Choice], float]) -> Choice:

@@ -104,10 +104,12 @@ class KernelTagger(Tagger):
             ]
             order = sorted(range(len(sized)), key=lambda at: sized[at].shape)
             batches = (np.stack(list(alike)) for _, alike in itertools.groupby(map(sized.__getitem__, order), np.shape))
-            probes = (self.backbone.probes(part) for batch in batches for part in self._passes(batch))
-            found = torch.cat([torch.cat([probe.values for probe in own], 1) for own in probes])
+            found = torch.cat([self.probed(part) for batch in batches for part in self._passes(batch)])
             views.append(found.float().cpu()[np.argsort(order)])
         return _halved(torch.stack(views).mean(0))
+
+    def probed(self, images: Tensor) -> Tensor:
+        return torch.cat([probe.values for probe in self.backbone.probes(images)], 1)
 
     def emphasis(self) -> Tensor:
         """(D,): deep layers say what is shown; shallow ones add a little of how it looks."""

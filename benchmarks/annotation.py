@@ -20,7 +20,7 @@ CONTEXTS, QUERIES, FEATURES = 40, 2000, 1024
 CHOICE = Choice(neighbours=50, first_tags=3, reading="chain", fusion=0.5, sharpness=4)
 
 
-def main(root: Path, accelerator: str) -> None:
+def main(root: Path, accelerator: str, folder: Path) -> None:
     print(describe_machine(torch.device("cpu")))
     records, rng = read_tag_set(root, "corel5k", None, None).train, np.random.default_rng(0)
     tags = tag_table(records, records.classes).toarray() > 0

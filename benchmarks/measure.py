@@ -2,6 +2,7 @@
 
 import itertools
 import statistics
+import sys
 import time
 from collections.abc import Callable, Mapping
 
@@ -10,6 +11,11 @@ import torch
 from espalier.hardware import has_bf16
 
 Work = Callable[[], object]
+
+
+def python(*words: str) -> list[str]:
+    """A command, to be run from the checkout."""
+    return [sys.executable, *words]
 
 
 def describe_machine(device: torch.device) -> str:

@@ -22,7 +22,7 @@ BOXES = 2000
 PLAIN_BATCH = 128
 
 
-def main(root: Path, accelerator: str) -> None:
+def main(root: Path, accelerator: str, folder: Path) -> None:
     device = torch.device(choose_accelerator(accelerator))
     print(describe_machine(device))
     records = read_lists(choose_year(root, None)[1], limit=1)[0]

@@ -2,7 +2,6 @@
 
 import shutil
 import statistics
-import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -20,10 +19,9 @@ OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
-def main(root: Path, accelerator: str) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        shutil.unpack_archive(root.parent / "reference/voc-detections/voc2007.tar.xz", folder, filter="data")
-        data = ResultsDataModule(0, None, root=folder, detections=f"{folder}/detections", year=2007).data
+def main(root: Path, accelerator: str, folder: Path) -> None:
+    shutil.unpack_archive(root.parent / "reference/voc-detections/voc2007.tar.xz", folder, filter="data")
+    data = ResultsDataModule(0, None, root=str(folder), detections=f"{folder}/detections", year=2007).data
     fitting, tested = data.given["val"], data.given["test"]
     matches = match(data.splits.val, fitting, data.classes)
     pictures = [Candidates.join([tested.of(row)]) for row in range(len(data.splits.test))]

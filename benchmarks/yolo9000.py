@@ -34,7 +34,7 @@ TRAINING_BATCH = {"cpu": 8, "cuda": 32}  # what a device takes in one pass when 
 BASELINE = "dense float32"
 
 
-def main(root: Path, accelerator: str) -> None:
+def main(root: Path, accelerator: str, folder: Path) -> None:
     device = torch.device(choose_accelerator(accelerator))
     dtypes = {"ours float32": torch.float32} | ({"ours bf16": torch.bfloat16} if has_bf16(device.type) else {})
     print(describe_machine(device))
@@ -55,7 +55,7 @@ def _real_batches(root: Path, device: torch.device) -> tuple[WordTree, Callable[
     stream = MixedStream(len(boxes), len(labels), labels_per_box=4, seed=0)
 
     def draw(size: int, count: int) -> TrainBatch:
-        images, targets = batches[BatchPlan(size, [stream[position] for position in range(4, 4 + count)])]
+        images, targets, _ = batches[BatchPlan(size, [stream[position] for position in range(4, 4 + count)])]
         return TrainBatch(images.to(device), Targets(*(column.to(device) for column in targets)))
 
     return tree, draw
@@ -87,15 +87,22 @@ def _compare_training(detector: Detector, batch: TrainBatch, dtypes: dict[str, t
 
 
 @torch.no_grad()
-def _compare_inference(detector: Detector, images: Tensor, dtypes: dict[str, torch.dtype]) -> None:
-    # Random weights would be unsure at the root and stop there. These go deep, to varied labels, as trained ones do.
-    head = detector.eval().head
-    features = detector(images)
+def make_decisive(detector: Detector, images: Tensor, passing: int) -> float:
+    """Random weights would be unsure at the root and stop there. These go deep, to varied labels, as trained ones do.
+
+    Returns the threshold that so many boxes a picture pass.
+    """
+    head, features = detector.head, detector.eval()(images)
     head.class_weight.data *= 10 / features.square().mean().sqrt()
     descendants = np.bincount(head.tree.paths[head.tree.paths >= 0])
     head.class_bias.data += 8 * torch.from_numpy(descendants).log().to(images.device)
     ranked = head.boxes(features).objectness.flatten().sort(descending=True).values
-    threshold = ranked[PASSING_BOXES * len(images) - 1 :][:2].mean().item()
+    return ranked[passing * len(images) - 1 :][:2].mean().item()
+
+
+@torch.no_grad()
+def _compare_inference(detector: Detector, images: Tensor, dtypes: dict[str, torch.dtype]) -> None:
+    head, threshold = detector.head, make_decisive(detector, images, PASSING_BOXES)
     settings = NamingSettings(
         threshold=threshold, tree_threshold=0.5, nms_iou=0.45, nms=None, leaves=False, depth=None, classes=None
     )

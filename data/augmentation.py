@@ -4,10 +4,15 @@ from typing import Annotated
 
 import cv2
 import numpy as np
+import torch
 from pydantic import Field, PositiveFloat
+from torch import Tensor
 
 from espalier.pictures import Fit, Placement
 from espalier.settings import Fraction, Settings
+
+Colours = tuple[float, float, float]  # a share of the hue circle, and factors on saturation and value
+UNCHANGED = (0, 1, 1)
 
 
 class Recolouring(Settings):
@@ -15,14 +20,36 @@ class Recolouring(Settings):
     saturation: PositiveFloat
     exposure: PositiveFloat
 
-    def recolour(self, pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        if (self.hue, self.saturation, self.exposure) == (0, 1, 1):
-            return pixels
-        levels = np.arange(256)
-        hues = (levels + round(180 * rng.uniform(-self.hue, self.hue))) % 180  # OpenCV's hue circle has 180 steps
-        scaled = [(levels * _factor(limit, rng)).round().clip(0, 255) for limit in (self.saturation, self.exposure)]
-        table = np.stack([hues, *scaled], axis=1).astype(np.uint8)[None]
-        return cv2.cvtColor(cv2.LUT(cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV), table), cv2.COLOR_HSV2RGB)
+    def draw_colours(self, rng: np.random.Generator) -> Colours:
+        if (self.hue, self.saturation, self.exposure) == UNCHANGED:
+            return UNCHANGED
+        return rng.uniform(-self.hue, self.hue), _factor(self.saturation, rng), _factor(self.exposure, rng)
+
+
+def recolour(pixels: np.ndarray, colours: Colours) -> np.ndarray:
+    if colours == UNCHANGED:
+        return pixels
+    levels = np.arange(256)
+    hues = (levels + round(180 * colours[0])) % 180  # OpenCV's hue circle has 180 steps
+    scaled = [(levels * factor).round().clip(0, 255) for factor in colours[1:]]
+    table = np.stack([hues, *scaled], axis=1).astype(np.uint8)[None]
+    return cv2.cvtColor(cv2.LUT(cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV), table), cv2.COLOR_HSV2RGB)
+
+
+def recolour_batch(images: Tensor, colours: Tensor) -> Tensor:
+    """The same for bytes (B, H, W, 3) and changes (B, 3), in few operations that a GPU is good at."""
+    turn, saturation, exposure = colours.T[..., None, None, None]
+    pixels = images.float()
+    (value, top), third = pixels.max(3, keepdim=True), torch.arange(3, device=images.device)
+    spread = value - pixels.amin(3, keepdim=True)
+    lean = (pixels.gather(3, (top + 1) % 3) - pixels.gather(3, (top + 2) % 3)) / spread.clamp(min=1)
+    sextants = (2 * top + lean + 6 * turn + 5 - 2 * third) % 6
+    depth = (spread / value.clamp(min=1) * saturation).clamp(max=1)
+    return (
+        ((value * exposure).clamp(max=255) * (1 - depth * torch.minimum(sextants, 4 - sextants).clamp(0, 1)))
+        .round()
+        .byte()
+    )
 
 
 class Augmentation(Recolouring):

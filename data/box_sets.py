@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from espalier.errors import UserError
+from espalier.errors import NoDataError, UserError
 from espalier.records import Protocol, Records
 
 from . import coco, voc, yolo
@@ -18,6 +18,7 @@ class BoxSet(NamedTuple):
     test: Records | None
     protocol: Protocol = "coco"
     supercategories: Mapping[str, str] = {}
+    category_ids: Mapping[str, str] = {}
 
 
 def read_box_set(place: Path, key: str, kind: str | None, year: int | None) -> BoxSet:
@@ -27,7 +28,7 @@ def read_box_set(place: Path, key: str, kind: str | None, year: int | None) -> B
     for read in [FORMATS[kind]] if kind else FORMATS.values():
         if found := read(place, year):
             return found
-    raise UserError(
+    raise NoDataError(
         f"{key}={place} holds no {kind or 'box'} set, there or one folder down. COCO has {coco.LAYOUT}; "
         f"VOC has {voc.LAYOUT}, or XML files beside the pictures; YOLO has {yolo.LAYOUT}."
     )
@@ -47,7 +48,7 @@ def _coco(place: Path, year: int | None) -> BoxSet | None:
     # A test file without boxes is one whose labels are not public.
     val, test = (sets[split].records if split in sets else None for split in ("val", "test"))
     val, test = (val, test) if test and test.box_classes() else (None, val)
-    return BoxSet(sets["train"].records, val, test, "coco", above)
+    return BoxSet(sets["train"].records, val, test, "coco", above, list(sets.values())[-1].category_ids)
 
 
 def _voc(place: Path, year: int | None) -> BoxSet | None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from espalier.errors import UserError
+from espalier.errors import UserError, skippable
 from espalier.files import read_json
 from espalier.records import Box, Record, Records
 
@@ -66,7 +66,7 @@ def read_coco_with_ids(file: Path, pictures: Path) -> CocoSet:
     content = read_json(file, object_hook=_without_mask)
     try:
         return CocoSet(
-            Records.pack(pictures, _records(content)),
+            Records.pack(pictures, _records(file, content)),
             {_file(image): id_text(image["id"]) for image in content["images"]},
             {_name(category): id_text(category["id"]) for category in content["categories"]},
             {_name(category): str(category.get("supercategory") or "").strip() for category in content["categories"]},
@@ -91,25 +91,36 @@ def _without_mask(entry: dict[str, Any]) -> dict[str, Any]:
     return entry
 
 
-def _records(content: dict[str, Any]) -> Iterator[Record]:
+def _records(file: Path, content: dict[str, Any]) -> Iterator[Record]:
     """Ids may be numbers or strings, and may differ between the splits."""
-    categories, images = _by_id(content, "categories"), _by_id(content, "images")
+    names = {category: _name(entry) for category, entry in _by_id(content, "categories").items()}
+    images = _by_id(content, "images")
     boxes: dict[str, list[Box]] = {image: [] for image in images}
     for annotation in content["annotations"]:
-        image, category = id_text(annotation["image_id"]), id_text(annotation["category_id"])
-        if image not in images or category not in categories:
-            unlisted = f"image {image}" if image not in images else f"category {category}"
-            raise ValueError(f"annotation {annotation.get('id')} refers to {unlisted}, which is not listed")
-        bbox = [float(value) for value in annotation["bbox"]]
-        if len(bbox) != 4 or not math.isfinite(sum(bbox)) or min(bbox[2:]) < 0:
-            raise ValueError(f"the bbox {bbox} of annotation {annotation.get('id')} is not x, y, width, height")
-        x, y, width, height = bbox
-        is_crowd, area = bool(int(annotation.get("iscrowd") or 0)), float(annotation.get("area") or 0)
-        boxes[image].append(Box(_name(categories[category]), x, y, x + width, y + height, is_crowd, area))
+        try:
+            image = id_text(annotation["image_id"])
+            box = _box(annotation, image in images, names)
+            boxes[image].append(box)
+        except ValueError as error:
+            with skippable():
+                raise UserError(f"{file} is not a valid COCO instances file: {error}.") from error
     # By id, because that is how pycocotools orders detections of equal score.
     for image, entry in sorted(images.items(), key=lambda item: (len(item[0]), item[0])):
         size = int(entry.get("width") or 0), int(entry.get("height") or 0)
         yield Record(_file(entry), tuple(boxes[image]), size=size)
+
+
+def _box(annotation: dict[str, Any], has_picture: bool, names: dict[str, str]) -> Box:
+    category = id_text(annotation["category_id"])
+    if not has_picture or category not in names:
+        unlisted = f"category {category}" if has_picture else f"image {id_text(annotation['image_id'])}"
+        raise ValueError(f"annotation {annotation.get('id')} refers to {unlisted}, which is not listed")
+    bbox = [float(value) for value in annotation["bbox"]]
+    if len(bbox) != 4 or not math.isfinite(sum(bbox)) or min(bbox[2:]) < 0:
+        raise ValueError(f"the bbox {bbox} of annotation {annotation.get('id')} is not x, y, width, height")
+    x, y, width, height = bbox
+    is_crowd, area = bool(int(annotation.get("iscrowd") or 0)), float(annotation.get("area") or 0)
+    return Box(names[category], x, y, x + width, y + height, is_crowd, area)
 
 
 def _file(image: dict[str, Any]) -> str:

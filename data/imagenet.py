@@ -11,6 +11,7 @@ from espalier.console import progress
 from espalier.errors import UserError
 from espalier.files import read_lines
 from espalier.picture_index import pictures_below
+from espalier.pictures import is_picture
 from espalier.records import Box, Record, Records
 
 KAGGLE_PICTURES = Path("ILSVRC/Data/CLS-LOC")
@@ -20,6 +21,12 @@ SOLUTION_COLUMNS = ("imageid", "predictionstring")
 
 def is_imagenet(folder: Path) -> bool:
     return (folder / KAGGLE_PICTURES).is_dir() or folder.name.lower().startswith(("imagenet", "ilsvrc"))
+
+
+def has_class_folders(folder: Path) -> bool:
+    """A folder of several data sets has pictures further down, and must not pass for classes."""
+    places = _folders(folder / "train" if (folder / "train").is_dir() else folder)
+    return len(places) > 1 and all(any(map(is_picture, os.listdir(place))) for place in places)
 
 
 def read_imagenet_folder(folder: Path) -> tuple[Records, Records | None]:

@@ -1,6 +1,5 @@
 """The datamodule of joint training: pictures with boxes, mixed with pictures that have only a label."""
 
-import math
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -8,6 +7,7 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch.utils.data import DataLoader
 
+from espalier.batches import TrainBatch
 from espalier.cache import Cache
 from espalier.data_sets import DetectionData, Split
 from espalier.datamodule import DataModule
@@ -16,7 +16,7 @@ from espalier.records import Splits
 from espalier.sampling import MixedStream
 from espalier.settings import InputSize, Settings
 
-from .augmentation import Augmentation
+from .augmentation import Augmentation, recolour_batch
 from .box_sets import BoxSet, read_box_set
 from .label_sets import read_label_set
 from .loading import EvalBatches, Maps, TrainBatches
@@ -81,12 +81,22 @@ class JointDataModule(DataModule):
             root,
             found.protocol,
             found.supercategories,
+            found.category_ids,
         )
 
-        self.stream = MixedStream(len(boxes.train), len(labels.train), given.labels_per_box, seed)
-        fitting = [size for size in BATCH_SIZES if self.stream.epoch_length >= size * MIN_STEPS_AN_EPOCH]
+        self.seed = seed
+        fitting = [size for size in BATCH_SIZES if self.epoch_length >= size * MIN_STEPS_AN_EPOCH]
         self.batch_size = max(fitting, default=BATCH_SIZES[0]) if given.batch_size == "auto" else given.batch_size
-        self.steps_per_epoch = math.ceil(self.stream.epoch_length / self.batch_size)
+
+    @property
+    def stream(self) -> MixedStream:
+        return MixedStream(
+            len(self.data.boxes.train), len(self.data.labels.train), self.settings.labels_per_box, self.seed
+        )
+
+    @property
+    def epoch_length(self) -> int:
+        return self.stream.epoch_length
 
     def _split_boxes(self, found: BoxSet, seed: int) -> Splits:
         given, (train, val, test, *_) = self.settings, found
@@ -111,11 +121,24 @@ class JointDataModule(DataModule):
 
     def train_dataloader(self) -> DataLoader:
         given, data = self.settings, self.data
+        on_gpu = self.trainer.strategy.root_device.type == "cuda"
         class_index = {name: index for index, name in enumerate(data.classes)}
         batches = TrainBatches(
-            data.boxes.train, data.labels.train, class_index, given.augmentation, given.fit, given.max_boxes, self.maps
+            data.boxes.train,
+            data.labels.train,
+            class_index,
+            given.augmentation,
+            given.fit,
+            given.max_boxes,
+            self.maps,
+            on_gpu,
         )
         return self.run_loader(batches, self.stream, given.train_sizes)
+
+    def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        if isinstance(batch, TrainBatch) and batch.colours is not None:
+            return TrainBatch(recolour_batch(batch.images, batch.colours), batch.targets)
+        return batch
 
     def val_dataloader(self) -> list[DataLoader]:
         return [self._eval_loader("val", "boxes"), self._eval_loader("val", "labels")]

@@ -1,6 +1,5 @@
 """The datamodule of the classifier: pictures with one label each."""
 
-import math
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -13,13 +12,14 @@ from espalier.batches import Targets, TrainBatch
 from espalier.cache import Cache
 from espalier.data_sets import DetectionData
 from espalier.datamodule import DataModule
-from espalier.errors import UserError
+from espalier.errors import NoDataError
 from espalier.pictures import read_picture
 from espalier.records import Records
 from espalier.sampling import BatchPlan, MixedStream
 from espalier.settings import InputSize, Settings
 
-from .augmentation import Cropping, Recolouring
+from . import imagenet
+from .augmentation import Cropping, Recolouring, recolour
 from .label_sets import read_label_set
 from .loading import EvalBatches
 from .locate import named_folder
@@ -51,7 +51,9 @@ class LabelBatches(Dataset):
         images, cropping = [], self.settings.cropping
         for _, row, seed in plan.draws:
             rng, picture = np.random.default_rng(seed), read_picture(self.records.path(row), cropping.needs(plan.size))
-            images.append(self.settings.recolouring.recolour(cropping(picture.pixels, plan.size, rng), rng))
+            images.append(
+                recolour(cropping(picture.pixels, plan.size, rng), self.settings.recolouring.draw_colours(rng))
+            )
         classes, none = (
             torch.from_numpy(self.classes[[draw.row for draw in plan.draws]]),
             torch.zeros(0, dtype=torch.long),
@@ -67,13 +69,20 @@ class LabelDataModule(DataModule):
         is_sample = given.root is None and given.labels is None
         root = sample_root(Cache(cache_dir)) if is_sample else named_folder("data.root", given.root)
         labels = read_label_set(root, given.labels, given.max_label_classes, given.val_share, seed)
+        if labels is None and root and imagenet.has_class_folders(root):
+            labels = read_label_set(None, str(root), given.max_label_classes, given.val_share, seed)
         if labels is None:
-            raise UserError(f"data.root={root} holds no ImageNet. For a folder of class folders, set data.labels.")
+            raise NoDataError(
+                f"data.root={root} holds no ImageNet, nor folders of pictures that are named after their classes."
+            )
         classes = sorted({name for records in labels for name in records.label_classes()})
         tree_file = root / TREE_FILE if is_sample and root else None
         self.data = DetectionData(NO_SPLITS, labels, tuple(classes), tree_file, given.size, given.size, "crop", root)
         self.batch_size, self.workers, self.seed = given.batch_size, given.workers, seed
-        self.steps_per_epoch = math.ceil(len(labels.train) / given.batch_size)
+
+    @property
+    def epoch_length(self) -> int:
+        return len(self.data.labels.train)
 
     def describe(self) -> str:
         return describe_splits("Labels", self.data.labels)

@@ -14,7 +14,7 @@ from espalier.pictures import Fit, Placement, paint_all, read_record_picture, re
 from espalier.records import Records
 from espalier.sampling import BatchPlan
 
-from .augmentation import Augmentation
+from .augmentation import Augmentation, recolour
 
 MIN_BOX_SIDE = 0.001  # of the input; darknet drops truths that are thinner
 Maps = Callable[[Sequence[Path]], list[np.ndarray]]  # a frozen backbone's, to stand in for the pictures
@@ -29,9 +29,10 @@ class TrainBatches(Dataset):
     fit: Fit
     max_boxes: int
     maps: Maps | None = None
+    leaves_colours: bool = False  # to the GPU
 
     def __getitem__(self, plan: BatchPlan) -> TrainBatch:
-        images, truths, labels = [], [], []
+        images, colours, truths, labels = [], [], [], []
         for position, draw in enumerate(plan.draws):
             records, rng = self.boxes if draw.has_boxes else self.labels, np.random.default_rng(draw.seed)
             record = records[draw.row]
@@ -42,7 +43,9 @@ class TrainBatches(Dataset):
             else:
                 pixels, size, _ = read_record_picture(records.root, record, plan.size)
                 placement = self.augmentation.place(size, self.fit, rng)
-                images.append(self.augmentation.recolour(placement.paint(pixels, plan.size, self.fit), rng))
+                colours.append(self.augmentation.draw_colours(rng))
+                painted = placement.paint(pixels, plan.size, self.fit)
+                images.append(painted if self.leaves_colours else recolour(painted, colours[-1]))
             if not draw.has_boxes:
                 labels.append((self.class_index[record.labels[0]], position))
                 continue
@@ -55,7 +58,8 @@ class TrainBatches(Dataset):
         table = torch.tensor(truths, dtype=torch.float32).view(-1, 6)
         indices = (*table[:, 4:].long().T, *torch.tensor(labels, dtype=torch.long).view(-1, 2).T)
         targets = Targets(table[:, :4].contiguous(), *(column.contiguous() for column in indices))
-        return TrainBatch(torch.from_numpy(np.stack(images)), targets)
+        left = torch.tensor(colours, dtype=torch.float32) if colours and self.leaves_colours else None
+        return TrainBatch(torch.from_numpy(np.stack(images)), targets, left)
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ class Truth(NamedTuple):
 
 
 class ResultsDataModule(BoxDataModule):
-    batch_size, steps_per_epoch, workers = 256, 0, 0
+    batch_size, workers = 256, 0
 
     def __init__(self, seed: int, cache_dir: str | None, **settings: Any) -> None:
         super().__init__()
@@ -71,6 +71,9 @@ class ResultsDataModule(BoxDataModule):
         self.data = BoxData(
             Splits(parts[0].take([]), *parts), tuple(classes), truth.protocol, truth.category_ids, found
         )
+
+    def picture_sets(self) -> dict[str, Splits]:
+        return {}
 
     def describe(self) -> str:
         def line(purpose: str, split: Split) -> str:

@@ -6,13 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from espalier.errors import UserError, some_of
+from espalier.errors import NoDataError, UserError, some_of
 from espalier.picture_index import PictureIndex, pictures_below
 from espalier.records import Record, Records
 from espalier.tag_tables import plain_tag, read_tag_table
 
 from . import corel
 from .box_sets import FORMATS
+from .imagenet import KAGGLE_SOLUTION
 from .locate import find_set
 
 TABLE_SUFFIXES = (".csv", ".tsv")
@@ -38,7 +39,7 @@ def read_tag_set(root: Path, kind: str | None, labels: Path | None, year: int | 
     for read in [readers[kind]] if kind else readers.values():
         if found := read():
             return found
-    raise UserError(
+    raise NoDataError(
         f"data.root={root} holds no {kind or 'tagged'} set. It needs pictures with a .csv or .tsv of their tags, "
         f"or Corel5k ({corel.LAYOUT}), or a set with boxes."
     )
@@ -53,7 +54,7 @@ def _table(root: Path, named: Path | None) -> TagSet | None:
     """One table, or a `train` and a `test` one. Pictures that are in none are untagged."""
     found = [path for path in sorted(root.iterdir()) if path.suffix.lower() in TABLE_SUFFIXES and path.name[0] != "."]
     tables = {path.stem.lower(): path for path in ([named] if named else found)}
-    if not tables:
+    if not tables or (not named and (root / KAGGLE_SOLUTION).exists()):
         return None
     if len(tables) > 1 and "tags" not in tables and tables.keys() != {"train", "test"}:
         raise UserError(f"{root} has several tables: {some_of(path.name for path in found)}. Set data.labels=FILE.")

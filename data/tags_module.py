@@ -1,6 +1,5 @@
 """The datamodule of tag completion."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -82,7 +81,6 @@ class TagDataModule(DataModule):
             raise UserError(f"{train.root} has {len(tags):,} different tags. There must be from 2 to {MAX_TAGS:,}.")
         self.data = TagData(splits, tuple(tags), given.size)
         self.batch_size, self.workers, self.seed = given.batch_size, given.workers, seed
-        self.steps_per_epoch = math.ceil(len(splits.train) / given.batch_size)
 
     def describe(self) -> str:
         data, (train, test) = self.data, self.untagged

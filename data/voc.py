@@ -1,13 +1,15 @@
 """PASCAL VOC: an XML file for each picture, and lists of pictures for the splits."""
 
+import itertools
 import math
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
 from espalier.console import progress
-from espalier.errors import UserError
-from espalier.files import read_lines
+from espalier.errors import UserError, skippable
+from espalier.files import MAX_NESTING, read_lines
 from espalier.picture_index import PictureIndex, pictures_below
 from espalier.pictures import is_picture
 from espalier.records import Box, Record, Records
@@ -43,17 +45,26 @@ def read_list(folder: Path, split: str) -> list[str] | None:
         raise UserError(f"{file} lists no pictures. Fill it in, or delete it.")
     if split == "test" and len(missing) > len(names) / 2:
         return None
-    if missing:
-        raise UserError(f"{file} lists {missing[0]}, but there is no {_xml(folder, missing[0])}.")
-    return names
+    for name in missing:
+        with skippable():
+            raise UserError(f"{file} lists {name}, but there is no {_xml(folder, name)}.")
+    return list(itertools.filterfalse(set(missing).__contains__, names))
 
 
 def read_voc(folder: Path, names: list[str]) -> Records:
     """Pictures are matched by stem: the XML's own file name is often wrong. They need not exist."""
     pictures = folder / "JPEGImages"
     files = {path.stem: path.name for path in sorted(pictures.glob("*")) if is_picture(path.name)}
-    records = (read_xml(_xml(folder, name), files.get(name, f"{name}.jpg")) for name in progress(names, "Reading VOC"))
-    return Records.pack(pictures, records)
+    return _read_all(pictures, {_xml(folder, name): files.get(name, f"{name}.jpg") for name in names})
+
+
+def _read_all(root: Path, pictures: dict[Path, str]) -> Records:
+    def records() -> Iterator[Record]:
+        for file, picture in progress(pictures.items(), "Reading VOC"):
+            with skippable():
+                yield read_xml(file, picture)
+
+    return Records.pack(root, records())
 
 
 def loose_files(folder: Path) -> list[Path]:
@@ -63,8 +74,8 @@ def loose_files(folder: Path) -> list[Path]:
 
 
 def read_loose(folder: Path) -> Records:
-    index, files = PictureIndex(pictures_below(folder)), progress(loose_files(folder), "Reading VOC")
-    return Records.pack(folder, (read_xml(file, index.find(file.stem, file) or f"{file.stem}.jpg") for file in files))
+    index = PictureIndex(pictures_below(folder))
+    return _read_all(folder, {file: index.find(file.stem, file) or f"{file.stem}.jpg" for file in loose_files(folder)})
 
 
 def read_xml(path: Path, picture: str) -> Record:
@@ -72,7 +83,7 @@ def read_xml(path: Path, picture: str) -> Record:
     if path.stat().st_size > MAX_XML_BYTES:
         raise UserError(f"{path} is larger than {MAX_XML_BYTES:,} bytes: too large for one picture's annotation.")
     try:
-        root = ElementTree.parse(path).getroot()
+        root = _parse(path)
         if root.tag != "annotation":
             raise ValueError(f"it starts with <{root.tag}>, not <annotation>")
         width, height = (
@@ -81,6 +92,15 @@ def read_xml(path: Path, picture: str) -> Record:
         return Record(picture, tuple(map(_box, root.findall("object"))), size=(width, height))
     except (ElementTree.ParseError, ValueError, OverflowError, LookupError) as error:
         raise UserError(f"{path} is not a VOC annotation: {error}.") from error
+
+
+def _parse(path: Path) -> ElementTree.Element:
+    depth = 0
+    with path.open("rb") as file:
+        for event, _ in (events := ElementTree.iterparse(file, ("start", "end"))):
+            if (depth := depth + (1 if event == "start" else -1)) > MAX_NESTING:
+                raise ValueError(f"it is nested more than {MAX_NESTING} deep")
+    return events.root  # type: ignore[attr-defined]
 
 
 def _box(element: ElementTree.Element) -> Box:
@@ -99,4 +119,5 @@ def _box(element: ElementTree.Element) -> Box:
 
 
 def _xml(folder: Path, name: str) -> Path:
-    return folder / "Annotations" / f"{name}.xml"
+    file = folder / "Annotations" / f"{name}.xml"
+    return file if file.exists() or not file.with_suffix(".XML").exists() else file.with_suffix(".XML")

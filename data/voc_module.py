@@ -1,6 +1,5 @@
 """The datamodule of R-CNN: VOC's pictures with boxes. The method cuts its own regions out of them."""
 
-import math
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
@@ -41,7 +40,6 @@ class VocDataModule(BoxDataModule):
         classes = sorted({name for records in splits for name in records.box_classes()})
         self.data = BoxData(splits, tuple(classes), "voc2007" if year == 2007 else "voc")
         self.batch_size, self.workers, self.seed = given.batch_size, given.workers, seed
-        self.steps_per_epoch = math.ceil(len(splits.train) / given.batch_size)
 
     def describe(self) -> str:
         return describe_splits("Boxes", self.data.splits)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from espalier.console import progress
-from espalier.errors import UserError
+from espalier.errors import UserError, skippable
 from espalier.files import read_lines, read_yaml
 from espalier.picture_index import pictures_below
 from espalier.pictures import picture_size
@@ -80,10 +80,15 @@ def _records(root: Path, pictures: list[Path], names: dict[int, str]) -> Records
             in_labels = re.sub(r"(?i)(.*/|^)images/", r"\1labels/", picture.as_posix(), count=1)
             files = [Path(path).with_suffix(suffix) for path in (in_labels, picture) for suffix in (".txt", ".TXT")]
             file = next(filter(Path.is_file, files), None)
-            boxes = tuple(_box(file, number, line, names, size) for number, line in read_lines(file)) if file else ()
-            yield Record(os.path.relpath(picture, root), boxes, size=size)
+            yield Record(os.path.relpath(picture, root), tuple(_boxes(file, names, size) if file else ()), size=size)
 
     return Records.pack(root, records())
+
+
+def _boxes(file: Path, names: dict[int, str], size: tuple[int, int]) -> Iterator[Box]:
+    for number, line in read_lines(file):
+        with skippable():
+            yield _box(file, number, line, names, size)
 
 
 def _box(file: Path, number: int, line: str, names: dict[int, str], size: tuple[int, int]) -> Box:

@@ -20,6 +20,7 @@ class Targets(NamedTuple):
 class TrainBatch(NamedTuple):
     images: Tensor  # (B, H, W, 3) RGB bytes, or a frozen backbone's maps
     targets: Targets
+    colours: Tensor | None = None  # (B, 3) changes that the datamodule has left for the GPU to make
 
 
 class EvalBatch(NamedTuple):

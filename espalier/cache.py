@@ -30,7 +30,15 @@ class Cache:
         entry = self.root / f"{name}-{_digest(key)}"
         if entry.is_dir():
             return entry
-        self.root.mkdir(parents=True, exist_ok=True)
+        try:
+            self.root.mkdir(parents=True, exist_ok=True)
+            self._make(entry, make)
+        except OSError as error:
+            raise UserError(f"Cannot write to the cache {self.root}: {error.strerror}. Set cache.dir.") from error
+        return entry
+
+    @staticmethod
+    def _make(entry: Path, make: Callable[[Path], object]) -> None:
         with FileLock(f"{entry}.lock"):
             if not entry.is_dir():
                 staged = Path(f"{entry}.part")
@@ -38,7 +46,6 @@ class Cache:
                 staged.mkdir()
                 make(staged)
                 staged.rename(entry)
-        return entry
 
     def array(self, name: str, key: Any, picture: Path, make: Callable[[], np.ndarray]) -> np.ndarray:
         """What `make` computes from a picture under the settings `key`. The picture is known by its content."""
@@ -50,12 +57,13 @@ class Cache:
         """The same for several pictures, by their `content_key`. `make` is told the places of those that are new."""
         folder = self.root / f"{name}-{_digest(key)}"
         entries = [folder / content[:2] / f"{content}.npy" for content in contents]
-        new = [place for place, entry in enumerate(entries) if not entry.exists()]
-        made = dict(zip(new, make(new), strict=True)) if new else {}
-        for place, array in made.items():
-            with replacing(entries[place]) as file:
-                np.save(file, array)
-        return [made[place] if place in made else np.load(entry) for place, entry in enumerate(entries)]
+        arrays: list[Any] = list(map(_load, entries))
+        if new := [place for place, array in enumerate(arrays) if array is None]:
+            for place, array in zip(new, make(new), strict=True):
+                arrays[place] = array
+                with replacing(entries[place]) as file:
+                    np.save(file, array)
+        return arrays
 
     def download(self, url: str, check: Callable[[Path], object]) -> Path:
         """Pretrained weights, fetched once. If `check` raises, as for an error page, they are not kept."""
@@ -73,6 +81,22 @@ class Cache:
             check(folder / name)
 
         return self.folder("weights", url, fetch) / name
+
+
+def _load(entry: Path) -> np.ndarray | None:
+    try:
+        return np.load(entry)
+    except (OSError, ValueError, EOFError):  # missing, or cut short by a copy or a crash of the disk
+        return None
+
+
+def file_stamp(path: Path) -> list[int]:
+    """What changes when a file does, and is quick to learn."""
+    try:
+        facts = path.stat()
+    except OSError:
+        return []
+    return [facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns]
 
 
 def content_key(picture: Path) -> str:

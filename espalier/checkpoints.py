@@ -66,14 +66,10 @@ def write_checkpoint(path: Path, content: dict[str, Any]) -> None:
         torch.save(content, file)
 
 
-def amend_checkpoint(path: Path, changes: dict[str, Any], weights: dict[str, torch.Tensor]) -> None:
-    """`weights` are for a new one: a method that takes no steps has none until its first stage is done."""
-    before = (
-        torch.load(path, map_location="cpu", weights_only=True)
-        if path.exists()
-        else {"state_dict": weights, "global_step": 0}
-    )
-    write_checkpoint(path, before | changes)
+def amend_checkpoint(path: Path, changes: dict[str, Any], weights: dict[str, torch.Tensor] | None) -> None:
+    """With `weights`, a new one is made: for a method that takes no steps, Lightning writes none."""
+    new = {"state_dict": weights, "global_step": 0}
+    write_checkpoint(path, (torch.load(path, "cpu", weights_only=True) if weights is None else new) | changes)
 
 
 def read_checkpoint(path: str | Path, typed: Config | None = None) -> Checkpoint:
@@ -98,5 +94,5 @@ def read_checkpoint(path: str | Path, typed: Config | None = None) -> Checkpoint
     ours = content["espalier"]
     if ours["format"] > FORMAT_VERSION:
         raise UserError(f"{path} has format {ours['format']}; this release reads up to {FORMAT_VERSION}. Upgrade it.")
-    migrate(ours)
+    migrate(ours["format"], ours["config"], ours["blueprint"])
     return Checkpoint(ours["config"], ours["blueprint"], content["state_dict"], content["global_step"], ours["results"])

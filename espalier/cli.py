@@ -3,17 +3,27 @@
 import importlib
 import os
 import sys
+from importlib.resources import files
+from pathlib import Path
 
+from espalier.cluster import die_with_the_launcher
 from espalier.errors import UserError, did_you_mean, exit_on_mistake
 
-COMMANDS = {"train": "train", "eval": "evaluate", "predict": "predict", "tree": "tree"}
+COMMANDS = {"eval": "evaluate"} | {name: name for name in ("train", "predict", "check", "export", "tree", "fetch")}
 USAGE = """\
 Espalier trains vision models that know how labels relate.
 
   espalier train experiment=yolo9000                       the built-in sample: minutes on a CPU
-  espalier train experiment=yolo9000 data.root=/datasets   your data
+  espalier check data.root=/datasets                       what is in your data, and what is wrong with it
+  espalier train experiment=yolo9000 data.root=/datasets   train on it
   espalier eval ckpt=RUN/checkpoints/best.ckpt
   espalier predict ckpt=RUN/checkpoints/best.ckpt source=photos/
+  espalier export ckpt=RUN/checkpoints/best.ckpt           ONNX, or format=darknet
+  espalier tree animals.yaml                               build, print, search and export a hierarchy
+  espalier fetch experiment=yolo9000                       download ahead, for nodes without a network
+
+Experiments:
+{experiments}
 
 Add --help to a command to see its settings."""
 
@@ -22,14 +32,21 @@ def main(command: str | None = None) -> None:
     arguments = sys.argv[1:]  # sys.argv stays whole: Lightning starts the other ranks from it
     if command is None:
         if not arguments or arguments[0] in ("-h", "--help"):
-            print(USAGE)
+            print(USAGE.format(experiments=_experiments()))
             return
         command, *arguments = arguments
     use_huge_pages()
+    die_with_the_launcher()
     with exit_on_mistake():
         if command not in COMMANDS:
             raise UserError(f"There is no command {command}.{did_you_mean(command, COMMANDS)}")
         importlib.import_module(f"espalier.commands.{COMMANDS[command]}").main(arguments)
+
+
+def _experiments() -> str:
+    """Each is described by the second line of its file."""
+    found = sorted(Path(str(files("espalier.configs")), "experiment").glob("*.yaml"), key=lambda file: file.stem)
+    return "\n".join(f"  {file.stem:<19}{file.read_text().splitlines()[1].lstrip('# ')}" for file in found)
 
 
 def use_huge_pages() -> None:

@@ -53,6 +53,11 @@ def with_target(stored: Config, group: str) -> Config:
     return stored[group] | {"_target_": _targets()[name]}
 
 
+def trusted(config: Config, group: str, typed: dict[str, Any]) -> Config:
+    """A group ready to be built. Only a `_target_` that the user typed may be a class that is not ours."""
+    return config[group] if f"{group}._target_" in typed else with_target(config, group)
+
+
 @cache
 def _targets() -> dict[str, str]:
     names = [f"{group}/{file.stem}" for group in GROUPS for file in sorted((CONFIGS / group).glob("*.yaml"))]

@@ -25,6 +25,7 @@ class DetectionData:
     root: Path | None = None
     protocol: Protocol = "coco"
     supercategories: Mapping[str, str] = field(default_factory=dict)
+    category_ids: Mapping[str, str] = field(default_factory=dict)  # COCO's id of each class, for its result files
 
 
 @dataclass(frozen=True)

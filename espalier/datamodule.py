@@ -1,20 +1,24 @@
 """What the frame and the methods may ask of a datamodule."""
 
+import math
 import signal
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import cv2
 from pytorch_lightning import LightningDataModule, Trainer
 from torch.utils.data import DataLoader, Dataset
 
+from espalier.cache import Cache
 from espalier.data_sets import BoxData
 from espalier.hardware import usable_cores
-from espalier.records import Records
+from espalier.records import Records, Splits
 from espalier.sampling import MixedStream, RunSampler
+from espalier.screening import LeftOut, screen
+from espalier.stopping import STOP_SIGNALS
 
 MAX_WORKERS = 16
-STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
 
 
 class DataModule(LightningDataModule):
@@ -26,15 +30,34 @@ class DataModule(LightningDataModule):
 
     trainer: Trainer
     batch_size: int  # pictures in an optimiser step, over all ranks
-    steps_per_epoch: int  # 0 where nothing is trained by gradients
+    data: Any  # one of `espalier.data_sets`
     workers: int | Literal["auto"]
 
     def __init__(self) -> None:
         super().__init__()
+        self.left_out: list[LeftOut] = []
         cv2.setNumThreads(0)  # the cores belong to PyTorch and to the workers, which fork from this process
 
     def describe(self) -> str:
         raise NotImplementedError
+
+    @property
+    def epoch_length(self) -> int:
+        return len(self.data.splits.train)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(self.epoch_length / self.batch_size)
+
+    def picture_sets(self) -> dict[str, Splits]:
+        """The fields of `data` whose pictures are read."""
+        return {name: value for name, value in vars(self.data).items() if isinstance(value, Splits) and any(value)}
+
+    def leave_out_bad_pictures(self, wanted: Sequence[str], cache: Cache) -> None:
+        """Of the splits that are `wanted`."""
+        for name, splits in self.picture_sets().items():
+            screened, left_out = screen(splits, wanted, cache)
+            self.data, self.left_out = replace(self.data, **{name: screened}), self.left_out + left_out
 
     def run_loader(self, batches: Dataset, stream: MixedStream, sizes: Sequence[int] = (0,)) -> DataLoader:
         """This rank's training batches for the rest of the run. `batches` maps a `BatchPlan` to a batch."""

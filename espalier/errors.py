@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
 
 from espalier.console import say_error
@@ -9,6 +10,37 @@ from espalier.console import say_error
 
 class UserError(Exception):
     """A mistake that the user can mend. The message names the file or key, and the cure."""
+
+
+class NoDataError(UserError):
+    """A folder holds no data set of the kind that was looked for."""
+
+
+_collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
+
+
+@contextmanager
+def collecting() -> Iterator[list[str]]:
+    """Inside, a mistake in a `skippable` part is noted and the work goes on, so that all of them come to light."""
+    token = _collected.set(found := [])
+    try:
+        yield found
+    except UserError:
+        for message in found:  # they may be the cause of this one
+            say_error(message)
+        raise
+    finally:
+        _collected.reset(token)
+
+
+@contextmanager
+def skippable() -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        if (found := _collected.get()) is None:
+            raise
+        found.append(str(error))
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import json
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -72,16 +72,22 @@ def read_yaml(path: Path) -> Any:
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that becomes `path` once it is whole. It is staged beside it: a rename is atomic only on one disk."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     staged = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         with staged.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
         staged.replace(path)
+    except (OSError, RuntimeError) as error:
+        cause = error if isinstance(error, OSError) else error.__context__  # PyTorch raises its own on top
+        if not isinstance(cause, OSError):
+            raise
+        raise UserError(f"Cannot write {path}: {cause.strerror or cause}. Any earlier version is intact.") from error
     finally:
-        staged.unlink(missing_ok=True)
+        with suppress(OSError):
+            staged.unlink()
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,29 +1,37 @@
 """A run from start to finish: read the data, make the method, train, test, report."""
 
+import math
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from pytorch_lightning import Trainer, seed_everything
 
+from espalier import stopping
 from espalier.checkpoints import Checkpoint, read_checkpoint
 from espalier.components import Config, build
-from espalier.console import say
+from espalier.console import say, say_error
 from espalier.datamodule import DataModule
 from espalier.errors import UserError
 from espalier.files import write_json
 from espalier.method import Method
+from espalier.records import Splits
 from espalier.report.page import write_report
+from espalier.report.sections import Evaluation, Table
 from espalier.run_folder import RunFolder
 from espalier.training.loggers import WandbLogger, log_galleries, read_curves
-from espalier.training.trainer import make_evaluator, make_trainer
+from espalier.training.saving import Saving
+from espalier.training.trainer import check_trainer_settings, make_evaluator, make_trainer
 
 
-def train(config: Config, name: str) -> None:
-    data, method = _data_and_method(config)
+def train(config: Config, name: str) -> RunFolder:
+    data, method = _data_and_method(config, Splits._fields)
     folder = RunFolder.open(config["run"]["dir"], name, resumable=True)
     with folder.removed_if_unused():
         resumed = folder.checkpoint_to_resume(config)
         first_step = resumed.step if resumed else 0
-        trainer = make_trainer(config, folder, data, first_step)
+        trainer = make_trainer(config, folder, data, first_step, method.takes_steps)
         _prepare(method, data, resumed)
     folder.write_config(config)
     plan = f": steps {first_step:,} to {trainer.max_steps:,}, of {data.batch_size} pictures each" * bool(
@@ -32,7 +40,8 @@ def train(config: Config, name: str) -> None:
     hardware = f"{trainer.world_size} x {trainer.strategy.root_device.type}, {trainer.precision}"
     say(f"{'Resuming' if resumed else 'Starting'} {folder.path}{plan} ({hardware}).")
 
-    try:
+    every_minutes = min((one.every_minutes for one in trainer.callbacks if isinstance(one, Saving)), default=math.inf)  # type: ignore[attr-defined]
+    with _closing_loggers(trainer, folder), _ending_with_any_rank(), stopping.watching(folder.path, every_minutes):
         if first_step < trainer.max_steps:
             trainer.fit(method, datamodule=data, ckpt_path=folder.last if resumed else None, weights_only=True)
         if trainer.max_steps:
@@ -40,6 +49,24 @@ def train(config: Config, name: str) -> None:
             method.load_weights(best)
             say(f"Going on with the weights of step {best.step:,}, which validated best.")
         _test(trainer, method, data, folder)
+    return folder
+
+
+@contextmanager
+def _ending_with_any_rank() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if not re.search("Connection (closed|reset) by peer|Broken pipe", str(error)):
+            raise
+        say_error("Another rank has stopped, so this one stops too.")
+        raise SystemExit(1) from error
+
+
+@contextmanager
+def _closing_loggers(trainer: Trainer, folder: RunFolder) -> Iterator[None]:
+    try:
+        yield
     finally:
         for logger in trainer.loggers:
             if isinstance(logger, WandbLogger):
@@ -47,18 +74,18 @@ def train(config: Config, name: str) -> None:
 
 
 def evaluate(config: Config, checkpoint: Checkpoint) -> None:
-    data, method = _data_and_method(config)
+    data, method = _data_and_method(config, ["test"])
     _prepare(method, data, checkpoint)
     method.results = {stage: checkpoint.result(stage) for stage in method.stages()}
     folder = RunFolder.open(config["run"]["dir"], f"eval-{config['experiment']}")
     if folder.last.parent.exists():
         raise UserError(f"{folder.path} holds a training run, whose figures would be replaced. Choose another run.dir.")
-    with folder.removed_if_unused():
+    with folder.removed_if_unused(), _ending_with_any_rank():
         _test(make_evaluator(config, folder), method, data, folder)
     folder.write_config(config)
 
 
-def _data_and_method(config: Config) -> tuple[DataModule, Method]:
+def _data_and_method(config: Config, splits: Sequence[str]) -> tuple[DataModule, Method]:
     if config["recipe"] == "sample":
         say("This is a sample run: a short schedule and a narrow network. For a full one, set data.root.")
     if not isinstance(config["seed"], int) or not 0 <= config["seed"] < 2**32:
@@ -66,8 +93,9 @@ def _data_and_method(config: Config) -> tuple[DataModule, Method]:
     seed_everything(config["seed"], verbose=False)
     method = build(config["model"], "model")
     method.run_config = config
+    check_trainer_settings(config)
     data = read_data(config)
-    data.steps_per_epoch *= method.takes_steps
+    data.leave_out_bad_pictures(splits, method.cache)
     return data, method
 
 
@@ -93,7 +121,7 @@ def _test(trainer: Trainer, method: Method, data: DataModule, folder: RunFolder)
     trainer.test(method, datamodule=data, verbose=False)
     if not trainer.is_global_zero:
         return
-    config, evaluation = method.run_config, method.evaluation
+    config, evaluation = method.run_config, _with_left_out(method.evaluation, data)
     for logger in trainer.loggers:
         logger.log_metrics(evaluation.figures, step=trainer.max_steps)
     log_galleries(trainer.loggers, evaluation, trainer.max_steps)
@@ -102,3 +130,14 @@ def _test(trainer: Trainer, method: Method, data: DataModule, folder: RunFolder)
     write_json(folder.metrics, evaluation.figures | ({"sample": 1} if config["recipe"] == "sample" else {}))
     say("\n".join(f"{key:<24}{value:.3f}" for key, value in evaluation.headline()))
     say(f"Report: {folder.report}")
+
+
+def _with_left_out(evaluation: Evaluation, data: DataModule) -> Evaluation:
+    """Figures must say so if they are not of the whole test split."""
+    if not data.left_out:
+        return evaluation
+    missed = sum(split == "test" for split, _ in data.left_out)
+    tested = sum(len(splits.test) for splits in data.picture_sets().values())
+    share = {"test/pictures_left_out": missed / (missed + tested)} if missed else {}
+    table = Table(f"Pictures that were left out: {len(data.left_out):,}", ["split", "reason"], data.left_out)
+    return Evaluation(evaluation.figures | share, [*evaluation.headline_keys, *share], [table, *evaluation.sections])

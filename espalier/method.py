@@ -1,6 +1,5 @@
 """The base of each method's LightningModule: what the commands rely on."""
 
-import signal
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,15 +9,18 @@ import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor
 
+from espalier import stopping
+from espalier.backbones.base import Backbone
 from espalier.cache import Cache
 from espalier.checkpoints import Checkpoint, amend_checkpoint, header
-from espalier.components import Config
+from espalier.components import Config, build
 from espalier.data_sets import Split
 from espalier.errors import UserError
 from espalier.hardware import PRECISIONS
 from espalier.ranks import gather
 from espalier.report.sections import Evaluation
 from espalier.run_folder import RunFolder
+from espalier.stages import journalled
 
 
 class Method(LightningModule):
@@ -46,6 +48,11 @@ class Method(LightningModule):
         """Make the networks from `blueprint` and `run_config`, with random weights."""
         raise NotImplementedError
 
+    def fetch(self) -> None:
+        """Download what a run would need, without any data."""
+        if "backbone" in self.run_config:
+            build(self.run_config["backbone"], "backbone").load_pretrained(self.cache)
+
     def load_pretrained(self) -> None:
         """Start a new run's network from `backbone.weights`."""
 
@@ -60,7 +67,7 @@ class Method(LightningModule):
         """Make what `infer` and the stages need from the present weights."""
 
     def stages(self) -> dict[str, Callable[[], Any]]:
-        """Work that follows gradient training, in order. Every rank calls each, and may use `ranks.shared_map`.
+        """Work that follows gradient training, in order. Every rank calls each, and may use `stages.shared_map`.
 
         A stage returns tensors and plain data. They go into `results` and the checkpoints, so it is never redone.
         """
@@ -86,6 +93,16 @@ class Method(LightningModule):
         # Dropout follows from the step, like the data, so that a resumed run repeats an unbroken one.
         seed = np.random.SeedSequence([self.run_config["seed"], batch_idx, self.global_rank]).generate_state(1)
         torch.manual_seed(int(seed[0]))
+
+    def on_train_start(self) -> None:
+        if self.run_config["trainer"]["compile"]:
+            for module in self.modules():
+                if isinstance(module, Backbone) and any(weight.requires_grad for weight in module.parameters()):
+                    module.compile(dynamic=True)  # one graph for all input sizes
+        if self.run_config["trainer"]["freeze_batch_norm"]:  # Lightning restores each module's mode after validation
+            for module in self.modules():
+                if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
+                    module.eval()
 
     def total_loss(self, terms: dict[str, Tensor]) -> Tensor:
         """Sum the terms, and keep each for the curves without waiting for the device."""
@@ -114,32 +131,43 @@ class Method(LightningModule):
             self.prepare_inference()
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
-        self.test_step(batch, batch_idx)
-
-    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         with torch.autocast(self.device.type, enabled=False):  # `prepare_inference` has cast what may be cast
             self.keep(self.infer(batch))
+
+    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        if not stopping.is_asked():  # ranks have batches of their own here, so they can agree to stop only at the end
+            Method.validation_step(self, batch, batch_idx)
 
     def keep(self, predictions: dict[Any, Any]) -> None:
         self._predictions |= predictions
 
     def on_test_start(self) -> None:
         """The stages run here: the best weights are on the device, and all ranks are up even if fitting was over."""
-        # Lightning would sit out a whole stage, then exit with status 0. Dying at once is safe: files are atomic.
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
         self.prepare_inference()
-        for name, stage in self.stages().items():
-            if name not in self.results:
-                self.results[name] = gather(stage())[0]
-                if self.trainer.is_global_zero:
-                    folder = RunFolder(Path(self.trainer.default_root_dir))
-                    for path in (folder.best, folder.last):
-                        amend_checkpoint(path, header(self.run_config, self.blueprint, self.results), self.state_dict())
+        folder = RunFolder(Path(self.trainer.default_root_dir))
+        if left := {name: stage for name, stage in self.stages().items() if name not in self.results}:
+            self._store_results(folder, only_if_new=True)
+        for name, stage in left.items():
+            with journalled(folder.journal(name)):
+                result = stage()
+            self.results[name] = gather(result if self.trainer.is_global_zero else None)[0]
+            self._store_results(folder)
+            if self.trainer.is_global_zero:
+                folder.journal(name).unlink(missing_ok=True)
+            stopping.safe_point()
+
+    def _store_results(self, folder: RunFolder, only_if_new: bool = False) -> None:
+        """`last.ckpt` comes last, because it is the one that a resumed run believes."""
+        if self.trainer.is_global_zero and not (only_if_new and folder.last.exists()):
+            for path in (folder.best, folder.last):
+                weights = None if folder.last.exists() else self.state_dict()
+                amend_checkpoint(path, header(self.run_config, self.blueprint, self.results), weights)
 
     def on_validation_epoch_end(self) -> None:
         self.evaluation = self.evaluate("val", self._pool_predictions())
 
     def on_test_epoch_end(self) -> None:
+        stopping.safe_point()
         self.evaluation = self.evaluate("test", self._pool_predictions())
 
     def _pool_predictions(self) -> dict[Any, Any]:
@@ -148,6 +176,8 @@ class Method(LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.mean_losses(reset=False)  # diverged weights must not replace good ones
+        if not torch.stack([weight.detach().sum() for weight in self.parameters()]).isfinite().all():
+            raise UserError(f"The weights are not finite at step {self.global_step}. Lower the learning rate.")
         checkpoint |= header(self.run_config, self.blueprint, self.results)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:

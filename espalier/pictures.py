@@ -1,6 +1,7 @@
 """The one decoder of pictures, and how a picture is laid on a network's input."""
 
 import glob
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -12,7 +13,21 @@ from PIL import ExifTags, Image
 from espalier.errors import UserError
 from espalier.records import Record
 
-SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
+SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".webp",
+    ".avif",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".ppm",
+    ".pgm",
+    ".heic",
+)
 MAX_PIXELS = 150_000_000
 GREY = (128, 128, 128)
 # What makes each EXIF orientation upright. From 5 on, width and height swap.
@@ -26,6 +41,7 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 _DECODING_ERRORS = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # `MAX_PIXELS` is the limit
 
 Fit = Literal["stretch", "letterbox", "crop"]
 
@@ -56,27 +72,35 @@ def read_picture(path: Path, needed_side: int | None = None) -> Picture:
     """Decode a picture upright, as RGB. It may be shrunk, quickly and without aliasing, down to `needed_side`."""
     try:
         with Image.open(path) as file:
-            width, height = file.size
-            if width * height > MAX_PIXELS:
-                raise ValueError(f"it has more than {MAX_PIXELS:,} pixels")
+            size = file.size
             if needed_side:
                 file.draft("RGB", (needed_side, needed_side))
-            orientation, image = _orientation(file), _as_rgb(file)
-            if orientation in _TURNS:
-                image = image.transpose(_TURNS[orientation])
-                width, height = (height, width) if orientation >= 5 else (width, height)
-            if needed_side and min(image.size) >= 2 * needed_side:
-                image = image.reduce(min(image.size) // needed_side)
-            return Picture(np.asarray(image), (width, height))
+            return picture_of(file, needed_side, size)
     except _DECODING_ERRORS as error:
         reason = getattr(error, "strerror", None) or error
         raise UserError(f"Cannot read the picture {path}: {reason}. Replace it or leave it out.") from error
+
+
+def picture_of(image: Image.Image, needed_side: int | None = None, size: tuple[int, int] | None = None) -> Picture:
+    """`size` is the file's, if the image is being decoded smaller."""
+    width, height = size or image.size
+    if width * height > MAX_PIXELS:
+        raise ValueError(f"it has more than {MAX_PIXELS:,} pixels")
+    orientation, image = _orientation(image), _as_rgb(image)
+    if orientation in _TURNS:
+        image = image.transpose(_TURNS[orientation])
+        width, height = (height, width) if orientation >= 5 else (width, height)
+    if needed_side and min(image.size) >= 2 * needed_side:
+        image = image.reduce(min(image.size) // needed_side)
+    return Picture(np.asarray(image), (width, height))
 
 
 def picture_size(path: Path) -> tuple[int, int] | None:
     """Upright, from the header alone. None if that cannot be read."""
     try:
         with Image.open(path) as file:
+            if file.width * file.height > MAX_PIXELS:
+                return None
             return file.size[::-1] if _orientation(file) in range(5, 9) else file.size
     except _DECODING_ERRORS:
         return None
@@ -106,8 +130,8 @@ def read_record_picture(root: Path, record: Record, needed_side: int | None = No
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I;16"):  # Pillow would clip these at 255
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.mode.startswith("I"):  # 16 bits, which Pillow would clip at 255
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")

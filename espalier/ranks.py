@@ -1,15 +1,24 @@
-"""Work that the ranks share out."""
+"""Talk between the ranks."""
 
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from functools import cache
 from typing import Any, TypeVar
 
+import torch
 from torch import distributed
 
-from espalier.console import progress
-
 Item = TypeVar("Item")
-Result = TypeVar("Result")
+PATIENCE = timedelta(days=7)  # one rank may work alone for hours. A dead one is noticed at once: its socket closes
+
+
+def rank_and_count() -> tuple[int, int]:
+    return (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
+
+
+@cache
+def cpu_group(world: object) -> Any:
+    """Beside the group of the gradients, which has a short timeout, and on GPUs would need their memory."""
+    return distributed.new_group(backend="gloo", timeout=PATIENCE)
 
 
 def gather(share: Item) -> list[Item]:
@@ -17,17 +26,14 @@ def gather(share: Item) -> list[Item]:
     if not distributed.is_initialized():
         return [share]
     shares: list[Any] = [None] * distributed.get_world_size()
-    distributed.all_gather_object(shares, share)
+    distributed.all_gather_object(shares, share, cpu_group(distributed.group.WORLD))
     return shares
 
 
-def shared_map(work: Callable[[Item], Result], items: Sequence[Item], what: str = "", threads: int = 1) -> list[Result]:
-    """`map`, with the items dealt out to the ranks. Every rank gets all results. `what` titles a progress bar."""
-    rank, ranks = (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
-    own, pool = items[rank::ranks], ThreadPoolExecutor(threads)
-    try:
-        results: Iterable[Result] = pool.map(work, own) if threads > 1 else map(work, own)
-        shares = gather(list(progress(results, what, total=len(own)) if what else results))
-    finally:
-        pool.shutdown(cancel_futures=True)
-    return [shares[index % ranks][index // ranks] for index in range(len(items))]
+def largest(*numbers: int) -> list[int]:
+    """Of each, over the ranks. It never waits for a GPU."""
+    if not distributed.is_initialized():
+        return list(numbers)
+    values = torch.tensor(numbers)
+    distributed.all_reduce(values, distributed.ReduceOp.MAX, cpu_group(distributed.group.WORLD))
+    return values.tolist()

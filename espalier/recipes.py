@@ -9,9 +9,11 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from espalier import overrides
+from espalier.cluster import under_torchrun
 from espalier.components import Config
 from espalier.errors import UserError
 from espalier.files import read_text
+from espalier.migrations import FORMAT_VERSION, migrate
 
 DATA_KEYS = ("data.root", "data.boxes", "data.labels", "data.detections")
 PATH_KEYS = (*DATA_KEYS, "model.tree", "backbone.weights", "backbone.cfg", "init_from", "cache.dir")
@@ -31,6 +33,10 @@ def settle(composed: DictConfig, typed_keys: Collection[str]) -> Config:
         raise UserError("No data is named for this cluster job. Set data.root, or ask for the sample: recipe=sample.")
 
     raw = cast(Config, OmegaConf.to_container(composed))
+    if not all(raw.get(group) for group in ("data", "model")):
+        raise UserError("The experiment names no data or no model. Start its defaults with a shipped one: - yolo9000")
+    migrate(raw.get("format", 1), raw, {})  # it may be an earlier release's config.yaml
+    raw = {"metric": "val/score"} | raw | {"format": FORMAT_VERSION}
     for_sample = _pop_sample_blocks(raw)
     if recipe == "sample":
         raw = overrides.apply(raw, {key: value for key, value in for_sample.items() if key not in typed_keys})
@@ -66,4 +72,4 @@ def _pop_sample_blocks(node: Config, prefix: str = "") -> Config:
 def _is_cluster_job(config: DictConfig) -> bool:
     devices = config.trainer.devices
     one_device = len(devices) == 1 if OmegaConf.is_list(devices) else devices == 1
-    return "SLURM_JOB_ID" in os.environ or not one_device or config.trainer.num_nodes != 1
+    return "SLURM_JOB_ID" in os.environ or under_torchrun() or not one_device or config.trainer.num_nodes != 1

@@ -11,6 +11,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from espalier.errors import UserError
+
+MAX_BOXES = 20_000  # in a picture. COCO has up to 93, and aerial sets a few thousand
 Protocol = Literal["voc2007", "voc", "coco"]  # whose detection figures to report
 
 
@@ -143,6 +146,8 @@ class Records:
         files, boxes, labels, sizes = bytearray(), array("d"), array("i"), array("i")
         file_bounds, box_bounds, label_bounds = array("q", [0]), array("q", [0]), array("q", [0])
         for record in records:
+            if len(record.boxes) > MAX_BOXES:
+                raise UserError(f"{root / record.file} has {len(record.boxes):,} boxes. The limit is {MAX_BOXES:,}.")
             files += os.fsencode(record.file)
             for box in record.boxes:
                 boxes.extend((index.setdefault(box.label, len(index)), *box[1:]))

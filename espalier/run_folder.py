@@ -8,19 +8,24 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
+from torch import distributed
 
-from espalier import overrides
+from espalier import cluster, overrides
 from espalier.checkpoints import Checkpoint, read_checkpoint, stored_config
 from espalier.components import Config
 from espalier.console import is_first_rank
-from espalier.errors import UserError, some_of
-from espalier.files import write_text
+from espalier.errors import UserError, did_you_mean, some_of
+from espalier.files import read_json, write_text
 from espalier.recipes import PATH_KEYS
 
 _CHOSEN_FOLDER = "ESPALIER_RUN_DIR"  # how the first rank tells those that it launches
+_STORES: list[object] = []  # the first rank may be the server of one, which must then stay up
 _MAY_CHANGE_ON_RESUME = {
     *PATH_KEYS,
-    *(f"trainer.{key}" for key in ("accelerator", "devices", "num_nodes", "precision", "accumulate_grad_batches")),
+    *(
+        f"trainer.{key}"
+        for key in ("accelerator", "devices", "num_nodes", "precision", "compile", "accumulate_grad_batches")
+    ),
     "data.workers",
 }
 
@@ -47,6 +52,9 @@ class RunFolder:
     @property
     def best(self) -> Path:
         return self.path / "checkpoints" / "best.ckpt"
+
+    def journal(self, stage: str) -> Path:
+        return self.path / "checkpoints" / f"unfinished-{stage}.pt"
 
     @property
     def metrics(self) -> Path:
@@ -85,27 +93,44 @@ class RunFolder:
             raise UserError(f"{self.path} holds a run with other settings: {differences}. {cure}")
         return checkpoint
 
+    def score(self, metric: str) -> float:
+        """A finished run's figure. One of validation that is not in `metrics.json` is the best of its curve."""
+        from espalier.training.loggers import read_curves
+
+        rows = [read_json(self.metrics), *read_curves(self.curves)]
+        if not (values := [row[metric] for row in rows if metric in row]):
+            raise UserError(
+                f"The run has no figure {metric}.{did_you_mean(metric, {key for row in rows for key in row})}"
+            )
+        return rows[0].get(metric, max(values))
+
     def write_config(self, config: Config) -> None:
         if is_first_rank():
+            for scrap in [*self.path.glob(".*.part"), *self.last.parent.glob(".*.part")]:  # of a write that was killed
+                scrap.unlink(missing_ok=True)
             write_text(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
 
 
 def _default_folder(stem: str, resumable: bool) -> Path:
-    environment = os.environ
+    environment, job = os.environ, cluster.slurm_job()
     if _CHOSEN_FOLDER in environment and not is_first_rank():
         return Path(environment[_CHOSEN_FOLDER])
-    if "SLURM_JOB_ID" in environment and environment.get("SLURM_JOB_NAME") not in ("bash", "interactive"):
-        ids = [
-            stem,
-            environment.get("SLURM_ARRAY_JOB_ID", environment["SLURM_JOB_ID"]),
-            environment.get("SLURM_ARRAY_TASK_ID"),
-        ]
-        if resumable:  # a requeued job keeps these ids, and so finds its folder again
-            return Path("runs", "-".join(filter(None, ids)))
-        if int(environment.get("SLURM_STEP_NUM_TASKS", 1)) > 1:  # the tasks of one `srun` must agree
-            return Path("runs", "-".join(filter(None, [*ids, environment.get("SLURM_STEP_ID")])))
-    if "TORCHELASTIC_RUN_ID" in environment:
-        raise UserError("Under torchrun each process would choose its own folder. Set run.dir.")
+    if job and resumable:  # a requeued job keeps its id, and so finds its folder again
+        return Path("runs", f"{stem}-{job.replace('_', '-')}")
+    if job and cluster.under_srun():  # the tasks of one `srun` must agree
+        return Path("runs", f"{stem}-{job.replace('_', '-')}-{environment.get('SLURM_STEP_ID', 0)}")
+    if cluster.under_torchrun():  # its store outlives the ranks, so a restart finds the folder too
+        store, key = next(distributed.rendezvous("env://"))[0], f"{_CHOSEN_FOLDER}/{stem}"
+        if is_first_rank() and not store.check([key]):
+            store.set(key, str(_new_folder(stem)))
+        _STORES.append(store)
+        return Path(store.get(key).decode())
+    if int(environment.get("NODE_RANK", 0)):
+        raise UserError("Each node would choose its own folder. Set run.dir.")
+    return _new_folder(stem)
+
+
+def _new_folder(stem: str) -> Path:
     stamped = f"runs/{stem}-{time.strftime('%Y%m%d-%H%M%S')}"
     path, attempt = Path(stamped), 1
     while True:

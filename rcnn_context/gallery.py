@@ -1,23 +1,23 @@
-"""Pictures of all candidates beside the chosen layout."""
+"""Pictures of all candidates above the chosen layout."""
 
 from collections.abc import Sequence
 
 import numpy as np
+from PIL import Image
 
 from espalier.drawing import Mark, draw_marks
+from espalier.metrics.voc import match, picture_merits
 from espalier.pictures import GREY, Picture, read_record_picture
 from espalier.records import Candidates, Records
-from espalier.report.sections import Gallery
+from espalier.report.sections import Gallery, best_and_worst
 
-PICTURES = 6
-SIDE = 640
+SIDE = 480
 
 
-def layout_gallery(
+def layout_galleries(
     records: Records, found: Candidates, scores: np.ndarray, cut: float, classes: Sequence[str]
-) -> Gallery:
-    shown = []
-    for row in range(0, len(records), max(1, len(records) // PICTURES))[:PICTURES]:
+) -> list[Gallery]:
+    def show(row: int) -> tuple[Image.Image, str]:
         record, (boxes, _, indices) = records[row], found.of(row)
         if (records.root / record.file).is_file():
             picture = read_record_picture(records.root, record, SIDE)
@@ -34,7 +34,11 @@ def layout_gallery(
         truth = ", ".join(sorted(box.label for box in record.boxes if not box.ignore)) or "nothing"
         everything = draw_marks(picture, [mark._replace(lines=[]) for mark, _ in marks])
         chosen = draw_marks(picture, [mark for mark, score in marks if score > cut])
-        shown += [(everything, f"{record.file}: all {len(marks)} candidates"), (chosen, f"Chosen. Truth: {truth}")]
-    for image, _ in shown:
-        image.thumbnail((SIDE, SIDE))
-    return Gallery("Candidates, and the chosen layout", shown)
+        chosen.thumbnail((SIDE, SIDE))
+        both = Image.new("RGB", (chosen.width, 2 * chosen.height))
+        both.paste(everything.resize(chosen.size))
+        both.paste(chosen, (0, chosen.height))
+        return both, f"{record.file}: all {len(marks)} candidates, and the chosen layout. Truth: {truth}"
+
+    merits = picture_merits(records, found, match(records, found, classes), np.where(scores > cut, 1.0, 0.0))
+    return best_and_worst("pictures", merits, show)

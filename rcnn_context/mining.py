@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from espalier.boxes import iou_matrix
 from espalier.console import progress
-from espalier.ranks import shared_map
 from espalier.records import Records
+from espalier.stages import journal, shared_map
 from rcnn_context.box_regression import RegressionSettings, fit_ridge, shifts_between
 from rcnn_context.detection import LinearHeads
 from rcnn_context.fine_tuning import Objects
@@ -50,14 +50,22 @@ class Miner:
         groups = labels if self.regression.per_class else 0 * labels
         allowance = self.regression.max_examples / np.bincount(groups, minlength=len(svms)).clip(1)
 
-        examples = []
-        with progress(None, "Mining hard negatives", total=len(order), unit="picture") as bar:
-            for rows in _rounds(order):
+        notes, rounds = journal(), list(_rounds(order))
+        state: dict[str, Any] = notes.part(
+            "mining", {"rounds": 0, "svms": [svm.state() for svm in svms], "examples": []}
+        )
+        for svm, stored in zip(svms, state["svms"], strict=True):
+            vars(svm).update(stored)
+        done, examples = sum(map(len, rounds[: state["rounds"]])), state["examples"]
+        with progress(None, "Mining hard negatives", total=len(order), initial=done, unit="picture") as bar:
+            for rows in rounds[state["rounds"] :]:
                 mined = shared_map(partial(self._mine, scale, svms, allowance), rows)
                 for index, svm in enumerate(svms):
                     svm.add(np.concatenate([one.negatives[index] for one in mined]), is_last=rows[-1] == order[-1])
                 examples += [one[1:] for one in mined]
+                state |= {"rounds": state["rounds"] + 1, "svms": [svm.state() for svm in svms]}
                 bar.update(len(rows))
+                notes.safe_point()
 
         inputs, shifts, owners = (torch.from_numpy(np.concatenate(column)) for column in zip(*examples, strict=True))
         members = [owners == group for group in range(len(svms) if self.regression.per_class else 1)]

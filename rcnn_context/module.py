@@ -1,6 +1,7 @@
 """The LightningModule of R-CNN with context: fine-tuning, then the SVMs and box regressors, then the rescorers."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,9 @@ from espalier.data_sets import Split
 from espalier.errors import UserError
 from espalier.hardware import usable_cores
 from espalier.proposals import SelectiveSearch
-from espalier.ranks import shared_map
 from espalier.records import Detections, Records
 from espalier.report.sections import Evaluation
+from espalier.stages import shared_map
 from espalier.training.schedules import OptimizerSettings
 from rcnn_context.box_regression import RegressionSettings
 from rcnn_context.detection import CandidateSettings, LinearHeads, detect
@@ -42,6 +43,7 @@ class RcnnSettings(RescoreSettings):
 class RcnnContext(Rescore):
     """`Rescore`, with a detector of its own in front."""
 
+    takes_steps = True
     settings_type = RcnnSettings
 
     def assemble(self, datamodule: Any) -> None:
@@ -103,9 +105,13 @@ class RcnnContext(Rescore):
         super().on_test_start()
         self._fill_cache(self.data.splits.test, "test")
 
+    @cached_property
+    def heads(self) -> LinearHeads:
+        return LinearHeads.from_plain(self.results["heads"], self.device)
+
     def detections(self, split: Split, row: int) -> Detections:
-        records, heads = getattr(self.data.splits, split), LinearHeads.from_plain(self.results["heads"], self.device)
-        return detect(self.views.network, heads, self.views(records.root, records[row]), self.settings.candidates)
+        records = getattr(self.data.splits, split)
+        return detect(self.views.network, self.heads, self.views(records.root, records[row]), self.settings.candidates)
 
     def evaluate(self, split: Split, predictions: dict[int, Any]) -> Evaluation:
         if split == "test":

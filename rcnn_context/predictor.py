@@ -1,5 +1,6 @@
 """R-CNN and rescorer checkpoints, ready for pictures and for result files."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -9,14 +10,15 @@ from PIL import Image
 from espalier.checkpoints import Checkpoint
 from espalier.components import Config, build
 from espalier.drawing import Mark, draw_marks
+from espalier.errors import UserError, some_of
 from espalier.hardware import usable_cores
 from espalier.pictures import Picture
 from espalier.predictor import Predictor
 from espalier.proposals import SelectiveSearch
-from espalier.ranks import shared_map
-from espalier.records import Candidates
+from espalier.records import Candidates, Detections
 from espalier.result_files import ResultFiles, picture_key
 from espalier.settings import Fraction, Settings
+from espalier.stages import shared_map
 from rcnn_context.detection import CandidateSettings, LinearHeads, detect
 from rcnn_context.network import WARP_SOURCE_SIDE, RegionNetwork, RegionSettings
 from rcnn_context.rescorer import Rescorer
@@ -87,8 +89,18 @@ class RcnnPredictor(Predictor):
 class ResultRescorer:
     def __init__(self, checkpoint: Checkpoint, **options: Any) -> None:
         self.rescorer, _ = RescorerChoice(**options).load(checkpoint)
+        self.labels: list[str] = checkpoint.blueprint["classes"]
 
-    def __call__(self, results: ResultFiles) -> np.ndarray:
+    def __call__(self, boxes: Any, scores: Any, labels: Sequence[str]) -> np.ndarray:
+        """New scores for one picture's boxes (N, 4), in their order. A box that is dropped scores -inf."""
+        if unknown := sorted(set(labels) - set(self.labels)):
+            raise UserError(f"The rescorer does not know {some_of(unknown)}. It knows {some_of(self.labels)}.")
+        classes = np.array([self.labels.index(label) for label in labels], int)
+        boxes, scores = (torch.as_tensor(values, dtype=torch.float64).numpy(force=True) for values in (boxes, scores))
+        found, places = Candidates.sorting(Detections(boxes.reshape(-1, 4), scores, classes), 0 * classes, 1)
+        return self.rescorer(found)[np.argsort(places)]
+
+    def files(self, results: ResultFiles) -> np.ndarray:
         """A new score for each detection, in the order of the files."""
         found, places = results.candidates(list({picture_key(picture) for picture in set(results.pictures)}))
         scores = np.empty(len(places))

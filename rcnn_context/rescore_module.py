@@ -9,12 +9,12 @@ from espalier.data_sets import BoxData, Split
 from espalier.errors import UserError, some_of
 from espalier.method import Method
 from espalier.metrics.voc import match
-from espalier.ranks import shared_map
 from espalier.records import Candidates, Detections
 from espalier.report.sections import Evaluation
 from espalier.settings import Settings
+from espalier.stages import shared_map
 from rcnn_context.evaluation import compare, describe_fit
-from rcnn_context.gallery import layout_gallery
+from rcnn_context.gallery import layout_galleries
 from rcnn_context.selection import RESCORERS, RescoringSettings, fit_rescorers, load_rescorer, name_of
 
 HEADLINE = (
@@ -34,6 +34,7 @@ class RescoreSettings(Settings):
 
 
 class Rescore(Method):
+    takes_steps = False
     settings_type: Any = RescoreSettings
 
     def __init__(self, **settings: Any) -> None:
@@ -59,7 +60,8 @@ class Rescore(Method):
 
     def _fit_rescorers(self) -> dict[str, Any]:
         held_out = self.data.splits.val
-        found = Candidates.join(shared_map(lambda row: self.detections("val", row), range(len(held_out)), "Candidates"))
+        columns = shared_map(lambda row: self.detections("val", row), range(len(held_out)), "Candidates")
+        found = Candidates.join([Detections(*own) for own in columns])
         return fit_rescorers(
             found, match(held_out, found, self.classes), self.settings.rescoring, self.run_config["seed"]
         )
@@ -76,8 +78,11 @@ class Rescore(Method):
         figures, sections = compare(truth, found, scores, use, self.classes, self.data.protocol)
         sections += [
             *describe_fit(fitted, self.classes),
-            layout_gallery(truth, found, scores[use], fitted["cuts"][use], self.classes),
+            *layout_galleries(truth, found, scores[use], fitted["cuts"][use], self.classes),
         ]
+        validated = max(trial["map50"] for trial in fitted["trials"] if trial["name"] == use)
         return Evaluation(
-            {f"test/{key}": value for key, value in figures.items()}, [f"test/{key}" for key in HEADLINE], sections
+            {f"test/{key}": value for key, value in figures.items()} | {"val/score": validated},
+            [f"test/{key}" for key in HEADLINE],
+            sections,
         )

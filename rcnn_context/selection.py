@@ -7,9 +7,9 @@ import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from espalier.metrics.voc import Matches
-from espalier.ranks import shared_map
 from espalier.records import Candidates
 from espalier.settings import Fraction, Settings
+from espalier.stages import shared_map
 from rcnn_context.boosted import BoostedModel
 from rcnn_context.rescorer import Rescorer
 from rcnn_context.structured import ON_ABOVE, StructuredModel

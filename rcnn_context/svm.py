@@ -1,6 +1,7 @@
 """One linear SVM a class, trained on hard negatives that are mined in bounded memory."""
 
 import warnings
+from typing import Any
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
@@ -29,6 +30,10 @@ class ClassSvm:
         self.positives, self.settings = positives, settings
         self.negatives, self.waiting = positives[:0], 0
         self.weight, self.bias = np.zeros(positives.shape[1], np.float32), 0.0 if len(positives) else NO_EXAMPLES
+
+    def state(self) -> dict[str, Any]:
+        """What mining has changed."""
+        return {name: getattr(self, name) for name in ("negatives", "waiting", "weight", "bias")}
 
     def add(self, negatives: np.ndarray, is_last: bool) -> None:
         """Fits again once the new negatives are a fair share of all."""

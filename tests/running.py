@@ -12,9 +12,18 @@ import torch
 from espalier.cli import main
 
 CHECKOUT = Path(__file__).parents[1]
+FEW_TRIALS = (
+    "model.rescoring.boosted.trees=[20] model.rescoring.boosted.depth=[3] model.rescoring.folds=2 "
+    "model.rescoring.structured.c=[2]"
+)
 TINY = {
     "yolo9000": "model.tree={root}/sample.tree backbone.weights=none backbone.width=0.06 data.train_sizes=[64,96] "
     "data.size=96 data.labels_per_box=1",
+    "yolo9000_fast": "recipe=sample model.tree={root}/sample.tree model.frozen=true data.size=128 "
+    "model.neck.width=16 data.batch_size=8",
+    "darknet19": "recipe=sample model.tree={root}/sample.tree backbone.width=0.06 data.size=64 data.batch_size=8",
+    "rcnn_context": f"recipe=sample trainer.max_steps=6 trainer.validations=1 {FEW_TRIALS}",
+    "rcnn_context_fast": f"recipe=sample trainer.max_steps=6 trainer.validations=1 {FEW_TRIALS}",
     "annotation": "recipe=sample backbone.width=0.06 data.size=32 data.batch_size=12 model.regions.search.side=48",
     "annotation_fast": "recipe=sample model.kernel.views=[96,64]",
 }

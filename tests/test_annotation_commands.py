@@ -98,5 +98,5 @@ def test_a_test_picture_that_was_also_trained_on_is_not_its_own_neighbour(tiny_d
     samples = [{"image_name": f"train_{number:04}.jpeg", "image_labels": [f"only {number}"]} for number in range(40)]
     for split in ("train", "test"):
         Path(f"corel5k/{split}.json").write_text(json.dumps({"samples": samples}))
-    run("train", *tiny(".", "run", "annotation_fast"), "model.completion.neighbours=[10]", "model.completion.floor=[0]")
+    run("train", *tiny(".", "run", "annotation_fast"), "model.completion.neighbours=[10]", "model.completion.quota=[0]")
     assert metrics("run")["test/recall_lattice"] < 0.2

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from espalier.data.augmentation import Augmentation
+from espalier.data.augmentation import Augmentation, recolour, recolour_batch
 from espalier.data.loading import TrainBatches
 from espalier.records import Box, Record, Records
 from espalier.sampling import BatchPlan, Draw, MixedStream, RunSampler
@@ -66,7 +66,7 @@ def one_picture(*boxes, fit="stretch", max_boxes=30):
 def test_boxes_follow_their_objects_through_augmentation(seed, fit):
     batches = one_picture(Box("dog", 30, 20, 110, 70), fit=fit)
     plan = BatchPlan(160, [Draw(False, 0, (seed, 0)), Draw(True, 0, (seed, 1))])
-    images, targets = batches[plan]
+    images, targets, _ = batches[plan]
     rows, columns = np.nonzero(images[1, ..., 0].numpy() > 170)
     seen = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
     np.testing.assert_allclose(targets.boxes[0] * 160, seen, atol=1.1)
@@ -83,7 +83,24 @@ def test_crowds_and_empty_boxes_are_not_trained_on_and_the_rest_are_capped():
 def test_colours_vary_over_darknets_ranges():
     augmentation = Augmentation(jitter=0, flip=0, hue=0.1, saturation=0.75, exposure=1.5)
     teal = np.full((1, 1, 3), (80, 160, 160), np.uint8)
-    colours = [augmentation.recolour(teal, np.random.default_rng(seed))[0, 0] for seed in range(400)]
+    colours = [recolour(teal, augmentation.draw_colours(np.random.default_rng(seed)))[0, 0] for seed in range(400)]
     hsv = np.array([colorsys.rgb_to_hsv(*colour / 255) for colour in colours]) / (1, 0.5, 160 / 255)
     assert hsv.min(0) == pytest.approx([0.4, 0.75, 1 / 1.5], abs=0.02)
     assert hsv.max(0) == pytest.approx([0.6, 1 / 0.75, 1.5], abs=0.02)
+
+
+def test_a_batch_is_recoloured_as_the_standard_library_would_and_nearly_as_opencv_does():
+    rng = np.random.default_rng(0)
+    images, changes = (
+        rng.integers(256, size=(4, 8, 8, 3), dtype=np.uint8),
+        rng.uniform([-0.5, 0.5, 0.5], [0.5, 2, 2], (4, 3)),
+    )
+    images[:, 0, :2] = [[0, 0, 0], [90, 90, 90]]
+    ours = recolour_batch(torch.tensor(images), torch.tensor(changes).float()).numpy().astype(int)
+    for image, found, (turn, saturation, exposure) in zip(images, ours, changes, strict=True):
+        hsv = (colorsys.rgb_to_hsv(*pixel / 255) for pixel in image.reshape(-1, 3))
+        expected = [
+            colorsys.hsv_to_rgb((h + turn) % 1, min(1, s * saturation), min(1, v * exposure)) for h, s, v in hsv
+        ]
+        np.testing.assert_allclose(found.reshape(-1, 3), 255 * np.array(expected), atol=0.51)
+        assert np.abs(found - recolour(image, (turn, saturation, exposure))).mean() < 2

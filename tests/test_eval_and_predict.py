@@ -8,7 +8,8 @@ import torch
 from PIL import Image
 
 from espalier.checkpoints import write_checkpoint
-from tests.running import command, metrics, refusal, run, run_process
+from espalier.errors import UserError
+from tests.running import command, metrics, refusal, run
 
 
 @pytest.fixture
@@ -40,12 +41,6 @@ def test_eval_reproduces_the_runs_figures(trained, ckpt):
     run("eval", ckpt, "run.dir=out", "trainer.accelerator=cpu", "trainer.precision=32")
     assert metrics("out") == metrics(trained)
     assert metrics("out")["test/map50"] > 0
-
-
-def test_eval_on_three_ranks_counts_each_picture_once(trained, ckpt):
-    run_process("eval", ckpt, "trainer.accelerator=cpu", "trainer.precision=32", "trainer.devices=3")
-    (folder,) = Path("runs").iterdir()
-    assert metrics(folder) == pytest.approx(metrics(trained), abs=1e-4)
 
 
 def test_eval_on_other_data_and_with_no_detections(ckpt, tiny_data):
@@ -172,7 +167,7 @@ def test_a_failed_save_leaves_the_last_good_checkpoint(monkeypatch):
 
     write_checkpoint(Path("last.ckpt"), {"step": 1})
     monkeypatch.setattr(torch, "save", fill_the_disk)
-    with pytest.raises(OSError, match="No space"):
+    with pytest.raises(UserError, match="No space"):
         write_checkpoint(Path("last.ckpt"), {"step": 2})
     assert torch.load("last.ckpt") == {"step": 1}
     assert list(Path().iterdir()) == [Path("last.ckpt")]

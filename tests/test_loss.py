@@ -1,11 +1,14 @@
 import json
+import math
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.nn import functional as F
 from torch.testing import assert_close
+from torchvision.ops import generalized_box_iou_loss
 
 from espalier.batches import Targets
 from tests import twins
@@ -81,3 +84,48 @@ def test_every_parameter_gets_a_gradient_without_boxes(labels):
     targets = Targets(torch.zeros(0, 4), nothing, nothing, label, label)
     sum(region_loss(head, torch.randn(1, 2, 2, 6), targets, twins.loss_settings(), True).values()).backward()
     assert all(parameter.grad is not None and parameter.grad.isfinite().all() for parameter in head.parameters())
+
+
+@given(twins.seeds, st.integers(2, 9))
+def test_the_modern_loss_equals_its_slow_twin(seed, positives):
+    head, features = twins.random_head(seed), torch.randn(3, 4, 5, 6)
+    head.reach, targets = 4, twins.random_targets(seed, 3, len(head.tree))
+    changes = {"positives": positives, "coordinates": "giou", "focal": True, "ignore_iou": 1, "label_background": False}
+    terms = region_loss(head, features, targets, twins.loss_settings(**changes), False)
+    raw, owners, expected = twins.dense_outputs(head, features), {}, dict.fromkeys(terms, 0)
+    chances = twins.probabilities(head.tree, raw[..., 5:])
+
+    def focal(logit, wanted):
+        return (
+            F.binary_cross_entropy_with_logits(logit, torch.full_like(logit, wanted)) * (logit.sigmoid() - wanted) ** 2
+        )
+
+    truths = list(
+        zip(targets.boxes * torch.tensor([5, 4, 5, 4]), targets.box_classes, targets.box_images.tolist(), strict=True)
+    )
+    for rank in reversed(range(positives)):
+        for box, label, image in truths:
+            (x, y), shape = ((box[:2] + box[2:]) / 2).tolist(), (box[2:] - box[:2]).tolist()
+            cells = [(int(y) + down, int(x) + across) for down in (-1, 0, 1) for across in (-1, 0, 1)]
+            row, column = sorted(cells, key=lambda cell: math.dist(cell, (y - 0.5, x - 0.5)))[rank]
+            anchor = np.argmax([twins.iou([0, 0, *shape], [0, 0, *one]) for one in head.anchors.tolist()])
+            owners[image, min(max(row, 0), 3), min(max(column, 0), 4), int(anchor)] = box, label
+    for place in np.ndindex(raw.shape[:4]):
+        if place in owners:
+            (box, label), own = owners[place], raw[place]
+            centre = torch.tensor([place[2], place[1]]) + 0.5 + 4 * (own[:2].sigmoid() - 0.5)
+            half = head.anchors[place[3]] * own[2:4].exp() / 2
+            found = torch.cat([centre - half, centre + half])
+            expected["coordinates"] += generalized_box_iou_loss(found, box)
+            expected["object"] += 5 * focal(own[4], twins.iou(found.tolist(), box.tolist()))
+            expected["class"] -= chances[place][label].log()
+        elif place[0] not in targets.label_images:
+            expected["background"] += focal(raw[place][4], 0)
+    for image, label in zip(targets.label_images, targets.label_classes, strict=True):
+        logits, own = raw[image, ..., 4].flatten(), chances[image, ..., label].flatten()
+        for box in (logits.sigmoid() * own).topk(positives).indices:
+            expected["label_class"] -= own[box].log()
+            expected["label_object"] += 5 * focal(logits[box], 0.3) * (logits[box].sigmoid() < 0.3)
+    assert {name: term.item() for name, term in terms.items()} == pytest.approx(
+        {name: torch.as_tensor(term).item() for name, term in expected.items()}, rel=1e-3, abs=1e-4
+    )

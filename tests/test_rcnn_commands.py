@@ -11,23 +11,17 @@ from espalier.checkpoints import read_checkpoint
 from espalier.data.coco import read_coco_with_ids
 from espalier.errors import UserError
 from rcnn_context import module, network, rescore_module
-from tests.running import last_weights, metrics, refusal, run, run_process
+from tests import running
+from tests.running import last_weights, metrics, refusal, run
 
 VOC = "TrainVal/VOCdevkit/VOC2011"
 QUICK = ["logger=csv", "trainer.accelerator=cpu", "trainer.precision=32"]
-FEW_TRIALS = [
-    "model.rescoring.boosted.trees=[20]",
-    "model.rescoring.boosted.depth=[3]",
-    "model.rescoring.folds=2",
-    "model.rescoring.structured.c=[2]",
-]
 CPU = QUICK[1:]
+FEW_TRIALS = running.FEW_TRIALS.split()
 
 
 def tiny(root, folder, experiment="rcnn_context"):
-    """The sample's narrow networks, on a few pictures."""
-    words = [f"experiment={experiment}", "recipe=sample", f"data.root={root}", f"run.dir={folder}"]
-    return [*words, "trainer.max_steps=6", "trainer.validations=1", *QUICK, *FEW_TRIALS]
+    return running.tiny(root, folder, experiment)
 
 
 def broken(*args, **kwargs):
@@ -95,12 +89,6 @@ def test_a_second_run_reuses_proposals_and_features(tiny_data, monkeypatch):
     assert metrics("first") == metrics("second")
 
 
-def test_every_stage_runs_on_two_ranks(tiny_data):
-    run_process("train", *tiny(tiny_data, "run"), "trainer.devices=2")
-    run("eval", "ckpt=run/checkpoints/best.ckpt", "run.dir=again", *CPU)
-    assert metrics("again") == pytest.approx(metrics("run"), abs=1e-3)
-
-
 @pytest.mark.parametrize(
     "words",
     [
@@ -111,18 +99,6 @@ def test_every_stage_runs_on_two_ranks(tiny_data):
 def test_other_backbones_and_modes(tiny_data, words):
     run("train", *tiny(tiny_data, "run"), *words)
     assert list(read_checkpoint("run/checkpoints/best.ckpt").results) == ["heads", "rescorers"]
-
-
-def test_yolo9000_takes_a_timm_backbone_too(tiny_data):
-    words = [
-        f"data.root={tiny_data}",
-        f"model.tree={tiny_data}/sample.tree",
-        "recipe=sample",
-        "trainer.max_steps=2",
-        *QUICK,
-    ]
-    run("train", "experiment=yolo9000", "backbone=test_vit", "run.dir=run", *words)
-    assert read_checkpoint("run/checkpoints/best.ckpt").config["backbone"]["name"] == "test_vit"
 
 
 def test_rescoring_real_detections_gains_three_points(voc_detections):

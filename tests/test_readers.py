@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from espalier.data.coco import read_coco, read_coco_folder
+from espalier.data.box_sets import read_box_set
+from espalier.data.coco import read_coco
 from espalier.data.imagenet import read_imagenet_folder, read_solution
 from espalier.data.splits import commonest_classes, make_splits, only_classes
 from espalier.errors import UserError
@@ -60,7 +61,7 @@ def test_coco_2014_with_pictures_under_images():
     touch("images/train2014/a.jpg", "annotations/instances_train2014.json")
     record = Record("a.jpg", (Box("dog", 1, 2, 3, 4),), size=(640, 480))
     Path("annotations/instances_train2014.json").write_text(json.dumps(coco_content([record])))
-    train, val = read_coco_folder(Path())
+    train, _, val, *_ = read_box_set(Path(), "", None, None)
     assert (list(train), train.root, val) == ([record], Path("images/train2014"), None)
 
 
@@ -84,7 +85,7 @@ def test_broken_coco_files_are_explained(spoil, message):
 
 
 def test_real_coco_and_imagenet(shared):
-    train, val = read_coco_folder(shared / "data/coco")
+    train, _, val, *_ = read_box_set(shared / "data/coco", "", None, None)
     assert (len(train), len(val), len({*train.classes, *val.classes})) == (337, 206, 80)
     train, val = read_imagenet_folder(shared / "data/imagenet")
     assert (len(train), len(val), len(train.classes), set(val.classes)) == (1200, 500, 20, set(train.classes))

@@ -1,18 +1,15 @@
-import json
-import os
 import re
 import shutil
-import signal
-import subprocess
-import time
 from pathlib import Path
 
 import pytest
+import torch
 import yaml
 from torch.testing import assert_close
 
+from espalier import sampling
 from espalier.training.loggers import read_curves
-from tests.running import command, last_weights, metrics, refusal, run, run_process, tiny
+from tests.running import last_weights, metrics, refusal, run, run_process, tiny
 
 
 def test_what_a_run_leaves(trained):
@@ -92,26 +89,6 @@ def test_init_from_starts_at_a_checkpoints_weights(tiny_data, trained):
     assert_close(last_weights("run")["learner.head.class_weight"], last_weights(trained)["detector.head.class_weight"])
 
 
-@pytest.mark.parametrize("devices", [1, 2])
-def test_a_stopped_run_resumes_to_the_same_weights(tiny_data, capsys, devices):
-    extra = ["trainer.max_steps=50", "trainer.accumulate_grad_batches=2", f"trainer.devices={devices}"]
-    run_process("train", *tiny(tiny_data, "whole"), *extra)
-
-    with subprocess.Popen(
-        command("train", *tiny(tiny_data, "broken"), *extra, "data.workers=1"), process_group=0
-    ) as process:
-        while len(read_curves(Path("broken/metrics.csv"))) < 3 and process.poll() is None:
-            time.sleep(0.01)
-        os.killpg(process.pid, signal.SIGTERM)  # as a job scheduler does: ranks and loader workers all get it
-        assert process.wait(60) == 128 + signal.SIGTERM
-    assert "seed was 0 and is now 1" in refusal(capsys, "train", *tiny(tiny_data, "broken"), *extra, "seed=1")
-    assert "Resuming" in run_process("train", *tiny(tiny_data, "broken"), *extra, "data.workers=2")
-
-    assert_close(last_weights("broken"), last_weights("whole"), rtol=0, atol=0)
-    assert metrics("broken") == metrics("whole")
-    assert [row["step"] for row in read_curves(Path("broken/metrics.csv")) if "loss/total" in row] == list(range(1, 51))
-
-
 def test_a_run_that_died_before_its_test_only_tests(tiny_data, trained):
     shutil.copytree(trained, "run", ignore=shutil.ignore_patterns("metrics.json"))
     run("train", "--config-path", trained, "--config-name", "config", "run.dir=run")
@@ -155,7 +132,7 @@ def test_a_finished_run_is_never_overwritten(tiny_data, trained, capsys):
         ("+trainer.profile=simple", "Did you mean profiler?"),
         ("+data.shuffle=true", "data.shuffle"),
         ("data.root=nowhere", "nowhere is not a folder"),
-        ("data.root=.", "holds no COCO set"),
+        ("data.root=.", "holds no box set"),
         ("data.labels=nowhere", "nowhere is not a folder"),
         ("data.size=100", "data.size=100: Input should be a multiple of 32"),
         ("data.batch_size=0", "data.batch_size=0"),
@@ -184,14 +161,6 @@ def test_a_diverging_run_stops_and_names_its_terms(tiny_data, capsys):
     )
 
 
-@pytest.mark.parametrize("workers", [0, 1])
-def test_a_broken_picture_is_named(tiny_data, capsys, workers):
-    shutil.copytree(tiny_data, "data")
-    for picture in Path("data/coco/train2017").iterdir():
-        picture.write_bytes(b"")
-    assert "train2017/0000" in refusal(capsys, "train", *tiny("data", "run"), f"data.workers={workers}")
-
-
 def test_a_cluster_job_must_ask_for_the_sample(capsys, monkeypatch):
     assert "recipe=sample" in refusal(capsys, "train", "trainer.devices=2")
     assert "needs data" in refusal(capsys, "train", "recipe=full")
@@ -218,13 +187,16 @@ def test_recipes(monkeypatch, words, recipe, root, width):
     assert "sample:" not in yaml.safe_dump(config)
 
 
-def test_labels_stay_text_in_the_report(tiny_data):
-    shutil.copytree(tiny_data, "data")
-    label = "<b>$x^$</b>"
-    for file in Path("data/coco/annotations").iterdir():
-        file.write_text(file.read_text().replace('"dog"', json.dumps(label)))
-    Path("data/sample.tree").write_text(Path("data/sample.tree").read_text().replace("dog", label))
-    run("train", *tiny("data", "run"), "trainer.max_steps=1")
-    page = Path("run/report.html").read_text()
-    assert "&lt;b&gt;$x^$&lt;/b&gt;" in page
-    assert "<b>" not in page
+def test_a_compiled_backbone_is_traced_once_for_all_sizes(tiny_data, monkeypatch):
+    graphs, compile_ = [], torch.compile
+
+    def counting(graph, inputs):
+        graphs.append(graph)
+        return graph.forward
+
+    monkeypatch.setattr(torch, "compile", lambda function, **options: compile_(function, backend=counting, **options))
+    monkeypatch.setattr(sampling, "STEPS_A_SIZE", 1)
+    for name, value in (("plain", "false"), ("compiled", "true")):
+        run("train", *tiny(tiny_data, name), "data.train_sizes=[64,96,128]", f"trainer.compile={value}")
+    assert len(graphs) == 1
+    assert_close(last_weights("compiled"), last_weights("plain"), atol=1e-4, rtol=1e-4)

@@ -10,8 +10,8 @@ import torch
 from espalier.cache import Cache, content_key, fingerprint
 from espalier.hardware import usable_cores
 from espalier.pictures import paint_all, read_picture
-from espalier.ranks import shared_map
 from espalier.records import Records
+from espalier.stages import shared_map
 from yolo9000.detector import Detector
 
 PASS = {"cpu": 4, "cuda": 64}  # pictures at once

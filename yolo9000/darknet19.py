@@ -59,7 +59,7 @@ class ConvBlock(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x = self.norm(self.conv(x))
         if self.pool:
-            x = _LeanPool.apply(x) if x.requires_grad else F.max_pool2d(x, 2)
+            x = _LeanPool.apply(x) if x.requires_grad and not torch.compiler.is_compiling() else F.max_pool2d(x, 2)
         return F.leaky_relu_(x, 0.1)
 
 

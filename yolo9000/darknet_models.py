@@ -37,7 +37,14 @@ def read_darknet(path: Path, cfg: str | None, names: str | None) -> Checkpoint:
         bool(names),
     )
     canvas = [net.count("width"), net.count("height")]
-    blueprint = {"tree": tree.as_plain(), "nodes": nodes, "anchors": anchors, "neck": None, "reach": 1}
+    blueprint = {
+        "tree": tree.as_plain(),
+        "nodes": nodes,
+        "anchors": anchors,
+        "neck": None,
+        "reach": 1,
+        "category_ids": {},
+    }
     blueprint |= {"size": max(canvas), "canvas": canvas, "fit": "darknet" if anchors else "crop"}
     blueprint["box_classes"] = (
         [name for name in COCO_SYNSETS if name in nodes] if "tree" in output.options else list(nodes)

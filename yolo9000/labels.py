@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
+from espalier.cache import Cache
 from espalier.data_sets import DetectionData
 from espalier.errors import UserError, some_of
 from yolo9000.synsets import synset_of
@@ -12,11 +13,13 @@ from yolo9000.wordtree import WordTree, plain_name
 Placed = tuple[WordTree, dict[str, int]]  # a tree, and the node of each label
 
 
-def tree_for_data(data: DetectionData, source: str | None, senses: Mapping[str, str] | None) -> Placed:
+def tree_for_data(
+    data: DetectionData, source: str | None, senses: Mapping[str, str] | None, cache: Cache | None = None
+) -> Placed:
     if source == "supercategory":
         tree = _supercategory_tree(data.supercategories)
         return tree, match_labels(tree, data.classes, "COCO's supercategories")
-    return tree_for(data.classes, data.boxes.train.box_classes(), source or data.tree_file, senses, data.root)
+    return tree_for(data.classes, data.boxes.train.box_classes(), source or data.tree_file, senses, data.root, cache)
 
 
 def tree_for(
@@ -25,6 +28,7 @@ def tree_for(
     source: str | Path | None,
     senses: Mapping[str, str] | None = None,
     data_root: Path | None = None,
+    cache: Cache | None = None,
 ) -> Placed:
     """`source` is a file, `none` for a flat tree, or else `wordnet` or None."""
     if source == "none":
@@ -36,7 +40,7 @@ def tree_for(
     else:
         from yolo9000 import wordnet  # nltk takes a second to import
 
-        wordnet.look_also_in(data_root)
+        wordnet.find_wordnet(cache or Cache(), data_root)
         meanings = wordnet.meanings_of({*labels, *box_labels}, senses or {})
         tree = wordnet.build_wordtree(meanings.values(), [meanings[label] for label in box_labels])
         nodes = {label: tree.index[meanings[label]] for label in labels}

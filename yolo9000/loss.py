@@ -21,6 +21,7 @@ PROPOSALS = 8  # the rule `largest` chooses among this many boxes of highest obj
 
 class LossSettings(Settings):
     positives: Annotated[int, Field(ge=1, le=9)]
+    spread: Annotated[float, Field(ge=0, le=0.5)]
     coordinates: Literal["squares", "giou"]
     focal: bool
     coordinate_scale: NonNegativeFloat
@@ -109,9 +110,13 @@ def _assign(
     truths = torch.arange(len(targets.boxes), device=targets.boxes.device).repeat(settings.positives)
     x1, y1, x2, y2 = targets.boxes.T
     x, y = (x1 + x2) / 2 * width, (y1 + y2) / 2 * height
-    # The 3 x 3 cells round each centre. The nearest comes last, so that it wins against another truth's farther ones.
+    # 3 x 3 cells round each centre. The nearest comes last, so that it wins against another truth's farther ones.
     around = torch.arange(4, 13, device=x.device)[:, None] % 9
-    columns, rows = x.floor() + around % 3 - 1, y.floor() + around // 3 - 1
+    across, down = (
+        (settings.spread * (x2 - x1) * width).clamp(min=1),
+        (settings.spread * (y2 - y1) * height).clamp(min=1),
+    )
+    columns, rows = (x + (around % 3 - 1) * across).floor(), (y + (around // 3 - 1) * down).floor()
     distances = (columns + 0.5 - x).square() + (rows + 0.5 - y).square()
     nearest = distances.argsort(dim=0, stable=True)[: settings.positives].flip(0)
     column = columns.gather(0, nearest).flatten().long().clamp(0, width - 1)

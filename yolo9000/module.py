@@ -16,7 +16,7 @@ from yolo9000.loss import LossSettings, region_loss
 from yolo9000.neck import NeckSettings
 from yolo9000.tree_module import TreeMethod, TreeSettings
 
-SHARED_REACH = 4  # cells: where several answer for an object, each must be able to point at its centre
+SHARED_REACH = 12  # cells: where several answer for an object, each must be able to point at its centre
 
 
 class Yolo9000Settings(TreeSettings):
@@ -80,7 +80,7 @@ class Yolo9000(TreeMethod):
         return self.settings.optimizer.build(self.learner, self.trainer, boosts)
 
     def training_step(self, batch: TrainBatch, batch_idx: int) -> Tensor:
-        images, targets = batch
+        images, targets, _ = batch
         targets = targets._replace(
             box_classes=self.node_of_class[targets.box_classes], label_classes=self.node_of_class[targets.label_classes]
         )

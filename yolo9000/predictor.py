@@ -41,19 +41,23 @@ class TreePredictor(Predictor):
         self.size = None if self.fit == "darknet" else self.side
         self.labels = self.detector.head.tree.names
 
-    def features(self, pictures: list[Picture]) -> tuple[Tensor, list[Placement]]:
+    def paint(self, pictures: list[Picture]) -> tuple[Tensor, list[Placement]]:
         if self.fit == "darknet":
             canvases, placements = zip(*(darknet_letterbox(one.pixels, *self.canvas) for one in pictures), strict=True)
-            return self.detector(torch.stack(canvases).to(self.device)), list(placements)
+            return torch.stack(canvases), list(placements)
         images, placed = paint_all(pictures, self.side, self.fit)
-        return self.detector(torch.from_numpy(images).to(self.device)), placed
+        return torch.from_numpy(images), placed
+
+    def features(self, pictures: list[Picture]) -> tuple[Tensor, list[Placement]]:
+        images, placements = self.paint(pictures)
+        return self.detector(images.to(self.device)), placements
 
 
 class Yolo9000Predictor(TreePredictor):
     def __init__(
         self, checkpoint: Checkpoint, backbone: Config, device: torch.device, dtype: torch.dtype, **options: Any
     ) -> None:
-        settings = PredictorSettings(**options)
+        self.settings = settings = PredictorSettings(**options)
         super().__init__(checkpoint, backbone, device, dtype, settings.size)
         self.namer = ObjectNamer(self.detector.head, checkpoint.blueprint["nodes"], settings)
 

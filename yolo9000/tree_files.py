@@ -95,11 +95,12 @@ def _table_links(path: Path) -> Iterator[Link]:
     else:
         if wide := next((row for row in rows if any(row.cells[2:])), None):
             raise UserError(f"{path}, line {wide.line}: expected two columns, or a header with child and parent.")
+    no_parent = {"", "-", "none", "null"} - {row.cell(columns[0]).lower() for row in rows}
     for row in rows:
         if not row.cell(columns[0]):
             raise UserError(f"{path}, line {row.line}: there is a parent but no child.")
         above = row.cell(columns[1])
-        yield row.cell(columns[0]), None if above.lower() in ("", "-", "none", "null") else above
+        yield row.cell(columns[0]), None if above.lower() in no_parent else above
 
 
 def _read_darknet(path: Path) -> WordTree:

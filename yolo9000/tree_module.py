@@ -1,6 +1,7 @@
 """What the LightningModules of the detector and of the classifier share."""
 
 import copy
+from pathlib import Path
 from typing import Annotated, Any
 
 import torch
@@ -43,8 +44,9 @@ class TreeMethod(Method):
 
     def survey(self, datamodule: Any) -> dict[str, Any]:
         data: DetectionData = datamodule.data
-        tree, nodes = tree_for_data(data, self.settings.tree, self.settings.senses)
+        tree, nodes = tree_for_data(data, self.settings.tree, self.settings.senses, self.cache)
         layout = {"anchors": [], "neck": None, "reach": 1, "size": data.size, "fit": data.fit}
+        layout["category_ids"] = dict(data.category_ids)
         return {"tree": tree.as_plain(), "nodes": nodes, "box_classes": data.boxes.train.box_classes()} | layout
 
     def assemble(self, datamodule: Any) -> None:
@@ -60,6 +62,13 @@ class TreeMethod(Method):
             "boxes": sorted({name for records in self.data.boxes for name in records.box_classes()}),
             "labels": sorted({name for records in self.data.labels for name in records.label_classes()}),
         }
+
+    def fetch(self) -> None:
+        from yolo9000.wordnet import find_wordnet
+
+        super().fetch()
+        if self.settings.tree in (None, "wordnet"):
+            find_wordnet(self.cache, Path(self.run_config["data"]["root"] or ""))
 
     def load_pretrained(self) -> None:
         self.learner.backbone.load_pretrained(self.cache)

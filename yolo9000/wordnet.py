@@ -1,17 +1,18 @@
 """Building a WordTree from WordNet, which is a graph."""
 
+import functools
 import itertools
 import re
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import nltk
 from nltk.corpus.reader.wordnet import WordNetError
 
+from espalier.cache import Cache
 from espalier.console import progress
 from espalier.errors import UserError, some_of
 from yolo9000.synsets import synset_of
@@ -20,24 +21,28 @@ from yolo9000.wordtree import WordTree, plain_name
 LISTED_NAMES = 5  # whose senses one message spells out
 
 
-def look_also_in(data_root: Path | None) -> None:
+def find_wordnet(cache: Cache, data_root: Path | None = None) -> None:
+    """Make WordNet 3.0 available: from where nltk looks, from `nltk_data` in the data's root, or else downloaded."""
+
+    def download(folder: Path) -> None:
+        if not nltk.download("wordnet", str(folder), quiet=True):
+            raise UserError(
+                "WordNet is not installed and could not be downloaded. Run 'espalier fetch' where there is a network, "
+                "or set NLTK_DATA to a folder that has it, or name a hierarchy with model.tree=FILE."
+            )
+
     if data_root and (folder := str(data_root / "nltk_data")) not in nltk.data.path:
         nltk.data.path.append(folder)
-
-
-@cache
-def load_wordnet() -> Any:
-    """WordNet 3.0, from where nltk looks for it, or else downloaded."""
-    wordnet = nltk.corpus.wordnet
     try:
-        wordnet.ensure_loaded()
+        load_wordnet()
     except LookupError:
-        if not nltk.download("wordnet", quiet=True):
-            raise UserError(
-                "WordNet is not installed and could not be downloaded. Run 'python -m nltk.downloader -d FOLDER "
-                "wordnet' where there is a network and set NLTK_DATA=FOLDER, or name a hierarchy with model.tree=FILE."
-            ) from None
-    return wordnet
+        nltk.data.path.append(str(cache.folder("wordnet", "3.0", download)))
+
+
+@functools.cache
+def load_wordnet() -> Any:
+    nltk.corpus.wordnet.ensure_loaded()
+    return nltk.corpus.wordnet
 
 
 def build_wordtree(labels: Iterable[str], box_labels: Collection[str] = ()) -> WordTree:

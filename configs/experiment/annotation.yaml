@@ -19,6 +19,6 @@ sample:
     regions:
       search: {side: 96, min_side: 8}
   trainer:
-    max_epochs: 25
+    max_epochs: 15
     validations: 3
     accumulate_grad_batches: 1

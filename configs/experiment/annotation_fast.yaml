@@ -1,5 +1,5 @@
 # @package _global_
-# The same completion, with a kernel head on a frozen DINOv2-small.
+# Lattice completion, with a kernel head on a frozen DINOv2-small.
 defaults:
   - override /data: tags
   - override /model: annotation
@@ -13,8 +13,8 @@ model:
     first_tags: [0, 1, 2, 3, 5]
     sharpness: [1, 2, 4, 6, 8, 12]
     trust: [1, 2, 3]
-    balance: [0, 0.25, 0.5, 0.75, 1]
-    floor: [0, 0.05, 0.1, 0.15, 0.2, 0.3]
+    quota: [0, 0.5, 0.75, 1]
+    bonus: [0, 5, 10, 15]
 
 sample:
   backbone:

@@ -1,5 +1,5 @@
 # @package _global_
-# Darknet-19 as a WordTree classifier on ImageNet. Its checkpoint starts yolo9000 through init_from.
+# Darknet-19 as a WordTree classifier on ImageNet: the pretraining step.
 defaults:
   - override /data: imagenet
   - override /model: darknet19

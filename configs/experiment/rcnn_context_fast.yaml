@@ -1,5 +1,5 @@
 # @package _global_
-# The same pipeline, with regions pooled from one feature map of a frozen DINOv2-small.
+# R-CNN with context, with regions pooled from one feature map of a frozen DINOv2-small.
 defaults:
   - override /data: voc
   - override /model: rcnn_context

@@ -1,5 +1,5 @@
 # @package _global_
-# The WordTree head and joint training on a frozen DINOv2-small. model.frozen=false fine-tunes it.
+# The WordTree head and joint training on a frozen DINOv2-small.
 defaults:
   - override /data: coco_imagenet
   - override /model: yolo9000
@@ -11,21 +11,23 @@ data:
   train_sizes: [352]
   size: 352
   max_boxes: 100
+  augmentation: {jitter: 0.08, flip: 0}
 
 model:
-  frozen: true
+  frozen: true  # false fine-tunes the backbone
   backbone_rate: 0.01
   anchors: 1
   neck: {width: 96, heads: 2, convolutions: 3, dropout: 0.1}
   loss:
-    positives: 4
+    positives: 9
+    spread: 0.15
     coordinates: giou
     focal: true
-    coordinate_scale: 2
+    coordinate_scale: 1
     object_scale: 1
-    class_scale: 0.25
+    class_scale: 0.12
     prior_images: 0
-    ignore_iou: 0.7
+    ignore_iou: 0.5
     label_objectness: 0.6
     label_background: false
   optimizer:

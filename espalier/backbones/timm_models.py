@@ -84,10 +84,19 @@ class TimmBackbone(Backbone):
     def load_weights(self, weights: str, cache: Cache) -> None:
         if weights != "pretrained" and not Path(weights).is_file():
             raise UserError(f"backbone.weights={weights} is not a file. Name a weights file, pretrained or none.")
+
+        def download(folder: Path) -> None:
+            try:
+                stored = self._create(pretrained=True).state_dict()
+            except OSError as error:  # the hub's, not the cache's
+                raise ValueError(error) from error
+            torch.save(stored, folder / "weights.pt")
+
         try:
-            stored = self._create(pretrained=True).state_dict() if weights == "pretrained" else load_state_dict(weights)
+            # A copy in our cache, so that a node without a network never waits for the hub.
+            path = cache.folder("weights", self.name, download) / "weights.pt" if weights == "pretrained" else weights
             # A classifier may be left over. Nothing may be missing, which timm's own loading would let pass.
-            if missing := self.model.load_state_dict(stored, strict=False).missing_keys:
+            if missing := self.model.load_state_dict(load_state_dict(str(path)), strict=False).missing_keys:
                 raise ValueError(f"it lacks {some_of(missing, 2)}.")
         except Exception as error:  # the hub, the unpickler and timm each have their own
             raise UserError(

@@ -59,7 +59,13 @@ class WinogradConv(nn.Conv2d):
             self.kernels = _transform_kernels(self.weight, self.transforms).mT.contiguous().mT  # as the products read
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self._suits_weights() or min(x.shape[2:]) < MIN_SIDE or torch.is_autocast_enabled("cpu"):
+        is_for_a_compiler = torch.compiler.is_compiling()  # or for ONNX
+        if (
+            is_for_a_compiler
+            or not self._suits_weights()
+            or min(x.shape[2:]) < MIN_SIDE
+            or torch.is_autocast_enabled("cpu")
+        ):
             return super().forward(x)
         if self.kernels is not None:
             y = _convolve(x, self.kernels, self.transforms)

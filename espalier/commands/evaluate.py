@@ -1,8 +1,8 @@
 """`espalier eval`: score a checkpoint on the test split."""
 
 from espalier import overrides
-from espalier.commands.stored import open_checkpoint, trusted
-from espalier.components import GROUPS, shipped_config
+from espalier.commands.stored import open_checkpoint
+from espalier.components import GROUPS, shipped_config, trusted
 from espalier.recipes import with_absolute_paths
 
 

@@ -7,21 +7,18 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, TypeVar
-
-import torch
-from pydantic import PositiveInt
+from typing import Any, Literal, TypeVar
 
 from espalier import overrides
 from espalier.checkpoints import Checkpoint
-from espalier.commands.stored import open_checkpoint, trusted
-from espalier.components import CONFIGS, Config, build, shipped_config
+from espalier.commands.stored import open_checkpoint
+from espalier.components import Config, build, shipped_config
 from espalier.console import progress, say
 from espalier.errors import UserError
 from espalier.files import write_json
-from espalier.hardware import PRECISIONS, choose_accelerator, choose_precision, usable_cores
+from espalier.hardware import usable_cores
+from espalier.inference import Model, predictor_options
 from espalier.pictures import Picture, find_pictures, read_picture
-from espalier.predictor import Predictor
 from espalier.run_folder import RunFolder
 from espalier.settings import Settings, naming_keys
 
@@ -30,19 +27,15 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-class PredictSettings(Settings):
+class Outputs(Settings):
     pictures: bool
-    batch_size: PositiveInt | None
-    accelerator: str
-    precision: str | int
+    format: Literal["coco", "voc"] | None
+    annotations: Path | None
 
 
 def main(arguments: list[str]) -> None:
     checkpoint, typed = open_checkpoint(arguments, "predict.yaml", "predictor/*.yaml")
-    if f"{checkpoint.method}.yaml" not in os.listdir(CONFIGS / "predictor"):
-        raise UserError(f"The checkpoint's method is {checkpoint.method}, which this release cannot predict with.")
-    options = shipped_config(f"predictor/{checkpoint.method}")
-    if "reader" in options:
+    if "reader" in (options := predictor_options(checkpoint)):
         _rescore_files(checkpoint, options, typed)
     else:
         _predict_pictures(checkpoint, options, typed)
@@ -59,43 +52,48 @@ def _rescore_files(checkpoint: Checkpoint, options: Config, typed: dict[str, Any
     folder = RunFolder.open(config["run"]["dir"], f"predict-{checkpoint.config['experiment']}").path
     if source.resolve().is_relative_to(results.destination(folder).resolve()):
         raise UserError(f"The rescored files would replace {source}. Choose another run.dir.")
-    results.write(folder, rescore(results))
+    results.write(folder, rescore.files(results))
     say(f"Wrote {results.destination(folder)}")
 
 
 def _predict_pictures(checkpoint: Checkpoint, options: Config, typed: dict[str, Any]) -> None:
-    config = overrides.apply(shipped_config("predict") | options | {"backbone": checkpoint.config["backbone"]}, typed)
+    defaults = shipped_config("predict")
     with naming_keys(""):
-        settings = PredictSettings(**{key: config[key] for key in PredictSettings.model_fields})
-    if config["source"] is None:
+        outputs = Outputs(**{key: typed.get(key, defaults[key]) for key in Outputs.model_fields})
+    if typed.get("source") is None:
         raise UserError("Name the pictures: source=photo.jpg, source=photos/ or source='photos/*.jpg'")
-    paths = find_pictures(str(config["source"]))
+    paths, writers = find_pictures(str(typed["source"])), []
+    if outputs.format:
+        blueprint = checkpoint.blueprint
+        if not (classes := blueprint.get("box_classes") or blueprint.get("classes")):
+            raise UserError(f"format={outputs.format} is for boxes, which this checkpoint does not predict.")
+        writer = resolve_name(defaults["results"][outputs.format])
+        writers.append(writer(paths, classes, blueprint["category_ids"], outputs.annotations))
+        scoring = defaults["results"]["defaults"] | {"classes": classes}
+        typed = {key: value for key, value in scoring.items() if key in options} | typed
+        outputs = outputs.model_copy(update={"pictures": typed.get("pictures", False)})
 
-    accelerator = choose_accelerator(settings.accelerator)
-    predictor = build(
-        {key: config[key] for key in options},
-        "",
-        checkpoint=checkpoint,
-        backbone=trusted(config, "backbone", typed),
-        device=torch.device(accelerator),
-        dtype=PRECISIONS[choose_precision(settings.precision, accelerator)],
-    )
-    tags = predictor.known_tags(paths)
-    folder = RunFolder.open(config["run"]["dir"], f"predict-{checkpoint.config['experiment']}").path
-    drawings = _drawing_paths(paths, folder / "pictures") if settings.pictures else {}
-    entries = _predict(predictor, paths, tags, drawings, settings.batch_size or (32 if accelerator == "cuda" else 2))
+    model = Model(checkpoint, typed)
+    predictor, tags = model.predictor, model.predictor.known_tags(paths)
+    folder = RunFolder.open(model.config["run"]["dir"], f"predict-{checkpoint.config['experiment']}").path
+    drawings = _drawing_paths(paths, folder / "pictures") if outputs.pictures else {}
+    entries = _predict(model, paths, tags, drawings)
 
     write_json(folder / "predictions.json", entries)
-    written = [folder / "predictions.json", *predictor.write(folder, entries), *[folder / "pictures"] * bool(drawings)]
+    written = [
+        folder / "predictions.json",
+        *predictor.write(folder, entries),
+        *(write(folder, entries) for write in writers),
+        *[folder / "pictures"] * bool(drawings),
+    ]
     say(f"Wrote {', '.join(map(str, written))}")
     if errors := [entry["error"] for entry in entries if "error" in entry]:
         raise UserError(f"{len(errors)} of {len(paths)} pictures have no prediction. The first: {errors[0]}")
 
 
-def _predict(
-    predictor: Predictor, paths: list[Path], tags: dict[Path, list[str]], drawings: dict[Path, Path], batch_size: int
-) -> list[Any]:
+def _predict(model: Model, paths: list[Path], tags: dict[Path, list[str]], drawings: dict[Path, Path]) -> list[Any]:
     """An entry for each path. A picture that cannot be read costs its own entry, not the others'."""
+    predictor, batch_size = model.predictor, model.batch_size
     entries: dict[Path, dict[str, Any]] = {path: {"image": str(path)} for path in paths}
 
     def read(path: Path) -> tuple[Path, Picture] | None:
@@ -107,8 +105,8 @@ def _predict(
 
     def predicted(pictures: Iterator[tuple[Path, Picture]]) -> Iterator[Path]:
         while batch := dict(itertools.islice(pictures, batch_size)):
-            for (path, picture), prediction in zip(batch.items(), predictor(list(batch.values())), strict=True):
-                entries[path] |= {"width": picture.size[0], "height": picture.size[1]} | prediction
+            for path, prediction in zip(batch, model.predict(list(batch.values())), strict=True):
+                entries[path] |= prediction
                 yield path
 
     def draw(path: Path) -> None:

@@ -1,5 +1,6 @@
 """`espalier train`: compose the config with Hydra, and start a run for it."""
 
+import json
 import os
 import re
 import sys
@@ -15,7 +16,9 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from espalier import overrides
+from espalier.cluster import under_srun
 from espalier.components import CONFIGS, Config
+from espalier.console import is_first_rank, say
 from espalier.errors import UserError, did_you_mean, exit_on_mistake
 from espalier.recipes import settle
 
@@ -25,19 +28,24 @@ _NO_HYDRA_OUTPUT = (
     *("hydra/job_logging=none", "hydra/hydra_logging=none"),
 )
 
+_FOLDER_FLAGS = {"--config-dir", "-cd"}
+
 
 def main(arguments: list[str]) -> None:
     typed = sys.argv
 
-    def job(composed: DictConfig) -> None:
+    def job(composed: DictConfig) -> float | None:
         sys.argv = typed
         with exit_on_mistake():  # here, before Hydra adds words of its own
-            _run(composed, _keys(words))
+            return _run(composed, _keys(words))
 
     words = [overrides.quoted(part) for word in arguments for part in _spelt_out(word, arguments)]
     # Hydra's parser wants all overrides side by side.
     at = next((index for index, word in enumerate(words) if "=" in word and word[0] != "-"), len(words))
     sys.argv = [typed[0], *words[:at], *_NO_HYDRA_OUTPUT, *words[at:]]
+    if (CONFIGS.parent / "train.py").exists() and {"-m", "--multirun"} & set(arguments):
+        # submitit's jobs must find a checkout that is not installed.
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(CONFIGS.parent)]))
     os.environ["HYDRA_FULL_ERROR"] = "1"  # errors come to us, not to Hydra's printer
     try:
         hydra.main(str(CONFIGS), "train", version_base="1.3")(job)()
@@ -49,12 +57,32 @@ def main(arguments: list[str]) -> None:
 
 def compose(arguments: list[str]) -> Config:
     """The config that `train` would run, for the commands that look at its data."""
-    words = [overrides.quoted(part) for word in arguments for part in _spelt_out(word, arguments)]
+    words = [
+        overrides.quoted(part)
+        for word in arguments
+        if "=" in word and word[0] != "-"
+        for part in _spelt_out(word, arguments)
+    ]
+    folders = [f"file://{folder.absolute()}" for folder in _own_folders(arguments)]
+    search = [f"hydra.searchpath={json.dumps(folders, ensure_ascii=False)}"]
+    if strays := [
+        word for before, word in pairwise(["", *arguments]) if "=" not in word and not {before, word} & _FOLDER_FLAGS
+    ]:
+        raise UserError(f"Cannot understand '{strays[0]}'. Settings are written key=value.")
     try:
         with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
-            return settle(hydra.compose("train", words), _keys(words))
+            composed = hydra.compose("train", [*search, *words], return_hydra_config=True)
+        experiment = composed.hydra.runtime.choices.experiment
+        return settle(
+            OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"]), _keys(words)
+        ) | {"experiment": experiment}
     except (HydraException, OmegaConfBaseException) as error:
         raise UserError(_explain(error, words)) from error
+
+
+def _own_folders(arguments: list[str]) -> list[Path]:
+    words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("-") else [word])]
+    return [Path(folder) for flag, folder in pairwise(words) if flag in _FOLDER_FLAGS]
 
 
 def _keys(words: list[str]) -> set[str]:
@@ -64,7 +92,7 @@ def _keys(words: list[str]) -> set[str]:
 def _spelt_out(word: str, arguments: list[str]) -> list[str]:
     """`backbone=` also takes a weights file, a darknet .cfg, or any model of timm."""
     key, _, value = word.partition("=")
-    folders = [CONFIGS, *(Path(folder) for flag, folder in pairwise(arguments) if flag in ("--config-dir", "-cd"))]
+    folders = [CONFIGS, *_own_folders(arguments)]
     if key != "backbone" or all(
         any((folder / key / f"{one}.yaml").exists() for folder in folders) for one in value.split(",")
     ):
@@ -74,21 +102,28 @@ def _spelt_out(word: str, arguments: list[str]) -> list[str]:
     return [f"backbone.weights={value}"] if os.path.isfile(value) else ["backbone=timm", f"backbone.name={value}"]
 
 
-def _run(composed: DictConfig, typed_keys: set[str]) -> None:
+def _run(composed: DictConfig, typed_keys: set[str]) -> float | None:
     job = HydraConfig.get()
     config = settle(composed, typed_keys)
     config["experiment"] = job.runtime.choices.get("experiment", config["experiment"])
     name = str(config["experiment"]).replace("/", "-")
     if job.mode == RunMode.MULTIRUN:
-        if config["trainer"]["devices"] != 1:
-            raise UserError("With --multirun each rank would replay the whole sweep. Start the jobs one by one.")
+        if config["trainer"]["devices"] != 1 and not under_srun():
+            raise UserError(
+                "With --multirun each rank would replay the whole sweep. Start the jobs one by one, or through "
+                "submitit with hydra.launcher.tasks_per_node."
+            )
         name = f"{name}-{job.job.num}"
         if config["run"]["dir"] is not None:
             config["run"]["dir"] = os.path.join(str(config["run"]["dir"]), str(job.job.num))
 
     from espalier.lifecycle import train  # after the config is known to be sound: PyTorch takes seconds to import
 
-    train(config, name)
+    folder = train(config, name)
+    if job.mode != RunMode.MULTIRUN or not is_first_rank():
+        return None
+    say(f"Job {job.job.num} returns {config['metric']} = {(score := folder.score(config['metric'])):.4f}")
+    return score
 
 
 def _explain(error: Exception, words: list[str]) -> str:

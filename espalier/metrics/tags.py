@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 from scipy.stats import rankdata
 
 HIDDEN_SHARE = 0.4
+MOST_PARTS = 20
 
 
 class PerTag(NamedTuple):
@@ -34,16 +35,28 @@ def harmonic_mean(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def per_tag(chosen: np.ndarray, truth: np.ndarray, weights: np.ndarray | None = None) -> PerTag:
-    weights = np.ones(len(truth)) if weights is None else weights
-    rows = np.arange(len(chosen)).repeat(chosen.shape[1])
+    hits, guesses, counts = _totals(chosen, truth, np.ones(len(truth)) if weights is None else weights)
+    return PerTag(hits / np.maximum(guesses, 1e-12), hits / counts)
 
-    def totals(rows: np.ndarray, tags: np.ndarray) -> np.ndarray:
-        return weights @ csr_array((np.ones(len(rows)), (rows, tags)), truth.shape)
 
-    is_hit = truth[rows, chosen.ravel()]
-    hits, guesses = totals(rows[is_hit], chosen.ravel()[is_hit]), totals(rows, chosen.ravel())
-    occurs, counts = truth.any(0), totals(*np.divmod(np.flatnonzero(truth), truth.shape[1]))
-    return PerTag((hits / np.maximum(guesses, 1e-12))[..., occurs], hits[..., occurs] / counts[..., occurs])
+def per_tag_in_parts(chosen: np.ndarray, truth: np.ndarray, parts: np.ndarray) -> PerTag:
+    """Each tag's mean over the parts (count, pictures) that have it: what it would score in a test of that size."""
+    hits, guesses, counts = _totals(chosen, truth, parts)
+    return PerTag(*((hits / np.maximum(total, 1)).sum(0) / (counts > 0).sum(0) for total in (guesses, counts)))
+
+
+def random_parts(pictures: int, size: int, seed: int, rounds: int = 8) -> np.ndarray:
+    """(count, pictures) of 0 and 1: in each round, the pictures dealt out into parts of about this size."""
+    count, rng = min(MOST_PARTS, max(1, round(pictures / size))), np.random.default_rng(seed)
+    return np.vstack([np.eye(count)[:, rng.permutation(pictures) % count] for _ in range(rounds)])
+
+
+def _totals(chosen: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
+    """Of hits, guesses and true cases, for each tag that some picture has."""
+    rows, tags = np.arange(len(chosen)).repeat(chosen.shape[1]), chosen.ravel()
+    is_hit, occurs = truth[rows, tags], truth.any(0)
+    places = (rows[is_hit], tags[is_hit]), (rows, tags), np.divmod(np.flatnonzero(truth), truth.shape[1])
+    return [(weights @ csr_array((np.ones(len(at[0])), at), truth.shape))[..., occurs] for at in places]
 
 
 def per_picture(chosen: np.ndarray, truth: np.ndarray, weights: np.ndarray | None = None) -> PerPicture:

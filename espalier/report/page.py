@@ -29,7 +29,7 @@ def write_report(path: Path, config: Config, evaluation: Evaluation, curves: lis
         galleries=[section for section in sections if isinstance(section, Gallery)],
         tables=[
             *(section for section in sections if isinstance(section, Table)),
-            Table("All figures", ["figure", "value"], list(evaluation.figures.items())),
+            *[Table("All figures", ["figure", "value"], list(evaluation.figures.items()))] * bool(evaluation.figures),
         ],
         config=yaml.safe_dump(config, sort_keys=False, allow_unicode=True),
     )

@@ -22,7 +22,7 @@ class Progress(Callback):
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.scoring = progress(None, "Validating", total=sum(trainer.num_val_batches), unit="batch")
 
-    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_test_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.scoring = progress(None, "Testing", total=sum(trainer.num_test_batches), unit="batch")
 
     def on_validation_batch_end(self, *_: Any, **__: Any) -> None:

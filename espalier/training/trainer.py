@@ -3,17 +3,19 @@
 import inspect
 import logging
 import math
+import os
 import warnings
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import ConfigDict, PositiveFloat, PositiveInt
 from pytorch_lightning import Trainer
-from pytorch_lightning.plugins.environments import SLURMEnvironment, TorchElasticEnvironment
+from pytorch_lightning.plugins.environments import LightningEnvironment, SLURMEnvironment, TorchElasticEnvironment
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
+from espalier import cluster
 from espalier.checkpoints import write_checkpoint
 from espalier.components import Config, build
 from espalier.datamodule import DataModule
@@ -39,6 +41,8 @@ class TrainerSettings(Settings):
     longest_schedule: PositiveInt | None
     max_steps: PositiveInt | None
     validations: PositiveInt
+    freeze_batch_norm: bool
+    compile: bool
     accumulate_grad_batches: PositiveInt | Literal["auto"]
 
     def steps(self, steps_per_epoch: int) -> int:
@@ -53,11 +57,17 @@ class AtomicCheckpointIO(TorchCheckpointIO):
         write_checkpoint(Path(path), checkpoint)
 
 
-def make_trainer(config: Config, folder: RunFolder, data: DataModule, first_step: int = 0) -> Trainer:
-    """A trainer that takes the whole run as one Lightning epoch (see `DataModule`)."""
+def check_trainer_settings(config: Config) -> TrainerSettings:
     with naming_keys("trainer"):
         settings = TrainerSettings(**config["trainer"])
-    steps = settings.steps(data.steps_per_epoch)
+    choose_precision(settings.precision, choose_accelerator(settings.accelerator))
+    return settings
+
+
+def make_trainer(config: Config, folder: RunFolder, data: DataModule, first_step: int, takes_steps: bool) -> Trainer:
+    """A trainer that takes the whole run as one Lightning epoch (see `DataModule`)."""
+    settings = check_trainer_settings(config)
+    steps = settings.steps(data.steps_per_epoch) if takes_steps else 0
     callbacks = [build(callback, f"callbacks.{name}") for name, callback in config["callbacks"].items() if callback]
     loggers = [CsvLogger(folder.curves, first_step)]
     if config["logger"]:
@@ -72,8 +82,7 @@ def make_trainer(config: Config, folder: RunFolder, data: DataModule, first_step
 
 
 def make_evaluator(config: Config, folder: RunFolder) -> Trainer:
-    with naming_keys("trainer"):
-        settings = TrainerSettings(**config["trainer"])
+    settings = check_trainer_settings(config)
     return _trainer(settings, folder, callbacks=[Progress()], logger=False)
 
 
@@ -85,16 +94,16 @@ def _trainer(settings: TrainerSettings, folder: RunFolder, **ours: Any) -> Train
     if taken := sorted(theirs.keys() & {"val_check_interval", "check_val_every_n_epoch", "limit_train_batches"}):
         raise UserError(f"trainer.{taken[0]} is worked out for you. Set trainer.validations or trainer.max_steps.")
     accelerator = choose_accelerator(settings.accelerator)
+    if (theirs["devices"], theirs["num_nodes"]) == (1, 1) and (shape := cluster.launched_shape()):
+        theirs = theirs | {"devices": shape[0], "num_nodes": shape[1]}
     several = theirs["devices"] != 1 or theirs["num_nodes"] != 1
-    on_slurm = SLURMEnvironment.detect() and not TorchElasticEnvironment.detect()
     defaults: dict[str, Any] = {
         "accelerator": accelerator,
         "precision": choose_precision(settings.precision, accelerator),
         # Ranks evaluate shares of unequal length, so a forward pass must not wait for the others.
         "strategy": DDPStrategy(broadcast_buffers=False, gradient_as_bucket_view=True) if several else "auto",
         "default_root_dir": folder.path,
-        # Lightning's requeue would leave a checkpoint of its own, and later load it over the best weights.
-        "plugins": [AtomicCheckpointIO(), *([SLURMEnvironment(auto_requeue=False)] if on_slurm else [])],
+        "plugins": [AtomicCheckpointIO(), _environment()],
         "max_epochs": 1,
         "num_sanity_val_steps": 0,
         "use_distributed_sampler": False,
@@ -103,9 +112,24 @@ def _trainer(settings: TrainerSettings, folder: RunFolder, **ours: Any) -> Train
         "enable_model_summary": False,
     }
     try:
-        return Trainer(**defaults | ours | theirs)
+        trainer = Trainer(**defaults | ours | theirs)
     except (MisconfigurationException, ValueError, TypeError) as error:
         raise UserError(f"Check the trainer settings: {error}") from error
+    if theirs["num_nodes"] > 1 and not (cluster.under_torchrun() or cluster.under_srun() or "NODE_RANK" in os.environ):
+        raise UserError(f"trainer.num_nodes={theirs['num_nodes']} needs a launcher. Start it with srun or torchrun.")
+    # Lightning's SIGTERM handler talks to the other ranks from inside the handler, which can hang. See `stopping`.
+    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+    return trainer
+
+
+def _environment() -> Any:
+    if cluster.under_torchrun():
+        return TorchElasticEnvironment()
+    try:
+        # Lightning's requeue would leave a checkpoint of its own, and later load it over the best weights.
+        return SLURMEnvironment(auto_requeue=False) if cluster.under_srun() else LightningEnvironment()
+    except RuntimeError as error:
+        raise UserError(str(error)) from error
 
 
 def _accumulation(settings: TrainerSettings, batch_size: int, ranks: int) -> int:
@@ -130,6 +154,7 @@ def _silence_advice() -> None:
         "resuming from a checkpoint that ended before the epoch ended",
         r"module\(s\) in eval mode",
         "LeafSpec",
+        "`srun` command is available",
         "across ranks is zero",
     ):
         warnings.filterwarnings("ignore", f".*({advice})")

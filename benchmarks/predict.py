@@ -1,0 +1,84 @@
+"""`predict.py` as a whole process, on the 9k tree, against a plain script and against bare imports."""
+
+import json
+import subprocess
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from benchmarks.dense import DenseDetector
+from benchmarks.measure import median_milliseconds, print_ratios, python
+from benchmarks.yolo9000 import ANCHORS, make_decisive
+from espalier.checkpoints import header, write_checkpoint
+from espalier.components import shipped_config
+from espalier.hardware import choose_accelerator
+from espalier.pictures import find_pictures, paint_all, read_picture
+from yolo9000.detector import WEIGHTS_PREFIX, Detector
+from yolo9000.tree_files import read_tree
+
+PHOTOS, SIZE, PASSING = 500, 544, 20
+
+
+def main(root: Path, accelerator: str, folder: Path) -> None:
+    (folder / "photos").mkdir()
+    for number, photo in enumerate(find_pictures(f"{root}/coco")[:PHOTOS]):
+        (folder / "photos" / f"{number:03}.jpg").symlink_to(photo)
+    device, threshold = choose_accelerator(accelerator), _write_models(root, folder)
+
+    def ours(source: str) -> list[str]:
+        words = f"ckpt={folder}/ours.ckpt source={folder}/photos/{source} pictures=false run.dir={folder}/out"
+        return python("predict.py", *words.split(), f"threshold={threshold}", f"accelerator={device}")
+
+    run = partial(subprocess.run, check=True, capture_output=True)
+    works = {"imports": [sys.executable, "-c", "import torch, torchvision, pytorch_lightning"], "ours": ours("000.jpg")}
+    times = median_milliseconds({name: partial(run, command) for name, command in works.items()}, 5)
+    print_ratios("predict.py on one photo, the whole process", times, "ms", {"ours": round(1 / 1.3, 3)})
+
+    seconds = {}
+    for name, command in {
+        "plain loop": python("-m", __name__, str(folder), str(threshold), device),
+        "ours": ours(""),
+    }.items():
+        start = time.perf_counter()
+        run(command)
+        seconds[name] = time.perf_counter() - start
+    print_ratios(f"predict.py on {PHOTOS} photos at {SIZE}, JSON only, start-up included", seconds, "s", {"ours": 4})
+    found = sum(len(entry["objects"]) for entry in json.loads((folder / "out/predictions.json").read_text()))
+    print(f"  Objects: {found:,}; the plain loop's: {sum(map(len, json.loads((folder / 'plain.json').read_text()))):,}")
+
+
+@torch.no_grad()
+def _write_models(root: Path, folder: Path) -> float:
+    """The same random weights for both, and a threshold that about `PASSING` boxes of a photo pass."""
+    torch.manual_seed(0)
+    tree, config = read_tree(root / "darknet/9k.tree"), {"experiment": "yolo9000"}
+    groups = {"data": "data/coco_imagenet", "model": "model/yolo9000", "backbone": "backbone/darknet19"}
+    stored = config | {group: shipped_config(name) for group, name in groups.items()}
+    del stored["backbone"]["sample"]  # type: ignore[attr-defined]
+    blueprint = {"tree": tree.as_plain(), "nodes": tree.index, "anchors": (32 * ANCHORS).tolist(), "neck": None}
+    blueprint |= {"reach": 1, "size": SIZE, "fit": "stretch"}
+    detector = Detector.from_blueprint(blueprint, stored["backbone"])  # type: ignore[arg-type]
+    images = paint_all([read_picture(path) for path in find_pictures(f"{folder}/photos")[:8]], SIZE, "stretch")[0]
+    threshold = make_decisive(detector, torch.from_numpy(images), PASSING)
+    content = {"state_dict": detector.state_dict(prefix=WEIGHTS_PREFIX), "global_step": 0}
+    write_checkpoint(folder / "ours.ckpt", content | header(stored, blueprint, {}))
+    torch.save(DenseDetector(detector).eval(), folder / "dense.pt")
+    return threshold
+
+
+@torch.inference_mode()
+def _plain_loop(folder: Path, threshold: float, device: str) -> None:
+    model, found = torch.load(folder / "dense.pt", device, weights_only=False), []
+    for path in sorted((folder / "photos").iterdir()):
+        pixels = np.array(Image.open(path).convert("RGB").resize((SIZE, SIZE), Image.Resampling.BILINEAR))
+        found += model.detect(torch.from_numpy(pixels)[None].to(device), threshold, 0.45, 0.5)
+    (folder / "plain.json").write_text(json.dumps(found))
+
+
+if __name__ == "__main__":
+    _plain_loop(Path(sys.argv[1]), float(sys.argv[2]), sys.argv[3])

@@ -1,0 +1,100 @@
+"""Steady pictures a second of `train.py` on the 9k tree, against the dense head, a bare loop and the bare backbone."""
+
+import copy
+import statistics
+import subprocess
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import torch
+
+from benchmarks.dense import DenseDetector
+from benchmarks.measure import median_milliseconds, print_ratios, python
+from espalier.commands.train import compose
+from espalier.components import build
+from espalier.hardware import PRECISIONS, choose_accelerator, has_bf16
+from espalier.lifecycle import read_data
+from espalier.training.average import update_average
+from espalier.training.loggers import read_curves
+from yolo9000.loss import region_loss
+from yolo9000.module import Yolo9000
+
+SIZE, WARM_UP = 416, 2
+BATCH, STEPS = {"cpu": 8, "cuda": 32}, {"cpu": 9, "cuda": 60}
+
+
+class DenseYolo9000(Yolo9000):
+    """The baseline, in the very same loop."""
+
+    def load_pretrained(self) -> None:
+        self.learner = DenseDetector(self.learner)  # type: ignore[assignment]
+        self.detector = copy.deepcopy(self.learner).requires_grad_(False)
+
+
+def main(root: Path, accelerator: str, folder: Path) -> None:
+    device = choose_accelerator(accelerator)
+    words = [f"data.root={root}", f"model.tree={root}/darknet/9k.tree", "backbone.weights=none", "trainer.max_steps=99"]
+    words += [f"data.train_sizes=[{SIZE}]", f"data.batch_size={BATCH[device]}", f"trainer.accelerator={device}"]
+    dense = _command(
+        [*words, "trainer.precision=32", f"model._target_={__name__}.DenseYolo9000"], folder / "dense", device
+    )
+    for precision, target in (("32-true", 1.8), *[("bf16-mixed", 3)] * has_bf16(device)):
+        ours = _command([*words, f"trainer.precision={precision}"], folder / precision, device)
+        loop, backbone = _bare(words, device, PRECISIONS[precision])
+        title = f"A step of train.py at {SIZE}, {BATCH[device]} pictures, {precision}"
+        print_ratios(title, {"dense float32": dense, "ours": ours}, "ms", {"ours": target})
+        print_ratios("Against its backbone alone", {"backbone": backbone, "ours": ours}, "ms", {"ours": 0.65})
+        print_ratios("Against a bare loop", {"bare loop": loop, "ours": ours}, "ms", {"ours": round(1 / 1.05, 3)})
+        print(f"  {1000 * BATCH[device] / ours:.1f} pictures a second")
+
+
+def _command(words: list[str], folder: Path, device: str) -> float:
+    """The median milliseconds of a step, as the run logs them."""
+    speeds: list[float] = []
+    command = python("train.py", *words, f"run.dir={folder}")
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        while len(speeds) < STEPS[device]:
+            if process.poll() is not None:
+                raise RuntimeError(f"This failed: {' '.join(command)}")
+            time.sleep(1)
+            speeds = [
+                row["speed/images_per_second"] for row in read_curves(folder / "metrics.csv") if "loss/total" in row
+            ]
+        process.kill()
+    return 1000 * BATCH[device] / statistics.median(speeds[WARM_UP:])
+
+
+def _bare(words: list[str], device: str, dtype: torch.dtype) -> tuple[float, float]:
+    config = compose(words)
+    data, method = read_data(config), build(config["model"], "model")
+    method.run_config = config
+    method.blueprint = method.survey(data)
+    method.assemble(data)
+    method.to(device)
+    data.trainer = trainer = SimpleNamespace(max_steps=99, global_step=0, accumulate_grad_batches=1, num_devices=1)
+    vars(trainer).update(global_rank=0, world_size=1, datamodule=data, gradient_clip_val=None)
+    trainer.strategy = SimpleNamespace(root_device=torch.device(device))
+    batches, learner = iter(data.train_dataloader()), method.learner
+    optimizer = method.settings.optimizer.build(learner, trainer)["optimizer"]
+    autocast = torch.autocast(device, dtype, enabled=dtype != torch.float32)
+
+    def step() -> None:
+        batch = data.on_after_batch_transfer(data.transfer_batch_to_device(next(batches), torch.device(device), 0), 0)
+        nodes = {key: method.node_of_class[getattr(batch.targets, key)] for key in ("box_classes", "label_classes")}
+        with autocast:
+            features = learner(batch.images)
+        terms = region_loss(learner.head, features, batch.targets._replace(**nodes), method.settings.loss, True)
+        optimizer.zero_grad()
+        (torch.stack(list(terms.values())).sum() / len(features)).backward()
+        optimizer.step()
+        update_average(method.detector, learner, 100, 0.99)
+
+    images = torch.randint(256, (BATCH[device], SIZE, SIZE, 3), dtype=torch.uint8, device=device)
+
+    def backbone() -> None:
+        with autocast:
+            learner.maps(images).float().square().mean().backward()
+
+    times = median_milliseconds({"loop": step, "backbone": backbone}, STEPS[device] - WARM_UP)
+    return times["loop"], times["backbone"]

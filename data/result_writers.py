@@ -1,0 +1,86 @@
+"""Predictions as COCO results and as the VOC devkit's files."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from espalier.console import say
+from espalier.errors import UserError, some_of
+from espalier.files import write_text
+from espalier.picture_index import PictureIndex
+
+from .coco import read_coco_with_ids
+
+Entries = Sequence[dict[str, Any]]
+
+
+class CocoWriter:
+    """Ids come from an instances file. Without one, a picture's is its name, and a class's is as in training."""
+
+    def __init__(
+        self, paths: Sequence[Path], classes: Sequence[str], category_ids: Mapping[str, str], annotations: Path | None
+    ) -> None:
+        self.categories = dict(category_ids) or {name: str(number) for number, name in enumerate(sorted(classes), 1)}
+        if annotations is None:
+            self.pictures = _stems(paths)
+            return
+        found = read_coco_with_ids(annotations, annotations.parent)
+        index, self.categories = PictureIndex(found.picture_ids), found.category_ids
+        files = {str(path): index.find(str(path), annotations) for path in paths}
+        if unlisted := [path for path, file in files.items() if file is None]:
+            raise UserError(f"{annotations} does not list {some_of(unlisted)}.")
+        self.pictures = {path: found.picture_ids[str(file)] for path, file in files.items()}
+
+    def __call__(self, folder: Path, entries: Entries) -> Path:
+        found = [(entry["image"], one) for entry in entries for one in entry.get("objects", ())]
+        results = [
+            {
+                "image_id": _number_or_text(self.pictures[picture]),
+                "category_id": _number_or_text(self.categories[one["label"]]),
+                "bbox": [*one["box"][:2], *(round(one["box"][at + 2] - one["box"][at], 1) for at in (0, 1))],
+                "score": one["score"],
+            }
+            for picture, one in found
+            if one["label"] in self.categories
+        ]
+        if unknown := sorted({one["label"] for _, one in found} - self.categories.keys()):
+            say(f"These labels have no category id, and are not in the COCO results: {some_of(unknown)}.")
+        write_text(folder / "results.json", json.dumps(results))
+        return folder / "results.json"
+
+
+class VocWriter:
+    def __init__(
+        self, paths: Sequence[Path], classes: Sequence[str], category_ids: Mapping[str, str], annotations: Path | None
+    ) -> None:
+        self.pictures, self.classes = _stems(paths), classes
+
+    def __call__(self, folder: Path, entries: Entries) -> Path:
+        lines: dict[str, list[str]] = {name: [] for name in self.classes}
+        for entry in entries:
+            for one in entry.get("objects", ()):
+                (x1, y1, x2, y2), picture = one["box"], self.pictures[entry["image"]]
+                lines.setdefault(one["label"], []).append(
+                    f"{picture} {one['score']} {x1 + 1:.1f} {y1 + 1:.1f} {x2} {y2}\n"
+                )
+        names = {"".join(one if one.isalnum() or one == "-" else "_" for one in label): label for label in lines}
+        if len(names) < len(lines):
+            raise UserError(
+                f"The labels {some_of(lines.keys() - set(names.values()))} and others make the same file names."
+            )
+        for name, label in names.items():
+            write_text(folder / "results" / f"comp4_det_test_{name}.txt", "".join(lines[label]))
+        return folder / "results"
+
+
+def _stems(paths: Sequence[Path]) -> dict[str, str]:
+    owners: dict[str, Path] = {}
+    for path in paths:
+        if owners.setdefault(path.stem, path) != path:
+            raise UserError(f"{owners[path.stem]} and {path} would have the same id in the results. Rename one.")
+    return {str(path): stem for stem, path in owners.items()}
+
+
+def _number_or_text(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text

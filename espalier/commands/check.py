@@ -1,0 +1,120 @@
+"""`espalier check`: read a data set as training would, and say what is in it and what is wrong with it."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from espalier.commands.train import compose
+from espalier.commands.usage import print_help
+from espalier.components import Config, build, shipped_config
+from espalier.console import say
+from espalier.drawing import Mark, draw_marks
+from espalier.errors import NoDataError, UserError, collecting, skippable
+from espalier.pictures import picture_size, read_picture
+from espalier.records import Records, Splits
+from espalier.report.page import write_report
+from espalier.report.sections import Evaluation, Gallery, Section, Table
+from espalier.run_folder import RunFolder
+from espalier.screening import BAD, box_faults, copies, inspect_all, too_many
+from espalier.tables import write_table
+
+PRINTED = 30  # classes, and problems
+DRAWN, SIDE = 24, 480
+
+
+def main(arguments: list[str]) -> None:
+    print_help(arguments, "check.yaml")
+    with collecting() as fatal:
+        config, data = _read(arguments)
+        with skippable():  # the method knows whether it can place every label
+            method = build(config["model"], "model")
+            method.run_config = config
+            method.survey(data)
+
+    problems, sections, stops = list(fatal), list[Section](), bool(fatal)
+    for splits in data.picture_sets().values():
+        marks, unusable = {}, []
+        for split, records in splits._asdict().items():
+            verdicts = list(inspect_all(records, split, decode=True))
+            marks[split] = np.array([mark for mark, _ in verdicts], np.int64)
+            unusable += [reason for _, reason in verdicts if reason]
+        stops |= too_many(len(unusable), sum(map(len, splits)))
+        problems += [*unusable, *_faults(splits, marks)]
+        name = "boxes" if len(splits.train.boxes.values) else "labels"
+        counts = _counts(name, splits)
+        sections += [counts, _sheet(name, splits.train.take(np.flatnonzero(marks["train"] != BAD)))]
+        lines = [
+            f"{label:<28.28}{train:>9}{val:>9}{test:>9}" for label, train, val, test in (counts.columns, *counts.rows)
+        ]
+        say("\n".join(["", *_shortened(lines, PRINTED + 1)]))
+
+    folder = RunFolder.open(config["run"]["dir"], "check")
+    if folder.last.parent.exists() or folder.metrics.exists():
+        raise UserError(f"{folder.path} holds a run, whose report would be replaced. Choose another run.dir.")
+    rows = [[problem] for problem in problems]
+    write_table(folder.path / "problems.csv", [["problem"], *rows])
+    sections.insert(0, Table(f"Problems: {len(rows):,}", ["problem"], rows))
+    write_report(folder.report, config | {"experiment": "Data check"}, Evaluation({}, [], sections), [])
+    say("\n".join(["", f"Problems: {len(problems):,}", *_shortened(problems, PRINTED), f"Report: {folder.report}"]))
+    if stops:
+        raise UserError("Training would stop at these problems.")
+
+
+def _read(arguments: list[str]) -> tuple[Config, Any]:
+    from espalier.lifecycle import read_data
+
+    is_chosen, first_error = any(word.startswith(("experiment=", "data=")) for word in arguments), None
+    for words in [[]] if is_chosen else shipped_config("check")["tried"]:
+        try:
+            config = compose([*words, *arguments])
+            return config, read_data(config)
+        except UserError as error:
+            first_error = first_error or error
+            if not isinstance(error, NoDataError):
+                raise (first_error if "There is no setting" in str(error) else error) from None
+    raise first_error or UserError("No experiment was tried.")
+
+
+def _faults(splits: Splits, marks: dict[str, np.ndarray]) -> Iterator[str]:
+    for records in splits:
+        sizes = records.sizes.copy()
+        for row in np.flatnonzero((sizes.min(1) <= 0) & (records.boxes.ends > records.boxes.starts)).tolist():
+            sizes[row] = picture_size(records.path(row)) or 0
+        yield from box_faults(records, sizes)
+    known = set(_tally(splits.train)) | set(_tally(splits.val))
+    for record in splits.test:
+        for label in sorted({*record.labels, *(box.label for box in record.boxes)} - known):
+            yield f"{splits.test.root / record.file}: {label} is unknown: no training picture has it."
+    for train, test in copies(splits.train, marks["train"], splits.test, marks["test"]):
+        yield f"{test}: this test picture is the same as the training picture {train}."
+
+
+def _tally(records: Records) -> Counter[str]:
+    """Of pictures where they have labels, else of boxes."""
+    found = records.labels.flat()[0] if len(records.labels.values) else records.box_table().classes
+    return +Counter(dict(zip(records.classes, np.bincount(found).tolist(), strict=False)))
+
+
+def _counts(name: str, splits: Splits) -> Table:
+    tallies = list(map(_tally, splits))
+    rows: list[list] = [[label, *(own[label] for own in tallies)] for label, _ in sum(tallies, Counter()).most_common()]
+    return Table(f"Classes of the {name}", [name, *Splits._fields], rows)
+
+
+def _sheet(name: str, records: Records) -> Gallery:
+    shown = []
+    for record in records.take(np.unique(np.linspace(0, len(records) - 1, min(DRAWN, len(records))).astype(int))):
+        picture = read_picture(records.root / record.file, SIDE)
+        marks = [Mark(box[1:5], box.label, [box.label + " (ignored)" * box.ignore]) for box in record.boxes]
+        marks += [Mark((0, 0, *picture.size), "", record.labels)] * bool(record.labels)
+        drawn: Image.Image = draw_marks(picture, marks)
+        drawn.thumbnail((SIDE, SIDE))
+        shown.append((drawn, record.file))
+    return Gallery(f"Some training pictures, with their {name}", shown)
+
+
+def _shortened(lines: list[str], most: int) -> list[str]:
+    return lines if len(lines) <= most else [*lines[:most], f"... and {len(lines) - most:,} more in the report"]

@@ -1,0 +1,21 @@
+"""`espalier fetch`: download what an experiment needs, for nodes that have no network."""
+
+from espalier.commands.train import compose
+from espalier.components import build
+from espalier.console import say
+
+USAGE = """\
+espalier fetch experiment=yolo9000 [cache.dir=/shared/espalier] [key=value ...]
+
+Takes the words of `espalier train`, and puts that run's pretrained weights and WordNet into the cache."""
+
+
+def main(arguments: list[str]) -> None:
+    if {"-h", "--help"} & set(arguments):
+        print(USAGE)
+        return
+    config = compose(["data.root=.", *arguments])  # any data makes it the full recipe; none is read
+    method = build(config["model"], "model")
+    method.run_config = config
+    method.fetch()
+    say(f"{config['experiment']} needs no network now. The cache is {method.cache.root}")

@@ -1,0 +1,71 @@
+"""Stopping on a signal, and saving by the clock, at moments that all ranks agree on.
+
+A handler only takes note. Saving from inside one would catch the weights halfway through a step.
+"""
+
+import math
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from espalier import cluster
+from espalier.console import is_first_rank, say
+from espalier.ranks import largest
+
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
+
+
+@dataclass
+class _Watch:
+    folder: Path | None = None
+    every_seconds: float = math.inf
+    saved_at: float = 0.0
+    signal: int = 0
+
+
+_watch = _Watch()
+
+
+@contextmanager
+def watching(folder: Path, save_every_minutes: float) -> Iterator[None]:
+    global _watch
+    _watch = _Watch(folder, 60 * save_every_minutes, time.monotonic())
+    before = {number: signal.signal(number, _note) for number in STOP_SIGNALS}
+    try:
+        yield
+    finally:
+        _watch = _Watch()
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _note(number: int, frame: object) -> None:
+    _watch.signal = max(_watch.signal, number)  # SIGTERM outranks SIGUSR1: a cancelled job is not requeued
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a second Ctrl-C stops at once
+
+
+def is_asked() -> bool:
+    """Of this rank."""
+    return bool(_watch.signal)
+
+
+def note_save() -> None:
+    _watch.saved_at = time.monotonic()
+
+
+def safe_point(save: Callable[[], object] | None = None) -> None:
+    """Every rank must come here. If any has had a signal, all save and exit with 128 plus its number."""
+    number, is_due = largest(_watch.signal, time.monotonic() - _watch.saved_at > _watch.every_seconds)
+    if save and (number or is_due):
+        save()
+        note_save()
+    if not number:
+        return
+    say(f"Stopped by {signal.Signals(number).name}. To go on, run the same command with run.dir={_watch.folder}")
+    if signal.Signals(number).name == "SIGUSR1" and is_first_rank():
+        cluster.requeue()
+    largest(0)  # a launcher kills the other ranks as soon as one exits
+    raise SystemExit(128 + number)

@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# sbatch scripts/train.sbatch experiment=yolo9000 data.root=/datasets
+#
+# Change the size here or on sbatch's command line. Espalier takes its devices and nodes from srun.
+#SBATCH --job-name=espalier
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=4
+#SBATCH --gpus-per-node=4
+#SBATCH --cpus-per-task=8
+#SBATCH --time=24:00:00
+# Five minutes before the time is up, the job saves and requeues itself.
+#SBATCH --signal=USR1@300
+#SBATCH --requeue
+#SBATCH --open-mode=append
+set -euo pipefail
+
+export SRUN_CPUS_PER_TASK="${SLURM_CPUS_PER_TASK:-1}"  # some releases of SLURM do not pass it on
+exec srun --kill-on-bad-exit=1 "${PYTHON:-python}" -m espalier train "$@"
