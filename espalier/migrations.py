@@ -18,7 +18,7 @@ def _from_1(config: Config, blueprint: dict[str, Any]) -> None:
         add(config["data"], box_format=None, year=None)
     if names["model"]["_target_"] == "model/yolo9000":
         add(config["model"], senses=None, frozen=False, backbone_rate=1, neck=None)
-        add(config["model"]["loss"], positives=1, spread=0, coordinates="squares", focal=False)
+        add(config["model"]["loss"], positives=1, spread=0, coordinates="squares")
         add(blueprint, neck=None, reach=1, category_ids={})
 
 

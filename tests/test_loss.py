@@ -6,7 +6,6 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.nn import functional as F
 from torch.testing import assert_close
 from torchvision.ops import generalized_box_iou_loss
 
@@ -90,15 +89,13 @@ def test_every_parameter_gets_a_gradient_without_boxes(labels):
 def test_the_modern_loss_equals_its_slow_twin(seed, positives):
     head, features = twins.random_head(seed), torch.randn(3, 4, 5, 6)
     head.reach, targets = 4, twins.random_targets(seed, 3, len(head.tree))
-    changes = {"positives": positives, "coordinates": "giou", "focal": True, "ignore_iou": 1, "label_background": False}
+    changes = {"positives": positives, "coordinates": "giou", "ignore_iou": 1, "label_background": False}
     terms = region_loss(head, features, targets, twins.loss_settings(**changes), False)
     raw, owners, expected = twins.dense_outputs(head, features), {}, dict.fromkeys(terms, 0)
     chances = twins.probabilities(head.tree, raw[..., 5:])
 
-    def focal(logit, wanted):
-        return (
-            F.binary_cross_entropy_with_logits(logit, torch.full_like(logit, wanted)) * (logit.sigmoid() - wanted) ** 2
-        )
+    def missed(logit, wanted):
+        return (logit.sigmoid() - wanted) ** 2 / 2
 
     truths = list(
         zip(targets.boxes * torch.tensor([5, 4, 5, 4]), targets.box_classes, targets.box_images.tolist(), strict=True)
@@ -117,15 +114,15 @@ def test_the_modern_loss_equals_its_slow_twin(seed, positives):
             half = head.anchors[place[3]] * own[2:4].exp() / 2
             found = torch.cat([centre - half, centre + half])
             expected["coordinates"] += generalized_box_iou_loss(found, box)
-            expected["object"] += 5 * focal(own[4], twins.iou(found.tolist(), box.tolist()))
+            expected["object"] += 5 * missed(own[4], twins.iou(found.tolist(), box.tolist()))
             expected["class"] -= chances[place][label].log()
         elif place[0] not in targets.label_images:
-            expected["background"] += focal(raw[place][4], 0)
+            expected["background"] += missed(raw[place][4], 0)
     for image, label in zip(targets.label_images, targets.label_classes, strict=True):
         logits, own = raw[image, ..., 4].flatten(), chances[image, ..., label].flatten()
         for box in (logits.sigmoid() * own).topk(positives).indices:
             expected["label_class"] -= own[box].log()
-            expected["label_object"] += 5 * focal(logits[box], 0.3) * (logits[box].sigmoid() < 0.3)
+            expected["label_object"] += 5 * missed(logits[box], 0.3) * (logits[box].sigmoid() < 0.3)
     assert {name: term.item() for name, term in terms.items()} == pytest.approx(
         {name: torch.as_tensor(term).item() for name, term in expected.items()}, rel=1e-3, abs=1e-4
     )

@@ -6,8 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from yolo9000.head import WordTreeHead
+from yolo9000.head import Boxes, WordTreeHead
+from yolo9000.overlaps import iou
 from yolo9000.tree_softmax import TreeSoftmax
+
+VOTERS, VOTE_IOU = 200, 0.6
 
 
 class Passing(NamedTuple):
@@ -43,7 +46,16 @@ def find_candidates(head: WordTreeHead, features: Tensor, threshold: float, keep
     images, places = passes.nonzero().T
     cells, anchors = places // len(head.anchors), places % len(head.anchors)
     cell_features = features.flatten(1, 2)[images, cells]
-    return Passing(images, boxes.corners[images, places], boxes.objectness[images, places], cell_features, anchors)
+    corners = boxes.corners if head.reach == 1 else voted(boxes)
+    return Passing(images, corners[images, places], boxes.objectness[images, places], cell_features, anchors)
+
+
+def voted(boxes: Boxes) -> Tensor:
+    """Where several cells answer for an object, each box becomes the mean of the likeliest that overlap it well."""
+    weights, voters = boxes.objectness.topk(min(VOTERS, boxes.objectness.shape[1]))
+    theirs = boxes.corners.gather(1, voters[..., None].expand(-1, -1, 4))
+    weights = (iou(boxes.corners[:, :, None], theirs[:, None]) > VOTE_IOU) * weights[:, None] ** 2
+    return (weights @ theirs + 1e-9 * boxes.corners) / (weights.sum(2, keepdim=True) + 1e-9)
 
 
 def descend(head: WordTreeHead, candidates: Passing, threshold: float, max_depth: int | None = None) -> Paths:

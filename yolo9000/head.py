@@ -18,7 +18,6 @@ MAX_LOG_SCALE = 10.0  # a box e^10 times its anchor is wrong anyway; larger ones
 class Boxes(NamedTuple):
     offsets: Tensor  # (B, boxes, 4) sigmoid(tx), sigmoid(ty), tw, th
     objectness: Tensor  # (B, boxes)
-    logits: Tensor  # (B, boxes) of the objectness
     corners: Tensor  # (B, boxes, 4) x1, y1, x2, y2 in fractions of the input. They carry no gradient
 
 
@@ -77,8 +76,7 @@ class WordTreeHead(nn.Module):
             corners = self.corners_around(offsets, self.anchors) + torch.stack([x, y, x, y], dim=-1)[:, :, None]
             corners[..., 0::2] /= len(columns)
             corners[..., 1::2] /= len(rows)
-        logits = raw[..., 4].flatten(1)
-        return Boxes(offsets.flatten(1, 3), logits.sigmoid(), logits, corners.flatten(1, 3))
+        return Boxes(offsets.flatten(1, 3), raw[..., 4].sigmoid().flatten(1), corners.flatten(1, 3))
 
     def class_rows(self, nodes: Tensor) -> ClassRows:
         anchors = torch.arange(len(self.anchors), device=nodes.device)

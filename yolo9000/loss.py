@@ -9,12 +9,12 @@ from typing import Annotated, Literal, NamedTuple
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 from torch import Tensor
-from torch.nn import functional as F
 
 from espalier.batches import Targets
 from espalier.settings import Fraction, Settings
 from yolo9000.anchors import shape_iou
 from yolo9000.head import Boxes, WordTreeHead
+from yolo9000.overlaps import generalised_iou, iou
 
 PROPOSALS = 8  # the rule `largest` chooses among this many boxes of highest objectness, for each that it takes
 
@@ -23,7 +23,6 @@ class LossSettings(Settings):
     positives: Annotated[int, Field(ge=1, le=9)]
     spread: Annotated[float, Field(ge=0, le=0.5)]
     coordinates: Literal["squares", "giou"]
-    focal: bool
     coordinate_scale: NonNegativeFloat
     object_scale: NonNegativeFloat
     background_scale: NonNegativeFloat
@@ -53,7 +52,7 @@ def region_loss(
 ) -> dict[str, Tensor]:
     """The terms, summed over the batch. `features` is (B, H, W, D); the classes of `targets` are nodes."""
     predicted = head.boxes(features)
-    logits = predicted.logits.flatten()
+    objectness = predicted.objectness.flatten()
     with torch.no_grad():
         assigned = _assign(head, predicted, targets, features.shape[2], features.shape[1], settings)
         labelled = _choose_for_labels(head, predicted, features, targets, settings)
@@ -64,30 +63,24 @@ def region_loss(
             is_background.index_fill_(0, targets.label_images, False)
         is_background = is_background.flatten().index_fill_(0, answering, False)
         truths = targets.boxes[assigned.truths]
-        overlaps = _iou(predicted.corners.flatten(0, 1)[assigned.boxes], truths)
-
-    def misjudged(logits: Tensor, wanted: Tensor | float) -> Tensor:
-        """Darknet's half square, or the quality focal loss (Li et al., 2020)."""
-        weight = F.softplus(logits) - wanted * logits if settings.focal else 0.5
-        return weight * (logits.sigmoid() - wanted).square()
+        overlaps = iou(predicted.corners.flatten(0, 1)[assigned.boxes], truths)
 
     box_surprise, label_surprise = (-head.log_probability(features, answering, labels)).split(counts)
-    box_logits, label_logits = logits.index_select(0, answering).split(counts)
+    box_objectness, label_objectness = objectness.index_select(0, answering).split(counts)
     coordinate_errors = _coordinate_errors(head, predicted, assigned, settings)
     if settings.favour_small_boxes:
         coordinate_errors = (2 - (truths[:, 2:] - truths[:, :2]).prod(1)) * coordinate_errors
-    object_errors = misjudged(box_logits, overlaps if settings.rescore else 1)
-    falls_short = label_logits.sigmoid() < settings.label_objectness
+    object_errors = (box_objectness - (overlaps if settings.rescore else 1)).square()
+    shortfalls = (settings.label_objectness - label_objectness).relu().square()
     prior_errors = _prior_errors(predicted, targets, assigned) if with_prior else features.new_zeros(())
 
     return {
         "coordinates": settings.coordinate_scale * (coordinate_errors * assigned.counts).sum(),
-        "object": settings.object_scale * (object_errors * assigned.counts).sum(),
-        "background": settings.background_scale * (misjudged(logits, 0) * is_background).sum(),
+        "object": settings.object_scale / 2 * (object_errors * assigned.counts).sum(),
+        "background": settings.background_scale / 2 * (objectness.square() * is_background).sum(),
         "class": settings.class_scale * (box_surprise * assigned.counts).sum(),
         "label_class": settings.class_scale * label_surprise.sum(),
-        "label_object": settings.object_scale
-        * (misjudged(label_logits, settings.label_objectness) * falls_short).sum(),
+        "label_object": settings.object_scale / 2 * shortfalls.sum(),
         "prior": settings.prior_scale / 2 * prior_errors,
     }
 
@@ -97,10 +90,7 @@ def _coordinate_errors(head: WordTreeHead, predicted: Boxes, assigned: Assignmen
     if settings.coordinates == "squares":
         return (offsets - assigned.offsets).square().sum(1) / 2
     anchors = head.anchors[assigned.boxes % len(head.anchors)]
-    ours, true = (head.corners_around(one, anchors) for one in (offsets, assigned.offsets))
-    common, union = _common_and_union(ours, true)
-    hull = _area(torch.maximum(ours[:, 2:], true[:, 2:]) - torch.minimum(ours[:, :2], true[:, :2]))
-    return 2 - common / union - union / hull
+    return 1 - generalised_iou(*(head.corners_around(one, anchors) for one in (offsets, assigned.offsets)))
 
 
 def _assign(
@@ -154,7 +144,7 @@ def _choose_for_labels(
 
 def _best_overlaps(predicted: Boxes, targets: Targets) -> Tensor:
     """(B, boxes): each box's highest IoU with a truth of its image."""
-    overlaps = _iou(predicted.corners[targets.box_images], targets.boxes[:, None])
+    overlaps = iou(predicted.corners[targets.box_images], targets.boxes[:, None])
     images = targets.box_images[:, None].expand_as(overlaps)
     return torch.zeros_like(predicted.objectness).scatter_reduce_(0, images, overlaps, "amax")
 
@@ -163,18 +153,3 @@ def _prior_errors(predicted: Boxes, targets: Targets, assigned: Assignment) -> T
     """How far the unassigned boxes of box images are from their anchors."""
     errors = (predicted.offsets[..., :2] - 0.5).square().sum(-1) + predicted.offsets[..., 2:].square().sum(-1)
     return errors.index_fill(0, targets.label_images, 0).flatten().index_fill(0, assigned.boxes, 0).sum()
-
-
-def _iou(first: Tensor, second: Tensor) -> Tensor:
-    """Of corners (..., 4) that broadcast."""
-    return torch.div(*_common_and_union(first, second))
-
-
-def _common_and_union(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-    sides = torch.minimum(first[..., 2:], second[..., 2:]) - torch.maximum(first[..., :2], second[..., :2])
-    common = _area(sides.clamp(min=0))
-    return common, _area(first[..., 2:] - first[..., :2]) + _area(second[..., 2:] - second[..., :2]) - common
-
-
-def _area(sides: Tensor) -> Tensor:
-    return sides[..., 0] * sides[..., 1]  # the backward pass of `prod` waits for the device

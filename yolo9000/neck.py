@@ -1,68 +1,66 @@
 """A small network between a pretrained backbone and the head, for backbones that have never seen a box."""
 
+from typing import Annotated
+
 import torch
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from espalier.backbones.winograd import WinogradConv
-from espalier.settings import Fraction, Settings
+from espalier.settings import Settings
 
-HEAD_SIZE = 32
+LEVELS = (0.1, 0.3, 0.5)  # the cosines from which two cells count as alike, at the start
+STEEPNESS = 6
+EXTENTS = 2 * 4 * len(LEVELS)
+# Factors on the backbone's features. They are many, and would otherwise drown the few that tell of extent.
+TO_CONVOLUTIONS, TO_HEAD = 0.3, 0.5
 
 
 class NeckSettings(Settings):
     width: PositiveInt
-    heads: PositiveInt
+    likeness: PositiveInt
     convolutions: NonNegativeInt
-    dropout: Fraction
+    dropout: Annotated[float, Field(ge=0, lt=1)]
 
 
 class Neck(nn.Module):
     """(B, H, W, C) to (B, H, W, channels).
 
-    Each cell attends to the cells that look like it, and reads off where they lie and how far they spread. That is
-    nearly its object's box, whatever the class. The backbone's own features are passed on too, for the classes.
+    Each cell counts the cells that look like it to its left and right, above and below. That is nearly its object's
+    box, whatever the class, and a few convolutions refine it. The backbone's features are passed on for the classes.
     """
 
     def __init__(self, inputs: int, settings: NeckSettings) -> None:
         super().__init__()
-        self.heads, self.channels = settings.heads, settings.width + inputs
-        self.dropout = settings.dropout
-        self.narrow = nn.Linear(inputs, settings.width)
-        self.likeness = nn.Linear(inputs, settings.heads * HEAD_SIZE, bias=False)
-        self.values = nn.Linear(settings.width, settings.heads * (HEAD_SIZE - 4))
-        self.join = nn.Linear(settings.heads * HEAD_SIZE, settings.width)
-        self.norms = nn.ModuleList(nn.LayerNorm(settings.width) for _ in range(settings.convolutions + 1))
-        self.convolutions = nn.ModuleList(
-            WinogradConv(settings.width, settings.width, 3, bias=True, step=5) for _ in range(settings.convolutions)
+        width, self.channels, self.dropout = settings.width, settings.width + inputs, settings.dropout
+        self.standardise = nn.BatchNorm2d(inputs, affine=False)
+        self.looks = nn.Linear(inputs, settings.likeness, bias=False)
+        self.levels = nn.Parameter(torch.tensor(LEVELS))
+        self.narrow = nn.Conv2d(inputs, width, 1)
+        self.widen = nn.Sequential(nn.BatchNorm2d(EXTENTS), nn.Conv2d(EXTENTS, width, 1))
+        self.blocks = nn.ModuleList(
+            nn.Sequential(nn.BatchNorm2d(width), nn.GELU(), WinogradConv(width, width, 3, bias=True, step=5))
+            for _ in range(settings.convolutions)
         )
-        nn.init.normal_(self.likeness.weight, std=inputs**-0.5)
+        self.finish = nn.Sequential(nn.BatchNorm2d(width), nn.GELU())
+        nn.init.normal_(self.looks.weight, std=inputs**-0.5)
 
     def forward(self, maps: Tensor) -> Tensor:
-        maps = F.layer_norm(maps, maps.shape[-1:])
-        if self.training and self.dropout:  # whole channels, which costs next to nothing
-            maps = maps * F.dropout(maps.new_ones(len(maps), 1, 1, maps.shape[-1]), self.dropout)
-        x = self.narrow(maps)
-        x = x + self.join(self._attend(maps, F.gelu(x)))
-        for norm, convolution in zip(self.norms, self.convolutions, strict=False):
-            x = x + convolution(F.gelu(norm(x)).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
-        return torch.cat([F.gelu(self.norms[-1](x)), maps], dim=-1)
+        maps = F.dropout2d(self.standardise(maps.permute(0, 3, 1, 2)), self.dropout, self.training)
+        looks = F.normalize(self.looks(maps.permute(0, 2, 3, 1)), dim=-1)
+        extents = torch.cat([self._along_rows(looks), self._along_rows(looks.transpose(1, 2)).transpose(1, 2)], dim=-1)
+        x = TO_CONVOLUTIONS * self.narrow(maps) + self.widen(extents.permute(0, 3, 1, 2))
+        for block in self.blocks:
+            x = x + block(x)
+        return torch.cat([self.finish(x), TO_HEAD * maps], dim=1).permute(0, 2, 3, 1)
 
-    def _attend(self, maps: Tensor, x: Tensor) -> Tensor:
-        def by_head(cells: Tensor) -> Tensor:
-            return cells.flatten(1, 2).unflatten(2, (self.heads, -1)).transpose(1, 2).float()
-
-        keys, values = by_head(self.likeness(maps)), by_head(self.values(x))
-        # In float32: a variance is a small difference of large numbers.
-        with torch.autocast(maps.device.type, enabled=False):
-            rows, columns = ((torch.arange(count, device=maps.device) + 0.5) / count for count in maps.shape[1:3])
-            places = torch.cartesian_prod(rows, columns).expand(*keys.shape[:3], 2) - 0.5
-            seen = F.scaled_dot_product_attention(keys, keys, torch.cat([places, places**2, values], dim=-1))
-            centres, squares, context = seen.split([2, 2, HEAD_SIZE - 4], dim=-1)
-            spreads = ((squares - centres**2).clamp(min=0) + 3e-4).log() / 2 + 2.5
-            found = torch.cat([10 * (centres - places), 2 * spreads, context], dim=-1)
-        return found.transpose(1, 2).flatten(2).unflatten(1, maps.shape[1:3])
+    def _along_rows(self, looks: Tensor) -> Tensor:
+        """For each level: the length of what is alike, where its middle is, and how central the cell is in it."""
+        alike = (((looks @ looks.mT)[..., None, :, :] - self.levels[:, None, None]) * STEEPNESS).sigmoid()
+        before, after = (side.sum(-1).mT + 0.5 for side in (alike.tril(-1), alike.triu(1)))
+        length, centrality = before + after, torch.minimum(before, after) / torch.maximum(before, after)
+        return torch.cat([length.log(), after - before, (after - before) / length, centrality], dim=-1)
 
 
 class WholePicture(nn.Module):

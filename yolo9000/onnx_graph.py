@@ -10,6 +10,7 @@ from torchvision.ops import nms
 from espalier.errors import UserError
 from espalier.onnx_export import Graph
 from espalier.pictures import Picture
+from yolo9000.decoding import voted
 from yolo9000.detector import Detector
 
 CANDIDATES = 200  # the boxes of highest objectness
@@ -27,7 +28,8 @@ class Decoder(nn.Module):
         head, features = self.detector.head, self.detector(image)
         boxes, anchor_count = head.boxes(features), len(head.anchors)
         objectness, places = boxes.objectness[0].topk(min(CANDIDATES, boxes.objectness.shape[1]))
-        corners, cells = boxes.corners[0, places].clamp(0, 1), features.flatten(0, 2)[places // anchor_count]
+        corners = boxes.corners if head.reach == 1 else voted(boxes)
+        corners, cells = corners[0, places].clamp(0, 1), features.flatten(0, 2)[places // anchor_count]
         by_anchor = cells @ head.class_weight.mT + head.class_bias[:, None]
         node, probability = self._descend(by_anchor[places % anchor_count, torch.arange(len(places))])
         survives = (torch.arange(len(places))[:, None] == nms(corners, objectness, self.nms_iou)).any(1)

@@ -6,33 +6,33 @@ defaults:
   - override /backbone: timm
 
 data:
-  batch_size: 16
-  labels_per_box: 1
+  batch_size: 12
+  labels_per_box: 0.5
   train_sizes: [352]
   size: 352
   max_boxes: 100
-  augmentation: {jitter: 0.08, flip: 0}
+  augmentation: {jitter: 0.12}
 
 model:
   frozen: true  # false fine-tunes the backbone
   backbone_rate: 0.01
   anchors: 1
-  neck: {width: 96, heads: 2, convolutions: 3, dropout: 0.1}
+  neck: {width: 96, likeness: 64, convolutions: 3, dropout: 0.1}
   loss:
     positives: 9
-    spread: 0.15
+    spread: 0.1
     coordinates: giou
-    focal: true
     coordinate_scale: 1
-    object_scale: 1
+    object_scale: 10
+    background_scale: 5
     class_scale: 0.12
     prior_images: 0
-    ignore_iou: 0.5
-    label_objectness: 0.6
+    ignore_iou: 1
+    label_rule: objectness
     label_background: false
   optimizer:
     name: adamw
-    lr: 0.003
+    lr: 0.005
     lr_batch_size: null
     weight_decay: 0.1
     warmup_steps: 100
@@ -41,8 +41,10 @@ model:
   evaluation: {threshold: 0.01}
 
 trainer:
-  max_epochs: 12
+  max_epochs: 13
+  longest_schedule: 100000
   validations: 3
+  accumulate_grad_batches: 1
 
 sample:
   backbone:

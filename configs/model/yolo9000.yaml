@@ -11,7 +11,6 @@ loss:
   positives: 1               # cells that answer for an object, or for a picture's label: up to 9
   spread: 0                  # they lie this share of the object's side apart, or else side by side
   coordinates: squares       # of the four offsets' errors; or giou
-  focal: false               # objectness learns by quality focal loss, not by squared error
   coordinate_scale: 1
   object_scale: 5
   background_scale: 1
