@@ -48,7 +48,7 @@ def score_annotation(
     by_tag, present = per_tag(trial.chosen(choices["full"], ANNOTATED), truth), np.flatnonzero(truth.any(0))
     rows: list[list] = [
         [tags[tag], int(truth[:, tag].sum()), float(precision), float(recall)]
-        for tag, precision, recall in zip(present, *by_tag, strict=True)
+        for tag, precision, recall in zip(present.tolist(), *by_tag, strict=True)
     ]
     flat, tables = _compare(f"Annotation at {ANNOTATED} tags", figures, "f1", draws, choices)
     return flat | {"fusion": choices["full"].fusion}, [
@@ -95,7 +95,7 @@ def _compare(
         seen = figures[better][main] - figures[worse][main]
         gains.append([TITLES[better], TITLES[worse], f"{seen:+.3f}", f"{low:+.3f} to {high:+.3f}"])
     names = [name.replace("_", " ") for name in figures["full"]]
-    rows = [[TITLES[system], *map(float, own.values())] for system, own in figures.items()]
+    rows: list[list] = [[TITLES[system], *map(float, own.values())] for system, own in figures.items()]
     settings = [[TITLES[system], *map(str, choice[:-1])] for system, choice in choices.items()]
     return flat, [
         Table(title, ["system", *names], rows),

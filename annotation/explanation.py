@@ -51,7 +51,7 @@ def explanations(
             for has, row, similarity, relatedness, vote in zip(theirs, rows, similarities, related, votes, strict=False)
         ]
         return {
-            "first_tags": [tags[tag] for tag in np.flatnonzero(first[picture])],
+            "first_tags": [tags[tag] for tag in np.flatnonzero(first[picture]).tolist()],
             "network": {tags[tag]: round((1 - choice.fusion) * float(own[picture, tag]), 5) for tag in wanted},
             "neighbours": sorted(neighbours, key=lambda neighbour: -neighbour["share"]),
         }

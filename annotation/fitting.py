@@ -93,7 +93,10 @@ def fit_completion(
         "completion": completion.recall,
     }
     # Recall for each picture is best served by the likeliest tags.
-    options = {"annotation": settings.options(), "completion": settings.options() | {"quota": [0.0], "bonus": [0]}}
+    options: dict[str, dict[str, list[Any]]] = {
+        "annotation": settings.options(),
+        "completion": settings.options() | {"quota": [0.0], "bonus": [0]},
+    }
     choices = {name: choose_systems(options[name], quality) for name, quality in qualities.items()}
     figures = {
         f"val/{figure}_{system}".removesuffix("_full"): qualities[name](choice)

@@ -35,9 +35,11 @@ def completion_gallery(trial: Trial, choice: Choice, records: Records, tags: Seq
     why, rows = explanations(trial.completion, choice, tags, added), np.flatnonzero(trial.truth.any(1))
     shown = []
     for row in rows[len(rows) // (2 * EXPLAINED) :: max(1, len(rows) // EXPLAINED)][:EXPLAINED].tolist():
-        given = [{"tag": tags[tag], "given": True} for tag in np.flatnonzero(trial.completion.evidence.given[row])]
+        given = [
+            {"tag": tags[tag], "given": True} for tag in np.flatnonzero(trial.completion.evidence.given[row]).tolist()
+        ]
         prediction = {"tags": given + [one | {"given": False} for one in added[row]], "explanation": why[row]}
-        hidden = ", ".join(tags[tag] for tag in np.flatnonzero(trial.truth[row]))
+        hidden = ", ".join(tags[tag] for tag in np.flatnonzero(trial.truth[row]).tolist())
         shown.append(
             (draw_tags(read_picture(records.path(row), SIDE), prediction), f"{records[row].file}. Hidden: {hidden}")
         )

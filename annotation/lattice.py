@@ -13,7 +13,6 @@ from espalier.errors import UserError
 
 MAX_OBJECTS = 63
 MAX_CONCEPTS = 20_000  # 51 pictures of Corel5k make about 100. n objects can make 2^n
-TOO_MANY_CONCEPTS = f"The tags of these pictures make a lattice of more than {MAX_CONCEPTS:,} concepts."
 
 
 class Lattice(NamedTuple):
@@ -38,7 +37,7 @@ def concept_lattice(context: np.ndarray) -> Lattice:
         raise UserError(f"A context has from 1 to {MAX_OBJECTS} objects, not {len(context):,}.")
     lattice = lattice_of((1 << np.arange(len(context))) @ np.asarray(context, bool), len(context))
     if not len(lattice.extents):
-        raise UserError(f"{TOO_MANY_CONCEPTS} Use fewer pictures.")
+        raise UserError(f"This context makes a lattice of more than {MAX_CONCEPTS:,} concepts. Use fewer objects.")
     return lattice
 
 

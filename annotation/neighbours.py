@@ -84,5 +84,5 @@ class Bank:
             if identities is not None:
                 similarities.masked_fill_(identities[start : start + step, None] == self.identities, -torch.inf)
             found.append(similarities.topk(min(count, len(self.points))))
-        similarities, rows = (torch.cat(parts).numpy() for parts in zip(*found, strict=True))
-        return Neighbours(rows, similarities)
+        values, rows = (torch.cat(parts).numpy() for parts in zip(*found, strict=True))
+        return Neighbours(rows, values)

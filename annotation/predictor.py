@@ -71,7 +71,7 @@ class TagPredictor(Predictor):
         given = np.zeros((len(pictures), len(self.labels)), bool)
         for row, picture in enumerate(pictures):
             given[row, [self.index[tag] for tag in map(plain_tag, picture.tags) if tag in self.index]] = True
-        embedded, entries = self.tagger.embed(self.tagger.features(pictures)), {}
+        embedded, entries = self.tagger.embed(self.tagger.features(pictures)), dict[int, Entry]()
         for protocol, is_own in (("completion", given.any(1)), ("annotation", ~given.any(1))):
             if rows := np.flatnonzero(is_own).tolist():
                 own = self._complete(protocol, [pictures[row] for row in rows], embedded[rows], given[rows])

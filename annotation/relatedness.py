@@ -7,14 +7,12 @@ from numba import njit
 from scipy.sparse import csr_array
 
 from annotation.lattice import (
-    TOO_MANY_CONCEPTS,
     Lattice,
     distances_from,
     lattice_of,
     shared_attributes,
     smallest_concept,
 )
-from espalier.errors import UserError
 
 # The article's two ways from concepts to pictures.
 Reading = Literal["own", "chain"]
@@ -77,18 +75,19 @@ def relate(lattice: Lattice, terms: Terms) -> np.ndarray:
 
 
 def relate_all(first_tags: np.ndarray, neighbours: np.ndarray, bank_tags: csr_array, terms: Terms) -> np.ndarray:
-    """(2, Q, k) for Q pictures with first tags (Q, T) and rows of the bank (Q, k), which may end in -1s."""
-    related = np.zeros((2, *neighbours.shape))
-    tables = (np.ascontiguousarray(table) for table in (first_tags, neighbours))
-    if not _relate_all(*tables, bank_tags.indptr, bank_tags.indices, terms, related):
-        raise UserError(f"{TOO_MANY_CONCEPTS} Use fewer neighbours: model.completion.neighbours=[5].")
+    """(2, Q, k) for Q pictures with first tags (Q, T) and rows of the bank (Q, k), which may end in -1s.
+
+    Where a lattice would be too large, the farther half of the neighbours gets 0, until it is not.
+    """
+    related, first_tags = np.zeros((2, *neighbours.shape)), np.ascontiguousarray(first_tags)
+    _relate_all(first_tags, np.ascontiguousarray(neighbours), bank_tags.indptr, bank_tags.indices, terms, related)
     return related
 
 
 @njit(cache=True, nogil=True)
 def _relate_all(
     first_tags: np.ndarray, neighbours: np.ndarray, starts: np.ndarray, tags: np.ndarray, terms: Terms, out: np.ndarray
-) -> bool:
+) -> None:
     for query, rows in enumerate(neighbours):
         columns, count = first_tags[query].astype(np.int64), 0
         for row in rows:
@@ -97,9 +96,10 @@ def _relate_all(
                     columns[tag] |= 2 << count
                 count += 1
         lattice = lattice_of(columns[columns > 0], count + 1)
-        if not len(lattice.extents):
-            return False
+        while not len(lattice.extents):
+            count //= 2
+            columns &= (2 << count) - 1
+            lattice = lattice_of(columns[columns > 0], count + 1)
         for reading, related in enumerate(relate(lattice, terms)):
             for neighbour in range(count):
                 out[reading, query, neighbour] = related[neighbour]
-    return True

@@ -13,6 +13,7 @@ from torch import Tensor
 from annotation.regions import Regions
 from annotation.taggers import KernelTagger
 from espalier.cache import Cache, content_key, fingerprint
+from espalier.errors import UserError, some_of
 from espalier.hardware import usable_cores
 from espalier.pictures import Picture, read_picture
 from espalier.records import Records
@@ -60,8 +61,11 @@ class Viewer:
 
 
 def tag_table(records: Records, tags: Sequence[str]) -> csr_array:
-    """(pictures, tags) of 0 and 1. `tags` must have all that the records have."""
+    """(pictures, tags) of 0 and 1."""
     index = {tag: column for column, tag in enumerate(tags)}
     labels, rows = records.labels.flat()
     columns = np.array([index.get(name, -1) for name in records.classes], int)[labels]
+    if (columns < 0).any():
+        new = some_of(sorted(set(records.label_classes()) - set(tags)))
+        raise UserError(f"The data has tags that this run did not start with: {new}. Choose another run.dir.")
     return csr_array((np.ones(len(rows), np.float32), (rows, columns)), (len(records), len(tags)))

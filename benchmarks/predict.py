@@ -6,6 +6,7 @@ import sys
 import time
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -58,11 +59,16 @@ def _write_models(root: Path, folder: Path) -> float:
     torch.manual_seed(0)
     tree, config = read_tree(root / "darknet/9k.tree"), {"experiment": "yolo9000"}
     groups = {"data": "data/coco_imagenet", "model": "model/yolo9000", "backbone": "backbone/darknet19"}
-    stored = config | {group: shipped_config(name) for group, name in groups.items()}
-    del stored["backbone"]["sample"]  # type: ignore[attr-defined]
-    blueprint = {"tree": tree.as_plain(), "nodes": tree.index, "anchors": (32 * ANCHORS).tolist(), "neck": None}
+    stored: dict[str, Any] = config | {group: shipped_config(name) for group, name in groups.items()}
+    del stored["backbone"]["sample"]
+    blueprint: dict[str, Any] = {
+        "tree": tree.as_plain(),
+        "nodes": tree.index,
+        "anchors": (32 * ANCHORS).tolist(),
+        "neck": None,
+    }
     blueprint |= {"reach": 1, "size": SIZE, "fit": "stretch"}
-    detector = Detector.from_blueprint(blueprint, stored["backbone"])  # type: ignore[arg-type]
+    detector = Detector.from_blueprint(blueprint, stored["backbone"])
     images = paint_all([read_picture(path) for path in find_pictures(f"{folder}/photos")[:8]], SIZE, "stretch")[0]
     threshold = make_decisive(detector, torch.from_numpy(images), PASSING)
     content = {"state_dict": detector.state_dict(prefix=WEIGHTS_PREFIX), "global_step": 0}

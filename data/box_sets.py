@@ -1,9 +1,11 @@
-"""Each kind of data set as pictures with boxes. A new format needs a reader, and a line in `FORMATS`."""
+"""Each kind of data set as pictures with boxes."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import NamedTuple
 
+from espalier.components import shipped_config
 from espalier.errors import NoDataError, UserError
 from espalier.records import Protocol, Records
 
@@ -21,11 +23,16 @@ class BoxSet(NamedTuple):
     category_ids: Mapping[str, str] = {}
 
 
+def box_readers() -> dict[str, Callable[[Path, int | None], BoxSet | None]]:
+    return {name: resolve_name(target) for name, target in shipped_config("box_formats").items()}
+
+
 def read_box_set(place: Path, key: str, kind: str | None, year: int | None) -> BoxSet:
     """`place` is a set, a folder that holds one, or its annotation file. Without a `kind`, the first that is there."""
-    if kind not in (None, *FORMATS):
-        raise UserError(f"The format of a box set is one of {', '.join(FORMATS)}, not {kind}.")
-    for read in [FORMATS[kind]] if kind else FORMATS.values():
+    formats = box_readers()
+    if kind not in (None, *formats):
+        raise UserError(f"The format of a box set is one of {', '.join(formats)}, not {kind}.")
+    for read in [formats[kind]] if kind else formats.values():
         if found := read(place, year):
             return found
     raise NoDataError(
@@ -34,13 +41,13 @@ def read_box_set(place: Path, key: str, kind: str | None, year: int | None) -> B
     )
 
 
-def _coco(place: Path, year: int | None) -> BoxSet | None:
+def coco_set(place: Path, year: int | None) -> BoxSet | None:
     if place.is_file():
         files = {"train": place} if place.suffix.lower() == ".json" else None
         folder: Path | None = place.parents[place.parent.name == "annotations"]
     else:
         folder = find_set(place, "coco", lambda folder: "train" in coco.split_files(folder), "data.boxes")
-        files = folder and coco.split_files(folder)
+        files = coco.split_files(folder) if folder else None
     if not (folder and files):
         return None
     sets = {split: coco.read_split(folder, file) for split, file in files.items()}
@@ -51,7 +58,7 @@ def _coco(place: Path, year: int | None) -> BoxSet | None:
     return BoxSet(sets["train"].records, val, test, "coco", above, list(sets.values())[-1].category_ids)
 
 
-def _voc(place: Path, year: int | None) -> BoxSet | None:
+def voc_set(place: Path, year: int | None) -> BoxSet | None:
     """As is usual for detectors, `train` and `val` are pooled where there is a test set."""
     if place.is_dir() and voc.find_years(place):
         year, folder = choose_year(place, year)
@@ -63,7 +70,7 @@ def _voc(place: Path, year: int | None) -> BoxSet | None:
     return BoxSet(voc.read_loose(loose), None, None, "voc") if loose else None
 
 
-def _yolo(place: Path, year: int | None) -> BoxSet | None:
+def yolo_set(place: Path, year: int | None) -> BoxSet | None:
     if place.is_file():
         file = place if place.suffix.lower() in (".yaml", ".yml") else None
     else:
@@ -73,6 +80,3 @@ def _yolo(place: Path, year: int | None) -> BoxSet | None:
         return None
     train, val, test = yolo.read_yolo(file)
     return BoxSet(train, val, test) if test and test.box_classes() else BoxSet(train, None, val)
-
-
-FORMATS: dict[str, Callable[[Path, int | None], BoxSet | None]] = {"coco": _coco, "yolo": _yolo, "voc": _voc}

@@ -14,11 +14,15 @@ from espalier.tag_tables import plain_tag
 
 LAYOUT = "corel5k_train_annot.mat, corel5k_train_annot.hvecs or train.json"
 WORD_FILES = ("corel5k_words.txt", "corel5k_dictionary.txt")
+PEEKED_BYTES = 1_000_000
 Tagged = list[tuple[str, list[str]]]
 
 
 def is_corel(folder: Path) -> bool:
-    return (folder / "corel5k_train_list.txt").is_file() or _label_file(folder, "train") is not None
+    if (file := _label_file(folder, "train")) and file.suffix == ".json":  # COCO sets have a train.json too
+        with file.open("rb") as stream:
+            return b'"image_name"' in stream.read(PEEKED_BYTES)
+    return bool(file) or (folder / "corel5k_train_list.txt").is_file()
 
 
 def read_corel(folder: Path, labels: Path) -> tuple[Records, Records]:

@@ -29,20 +29,21 @@ def has_class_folders(folder: Path) -> bool:
     return len(places) > 1 and all(any(map(is_picture, os.listdir(place))) for place in places)
 
 
-def read_imagenet_folder(folder: Path) -> tuple[Records, Records | None]:
-    """The training set, and the `val` set if its labels are there."""
+def read_imagenet_folder(folder: Path) -> tuple[Records, Records | None, Records | None]:
+    """The training set, and `val` and `test` if their labels are there."""
     pictures = folder / KAGGLE_PICTURES if (folder / KAGGLE_PICTURES).is_dir() else folder
     splits = {path.name.lower(): path for path in _folders(pictures)}
     # ImageNet has a class "train" too, but only a split has folders inside.
     if "train" not in splits or not _folders(splits["train"]):
-        return read_class_folders(pictures), None
+        return read_class_folders(pictures), None, None
     train, val = (
         read_class_folders(splits["train"]),
         splits.get("val") or splits.get("valid") or splits.get("validation"),
     )
     if val and (folder / KAGGLE_SOLUTION).is_file():
-        return train, read_solution(folder / KAGGLE_SOLUTION, val)
-    return train, read_class_folders(val) if val and _folders(val) else None
+        return train, read_solution(folder / KAGGLE_SOLUTION, val), None
+    held_out = (read_class_folders(split) if split and _folders(split) else None for split in (val, splits.get("test")))
+    return train, next(held_out), next(held_out)
 
 
 def read_class_folders(folder: Path) -> Records:

@@ -11,7 +11,7 @@ from espalier.batches import TrainBatch
 from espalier.cache import Cache
 from espalier.data_sets import DetectionData, Split
 from espalier.datamodule import DataModule
-from espalier.errors import UserError
+from espalier.errors import NoDataError, UserError
 from espalier.records import Splits
 from espalier.sampling import MixedStream
 from espalier.settings import InputSize, Settings
@@ -57,6 +57,8 @@ class JointDataModule(DataModule):
         self.workers = given.workers
 
         is_sample = given.root is None and given.boxes is None
+        if is_sample and given.labels not in (None, "none"):
+            raise NoDataError("A detector needs boxes too. Set data.boxes, or use experiment=darknet19.")
         root = sample_root(Cache(cache_dir)) if is_sample else named_folder("data.root", given.root)
         if given.boxes and not given.boxes.exists():
             raise UserError(f"data.boxes={given.boxes} does not exist.")
@@ -149,6 +151,6 @@ class JointDataModule(DataModule):
     def _eval_loader(self, split: Split, source: Literal["boxes", "labels"]) -> DataLoader:
         records, size = getattr(getattr(self.data, source), split), self.settings.size
         length = max(1, EVAL_PIXELS[self.trainer.strategy.root_device.type] // size**2)
-        return self.shared_loader(
-            EvalBatches(records, source, size, self.settings.fit, self.maps), len(records), length
-        )
+        batches = EvalBatches(records, source, size, self.settings.fit, self.maps)
+        # Workers would be started before the test's maps are in the cache.
+        return self.shared_loader(batches, len(records), length, in_workers=not self.maps)

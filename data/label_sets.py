@@ -15,8 +15,8 @@ def read_label_set(root: Path | None, named: str | None, most: int, val_share: f
     folder = named_folder("data.labels", named) or find_set(root, "imagenet", imagenet.is_imagenet, "data.labels")
     if folder is None:
         return None
-    train, val = imagenet.read_imagenet_folder(folder)
+    train, val, test = imagenet.read_imagenet_folder(folder)
     if len(train.classes) > most:
         kept = commonest_classes(train, most) | DETECTION_CLASSES
-        train, val = only_classes(train, kept), val and only_classes(val, kept)
-    return make_splits(train, val or None, val_share, seed)
+        train, val, test = only_classes(train, kept), val and only_classes(val, kept), test and only_classes(test, kept)
+    return Splits(train, val, test) if val and test else make_splits(train, test or val or None, val_share, seed)

@@ -12,7 +12,7 @@ from espalier.records import Record, Records
 from espalier.tag_tables import plain_tag, read_tag_table
 
 from . import corel
-from .box_sets import FORMATS
+from .box_sets import box_readers
 from .imagenet import KAGGLE_SOLUTION
 from .locate import find_set
 
@@ -31,7 +31,7 @@ def read_tag_set(root: Path, kind: str | None, labels: Path | None, year: int | 
     readers: dict[str, Callable[[], TagSet | None]] = {
         "corel5k": lambda: _corel(root, labels),
         "table": lambda: _table(root, labels),
-    } | {name: partial(_box_set, root, name, year) for name in FORMATS}
+    } | {name: partial(_box_set, root, name, year) for name in box_readers()}
     if kind not in (None, *readers):
         raise UserError(f"data.kind is one of {', '.join(readers)}, not {kind}.")
     if labels and not kind:
@@ -46,7 +46,9 @@ def read_tag_set(root: Path, kind: str | None, labels: Path | None, year: int | 
 
 
 def _corel(root: Path, labels: Path | None) -> TagSet | None:
-    folder = find_set(root, "corel5k", corel.is_corel, "data.root") or (root if labels else None)
+    folder = find_set(root, "corel5k", corel.is_corel, "data.root") or (
+        root if labels and corel.is_corel(labels) else None
+    )
     return TagSet(*corel.read_corel(folder, labels or folder)) if folder else None
 
 
@@ -58,21 +60,24 @@ def _table(root: Path, named: Path | None) -> TagSet | None:
         return None
     if len(tables) > 1 and "tags" not in tables and tables.keys() != {"train", "test"}:
         raise UserError(f"{root} has several tables: {some_of(path.name for path in found)}. Set data.labels=FILE.")
-    index = PictureIndex(pictures_below(root))
+    index, listed = PictureIndex(files := pictures_below(root)), set[str]()
 
-    def read(table: Path) -> Records:
+    def read(table: Path, with_the_rest: bool = True) -> Records:
         tags: dict[str, set[str]] = {}
         for name, typed in read_tag_table(table, index).items():
             tags.setdefault(index.find(name, table) or name, set()).update(map(plain_tag, typed))
+        listed.update(tags)
+        tags |= {file: set() for file in files if with_the_rest and file not in listed}
         return Records.pack(root, (Record(file, labels=tuple(sorted(tags[file]))) for file in sorted(tags)))
 
     if tables.keys() == {"train", "test"}:
-        return TagSet(read(tables["train"]), read(tables["test"]))
+        test = read(tables["test"], with_the_rest=False)
+        return TagSet(read(tables["train"]), test)
     return TagSet(read(tables.get("tags") or next(iter(tables.values()))), None)
 
 
 def _box_set(root: Path, kind: str, year: int | None) -> TagSet | None:
-    found = FORMATS[kind](root, year)
+    found = box_readers()[kind](root, year)
     return found and TagSet(_classes_as_tags(found.train, found.val), found.test and _classes_as_tags(found.test))
 
 

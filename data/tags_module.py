@@ -101,7 +101,7 @@ class TagDataModule(DataModule):
         return self._rows(self.data.splits.test)
 
     def _rows(self, records: Records) -> DataLoader:
-        return self.shared_loader(Rows(), len(records), EVAL_BATCH)
+        return self.shared_loader(Rows(), len(records), EVAL_BATCH, in_workers=False)
 
 
 def _tagged(records: Records) -> Records:

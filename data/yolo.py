@@ -10,8 +10,10 @@ from espalier.console import progress
 from espalier.errors import UserError, skippable
 from espalier.files import read_lines, read_yaml
 from espalier.picture_index import pictures_below
-from espalier.pictures import picture_size
+from espalier.pictures import is_picture, picture_size
 from espalier.records import Box, Record, Records
+
+from . import voc
 
 LAYOUT = "data.yaml"
 SLACK = 0.5  # how far outside the picture a fraction may lie before it is taken for pixels
@@ -19,7 +21,8 @@ SLACK = 0.5  # how far outside the picture a fraction may lie before it is taken
 
 def find_description(folder: Path) -> Path | None:
     """labelImg writes no YAML, only `classes.txt`."""
-    names = (LAYOUT, "data.yml", "dataset.yaml", "classes.txt", "labels/classes.txt")
+    names = [LAYOUT, "data.yml", "dataset.yaml"]
+    names += ["classes.txt", "labels/classes.txt"] * (not voc.loose_files(folder))
     return next((folder / name for name in names if (folder / name).is_file()), None)
 
 
@@ -74,15 +77,30 @@ def _listed(place: Path) -> list[Path]:
 def _records(root: Path, pictures: list[Path], names: dict[int, str]) -> Records:
     """A picture without a label file shows no object."""
 
+    listed = {picture.stem for picture in pictures}
+    labels = {folder: _label_files(folder) for folder in {picture.parent for picture in pictures}}
+
     def records() -> Iterator[Record]:
+        for folder in sorted(labels):  # a picture that is gone is then reported like any that cannot be read
+            for stem in sorted(
+                labels[folder].keys() - {path.stem for path in folder.glob("*") if is_picture(path.name)}
+            ):
+                if labels[folder][stem].parent != folder and stem != "classes" and stem not in listed:
+                    yield Record(os.path.relpath(folder / f"{stem}.jpg", root))
         for picture in progress(pictures, "Reading YOLO labels"):
             size = picture_size(picture) or (0, 0)
-            in_labels = re.sub(r"(?i)(.*/|^)images/", r"\1labels/", picture.as_posix(), count=1)
-            files = [Path(path).with_suffix(suffix) for path in (in_labels, picture) for suffix in (".txt", ".TXT")]
-            file = next(filter(Path.is_file, files), None)
+            file = labels[picture.parent].get(picture.stem)
             yield Record(os.path.relpath(picture, root), tuple(_boxes(file, names, size) if file else ()), size=size)
 
     return Records.pack(root, records())
+
+
+def _label_files(pictures: Path) -> dict[str, Path]:
+    """By stem: those beside the pictures, and those in `labels` for the last `images` of their path."""
+    places = [
+        re.sub(r"(?i)(.*/|^)images(/|$)", rf"\1{word}\2", pictures.as_posix(), count=1) for word in ("Labels", "labels")
+    ]
+    return {file.stem: file for place in (pictures, *map(Path, places)) for file in place.glob("[!.]*.[tT][xX][tT]")}
 
 
 def _boxes(file: Path, names: dict[int, str], size: tuple[int, int]) -> Iterator[Box]:

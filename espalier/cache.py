@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from filelock import FileLock
 from platformdirs import user_cache_path
+from torch.utils.data import get_worker_info
 
 from espalier.console import say
 from espalier.errors import UserError
@@ -59,6 +60,10 @@ class Cache:
         entries = [folder / content[:2] / f"{content}.npy" for content in contents]
         arrays: list[Any] = list(map(_load, entries))
         if new := [place for place, array in enumerate(arrays) if array is None]:
+            if get_worker_info() and torch.cuda._is_in_bad_fork():  # it could not use the GPU
+                raise UserError(
+                    f"{entries[new[0]]} is missing. All nodes must share cache.dir, and nothing may clear it."
+                )
             for place, array in zip(new, make(new), strict=True):
                 arrays[place] = array
                 with replacing(entries[place]) as file:

@@ -53,6 +53,10 @@ class DataModule(LightningDataModule):
         """The fields of `data` whose pictures are read."""
         return {name: value for name, value in vars(self.data).items() if isinstance(value, Splits) and any(value)}
 
+    def digest(self) -> str:
+        """Of which pictures there are, in which order."""
+        return " ".join(records.digest() for splits in self.picture_sets().values() for records in splits)
+
     def leave_out_bad_pictures(self, wanted: Sequence[str], cache: Cache) -> None:
         """Of the splits that are `wanted`."""
         for name, splits in self.picture_sets().items():
@@ -74,20 +78,22 @@ class DataModule(LightningDataModule):
         )
         return self._loader(batches, sampler)
 
-    def shared_loader(self, batches: Dataset, count: int, length: int) -> DataLoader:
+    def shared_loader(self, batches: Dataset, count: int, length: int, in_workers: bool = True) -> DataLoader:
         """This rank's share of `count` pictures. `batches` maps a range of at most `length` of them to a batch.
 
         Ranks share out whole batches, so a picture has the same neighbours, and rounding, on any number of them.
         """
         ranges = [range(count)[start : start + length] for start in range(0, count, length)]
         # Lightning cannot run a rank with no batch. It repeats one; predictions are kept by picture, so once.
-        return self._loader(batches, ranges[self.trainer.global_rank :: self.trainer.world_size] or ranges[:1])
+        return self._loader(
+            batches, ranges[self.trainer.global_rank :: self.trainer.world_size] or ranges[:1], in_workers
+        )
 
-    def _loader(self, batches: Dataset, sampler: RunSampler | list[range]) -> DataLoader:
+    def _loader(self, batches: Dataset, sampler: RunSampler | list[range], in_workers: bool = True) -> DataLoader:
         on_gpu, workers = self.trainer.strategy.root_device.type == "cuda", self.workers
         if workers == "auto":  # on a CPU, workers would only take cores from the network
             workers = min(MAX_WORKERS, max(1, usable_cores() // self.trainer.num_devices - 1)) if on_gpu else 0
-        workers = min(workers, len(sampler))
+        workers = min(workers, len(sampler)) * in_workers
         return DataLoader(
             batches,
             None,
@@ -125,7 +131,7 @@ class BoxDataModule(DataModule):
         return self.shared_loader(self.batches_of(records), len(records), self.batch_size)
 
     def test_dataloader(self) -> DataLoader:
-        return self.shared_loader(Rows(), len(self.data.splits.test), self.batch_size)
+        return self.shared_loader(Rows(), len(self.data.splits.test), self.batch_size, in_workers=False)
 
 
 class Rows(Dataset):

@@ -22,7 +22,7 @@ _collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 @contextmanager
 def collecting() -> Iterator[list[str]]:
     """Inside, a mistake in a `skippable` part is noted and the work goes on, so that all of them come to light."""
-    token = _collected.set(found := [])
+    token = _collected.set(found := list[str]())
     try:
         yield found
     except UserError:

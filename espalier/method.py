@@ -29,6 +29,7 @@ class Method(LightningModule):
     `survey` draws a blueprint from the data (plain data: tree, class names). `assemble` makes networks from that.
     """
 
+    trainer: Any
     run_config: Config
     blueprint: dict[str, Any]
     takes_steps = True  # of gradient training
@@ -148,7 +149,7 @@ class Method(LightningModule):
         if left := {name: stage for name, stage in self.stages().items() if name not in self.results}:
             self._store_results(folder, only_if_new=True)
         for name, stage in left.items():
-            with journalled(folder.journal(name)):
+            with journalled(folder.journal(name), self.trainer.datamodule.digest()):
                 result = stage()
             self.results[name] = gather(result if self.trainer.is_global_zero else None)[0]
             self._store_results(folder)

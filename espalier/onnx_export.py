@@ -60,7 +60,7 @@ def write_onnx(graph: Graph, folder: Path, source: str | None) -> list[Path]:
 def _traced(graph: Graph, feed: dict[str, np.ndarray]) -> Any:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        names = {"input_names": list(feed), "output_names": list(graph.outputs)}
+        names: dict[str, Any] = {"input_names": list(feed), "output_names": list(graph.outputs)}
         examples = tuple(map(torch.tensor, feed.values()))
         program: Any = torch.onnx.export(graph.network.eval(), examples, opset_version=18, verbose=False, **names)
     model = program.model_proto

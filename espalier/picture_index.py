@@ -13,8 +13,15 @@ from espalier.pictures import is_picture
 def pictures_below(folder: Path) -> list[str]:
     """Relative to it. Sorted, because the order of a listing differs between file systems."""
     found: list[str] = []
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith((".", "__"))]
+    seen: set[Path] = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        # Links are followed, but never round in a circle.
+        real = Path(parent).resolve()
+        places = {name: Path(parent, name).resolve() for name in folders if not name.startswith((".", "__"))}
+        folders[:] = [
+            name for name in sorted(places) if not real.is_relative_to(places[name]) and places[name] not in seen
+        ]
+        seen.update(places.values())
         prefix = "" if parent == str(folder) else os.path.relpath(parent, folder) + "/"
         found += (prefix + name for name in names if is_picture(name))
     return sorted(found)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 from array import array
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -177,6 +178,13 @@ class Records:
         labels = tuple(self.classes[label] for label in self.labels[row])
         width, height = self.sizes[row].tolist()
         return Record(os.fsdecode(self.files[row].tobytes()), boxes, labels, (width, height))
+
+    def digest(self) -> str:
+        """Of the pictures' names and stated sizes, in order."""
+        digest = hashlib.sha256()
+        for column in (self.files.values, self.files.starts, self.sizes):
+            digest.update(np.ascontiguousarray(column).ravel().data)
+        return digest.hexdigest()
 
     def path(self, row: int) -> Path:
         return self.root / os.fsdecode(self.files[row].tobytes())

@@ -21,7 +21,6 @@ from espalier.recipes import PATH_KEYS
 _CHOSEN_FOLDER = "ESPALIER_RUN_DIR"  # how the first rank tells those that it launches
 _STORES: list[object] = []  # the first rank may be the server of one, which must then stay up
 _MAY_CHANGE_ON_RESUME = {
-    *PATH_KEYS,
     *(
         f"trainer.{key}"
         for key in ("accelerator", "devices", "num_nodes", "precision", "compile", "accumulate_grad_batches")
@@ -87,7 +86,9 @@ class RunFolder:
             return None
         checkpoint = read_checkpoint(self.last)
         before, now = overrides.flatten(checkpoint.config), overrides.flatten(stored_config(config))
-        changed = [key for key in now if key not in _MAY_CHANGE_ON_RESUME and before.get(key) != now[key]]
+        changed = [
+            key for key in now if before.get(key) != now[key] and not _may_change(key, before.get(key), now[key])
+        ]
         if changed:
             differences = some_of(f"{key} was {before.get(key)} and is now {now[key]}" for key in changed)
             raise UserError(f"{self.path} holds a run with other settings: {differences}. {cure}")
@@ -111,9 +112,16 @@ class RunFolder:
             write_text(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
 
 
+def _may_change(key: str, before: object, now: object) -> bool:
+    """A file may move, but `none` is another setting."""
+    if key in PATH_KEYS:
+        return not {before, now} & {"none", "supercategory"}
+    return key in _MAY_CHANGE_ON_RESUME
+
+
 def _default_folder(stem: str, resumable: bool) -> Path:
     environment, job = os.environ, cluster.slurm_job()
-    if _CHOSEN_FOLDER in environment and not is_first_rank():
+    if _CHOSEN_FOLDER in environment and not (is_first_rank() or cluster.under_srun() or cluster.under_torchrun()):
         return Path(environment[_CHOSEN_FOLDER])
     if job and resumable:  # a requeued job keeps its id, and so finds its folder again
         return Path("runs", f"{stem}-{job.replace('_', '-')}")

@@ -18,8 +18,8 @@ from espalier.pictures import picture_size, read_record_picture
 from espalier.records import Records, Splits
 
 MOST_BAD_SHARE = 0.01  # of a set; one bad picture is always tolerated
-MOST_DECODED = 20_000  # of a larger split, only each file's two ends are read
-MOST_DATED = 200_000  # the verdicts on a larger split are kept until its list of files changes
+MOST_DECODED = 20_000  # of a larger split, only each file's header and end are read
+MOST_DATED = 200_000  # of a larger one only the ends, and the verdicts are kept until its list of files changes
 ROWS_A_JOB, TAIL = 256, 512
 BAD = -1  # in place of a signature
 OUTSIDE_SLACK = 1.0  # pixels
@@ -62,7 +62,7 @@ def too_many(bad: int, total: int) -> bool:
     return bad > max(1, MOST_BAD_SHARE * total)
 
 
-def inspect(records: Records, row: int, decode: bool) -> tuple[int, str]:
+def inspect(records: Records, row: int, decode: bool = True) -> tuple[int, str]:
     """A number that copies of the file share, or `BAD` and the reason."""
     path, stated = records.path(row), tuple(records.sizes[row].tolist())
     try:
@@ -73,11 +73,15 @@ def inspect(records: Records, row: int, decode: bool) -> tuple[int, str]:
         return BAD, f"Cannot read the picture {path}: {error.strerror}."
     try:
         is_whole = tail.endswith((b"\xff\xd9", b"IEND\xaeB`\x82"))  # as JPEG and PNG end
-        if decode or not is_whole or not (size := picture_size(path)) or (all(stated) and stated != size):
+        if decode or not is_whole or (len(records) <= MOST_DATED and not _header_fits(path, stated)):
             read_record_picture(records.root, records[row], needed_side=1)
     except UserError as error:
         return BAD, str(error)
     return (length % 2**31) << 32 | zlib.crc32(tail), ""
+
+
+def _header_fits(path: Path, stated: tuple[int, ...]) -> bool:
+    return (size := picture_size(path)) is not None and (not all(stated) or stated == size)
 
 
 def inspect_all(records: Records, what: str, decode: bool) -> Iterator[tuple[int, str]]:
@@ -95,9 +99,7 @@ def inspect_all(records: Records, what: str, decode: bool) -> Iterator[tuple[int
 def _cached_signatures(records: Records, what: str, cache: Cache) -> np.ndarray:
     if not len(records):
         return np.zeros(0, np.int64)
-    digest = hashlib.sha256()
-    for array in (records.files.values, records.files.starts, records.sizes):
-        digest.update(np.ascontiguousarray(array))
+    digest = hashlib.sha256(records.digest().encode())
     for row in range(len(records) * (len(records) <= MOST_DATED)):
         digest.update(repr(file_stamp(records.path(row))).encode())
 
@@ -123,7 +125,7 @@ def box_faults(records: Records, sizes: np.ndarray) -> Iterator[str]:
     """`sizes` are the pictures', or 0 where they are not known."""
     table = records.box_table()
     lows, highs, frames = table.corners[:, :2], table.corners[:, 2:], sizes[table.pictures]
-    is_empty = (highs <= lows).any(1)
+    is_empty = (highs - lows).min(1, initial=np.inf) <= 0
     is_outside = (lows < -OUTSIDE_SLACK).any(1) | ((highs > frames + OUTSIDE_SLACK) & (frames > 0)).any(1)
     for box in np.flatnonzero(is_empty | is_outside).tolist():
         corners, label = ", ".join(f"{value:g}" for value in table.corners[box]), records.classes[table.classes[box]]

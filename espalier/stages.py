@@ -26,10 +26,11 @@ class Journal:
 
     running: "Journal | None" = None
 
-    def __init__(self, path: Path | None = None) -> None:
-        self.path, self.parts = path, dict[str, Any]()
-        if path and path.exists():
-            self.parts = _converted(torch.load(path, map_location="cpu", weights_only=True))
+    def __init__(self, path: Path | None = None, data: str = "") -> None:
+        """Parts count pictures by their places, so those saved for other `data` are dropped."""
+        self.path, self.parts = path, dict[str, Any](data=data)
+        if path and path.exists() and (saved := torch.load(path, "cpu", weights_only=True))["data"] == data:
+            self.parts = _converted(saved)
 
     def part(self, name: str, start: Item) -> Item:
         """As it was last saved, or else `start`. Change it in place."""
@@ -64,8 +65,8 @@ def journal() -> Journal:
 
 
 @contextmanager
-def journalled(path: Path) -> Iterator[None]:
-    Journal.running = Journal(path)
+def journalled(path: Path, data: str) -> Iterator[None]:
+    Journal.running = Journal(path, data)
     try:
         yield
     finally:

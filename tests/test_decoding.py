@@ -85,6 +85,7 @@ def name_objects(terrier=0.52, labels=range(6), **options):
         "threshold": 0.1,
         "tree_threshold": 0.5,
         "nms_iou": 0.45,
+        "nms": None,
         "leaves": False,
         "depth": None,
         "classes": None,

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from espalier.data.sample.files import write_sample
-from tests.running import metrics, run_process
+from tests.running import metrics, run, run_process
 
 
 def test_the_demo_learns_classes_with_and_without_boxes():
@@ -27,3 +27,15 @@ def test_on_the_sample_context_beats_the_best_nms():
     run_process("train", "experiment=rcnn_context", "run.dir=run", timeout=3000)
     assert metrics("run")["test/map50"] >= 0.70
     assert metrics("run")["test/map50_structured"] > metrics("run")["test/map50_nms"]
+
+
+def test_on_the_sample_hidden_tags_come_back():
+    run(
+        "train",
+        "experiment=annotation",
+        "run.dir=run",
+        "logger=csv",
+        "trainer.max_epochs=6",
+        "model.completion.first_tags=[2]",
+    )
+    assert metrics("run")["test/completion_recall"] >= 0.70

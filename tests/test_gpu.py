@@ -8,13 +8,14 @@ from torch.testing import assert_close
 
 from espalier.batches import Targets
 from tests import twins
-from tests.running import metrics, run, tiny
+from tests.running import TINY, metrics, run, run_process, tiny
 from yolo9000.darknet19 import Darknet19
 from yolo9000.decoding import descend, find_candidates
 from yolo9000.detector import Detector
 from yolo9000.loss import region_loss
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+ON_GPU = ["trainer.accelerator=cuda", "trainer.precision=auto"]
 
 
 def on_gpu(targets):
@@ -64,13 +65,24 @@ def test_the_commands_take_the_gpu(tiny_data, capsys, precision, used):
     assert all(entry["objects"] for entry in json.loads(Path("out/predictions.json").read_text()))
 
 
-@pytest.mark.parametrize("experiment", ["rcnn_context", "rcnn_context_fast"])
-def test_rcnn_runs_every_stage_on_the_gpu(tiny_data, capsys, experiment):
-    words = [f"experiment={experiment}", "recipe=sample", f"data.root={tiny_data}", "trainer.max_steps=6", "logger=csv"]
-    run("train", *words, "run.dir=run", "data.workers=2")
+@pytest.mark.parametrize("experiment", [name for name in TINY if name != "yolo9000"])
+def test_every_experiment_runs_every_stage_on_the_gpu(tiny_data, capsys, experiment):
+    run("train", *tiny(tiny_data, "run", experiment), *ON_GPU, "data.workers=2")
     assert "1 x cuda" in capsys.readouterr().out
     run("eval", "ckpt=run/checkpoints/best.ckpt", "run.dir=again")
     assert metrics("again") == metrics("run")
-    source = f"source={tiny_data}/coco/val2017"
-    run("predict", "ckpt=run/checkpoints/best.ckpt", source, "run.dir=out", "threshold=0", "rescorer=nms")
-    assert all(entry["objects"] for entry in json.loads(Path("out/predictions.json").read_text()))
+    run("predict", "ckpt=run/checkpoints/best.ckpt", f"source={tiny_data}/coco/val2017", "run.dir=out")
+    assert len(json.loads(Path("out/predictions.json").read_text())) == len(list(Path("out/pictures").iterdir())) == 11
+
+
+def test_a_compiled_backbone_trains_at_several_sizes(tiny_data):
+    run("train", *tiny(tiny_data, "run"), *ON_GPU, "trainer.compile=true", "trainer.max_steps=40")
+    assert "test/map50" in metrics("run")
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+@pytest.mark.parametrize("experiment", ["yolo9000", "rcnn_context", "annotation"])
+def test_two_gpus_train_over_nccl_and_one_scores_the_same(tiny_data, experiment):
+    run_process("train", *tiny(tiny_data, "run", experiment), *ON_GPU, "trainer.devices=2")
+    run("eval", "ckpt=run/checkpoints/best.ckpt", "run.dir=again")
+    assert metrics("again") == pytest.approx(metrics("run"), abs=1e-3)

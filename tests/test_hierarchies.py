@@ -90,6 +90,8 @@ def test_the_9k_tree_survives_yaml_and_keeps_darknets_order(tree9k):
 def test_plain_names_come_from_wordnet_and_unclear_ones_list_their_senses(wordnet):
     with pytest.raises(UserError, match=r"(?s)crane\.n\.04, lifts.*crane\.n\.05, large long-necked.*model\.senses="):
         tree_for(["beagle", "crane"], [], None)
+    with pytest.raises(UserError, match="several senses in WordNet: mouse"):
+        tree_for(["beagle", "mouse"], [], None)
     tree, nodes = tree_for(
         ["Beagle", "golden retriever", "dog", "bird", "crane"], ["dog"], None, {"Crane": "crane.n.05"}
     )

@@ -109,8 +109,8 @@ def test_a_context_that_would_explode_is_refused():
     every_subset = ~np.eye(60, dtype=bool)
     with pytest.raises(UserError, match="more than 20,000 concepts"):
         concept_lattice(every_subset)
-    with pytest.raises(UserError, match="fewer neighbours"):
-        relate_all(every_subset[:1], np.arange(1, 60)[None], csr_array(every_subset), ARTICLE_TERMS)
+    related = relate_all(every_subset[:1], np.arange(1, 41)[None], csr_array(every_subset), ARTICLE_TERMS)
+    assert (related[0, 0] > 0).tolist() == [True] * 10 + [False] * 30
     with pytest.raises(UserError, match="63 objects"):
         concept_lattice(np.ones((64, 2)))
 

@@ -11,6 +11,7 @@ from PIL import Image
 from espalier import screening
 from espalier.cache import Cache
 from espalier.data.box_sets import read_box_set
+from espalier.data.label_sets import read_label_set
 from espalier.data.voc import read_xml
 from espalier.errors import UserError
 from espalier.records import MAX_BOXES, Box, Record, Records, Splits
@@ -62,7 +63,7 @@ def yolo(line, names="[cat, dog]"):
             "labels/x/é 1.txt": LINE,
         },
         {"classes.txt": "cat\ndog\n", "é 1.JPG": None, "é 1.txt": LINE, ".DS_Store": "x"},
-        {"é 1.JPG": None, "é 1.xml": XML, "._é 1.xml": "junk"},
+        {"é 1.JPG": None, "é 1.xml": XML, "._é 1.xml": "junk", "classes.txt": "dog"},
         {"JPEGImages/é 1.JPG": None, "Annotations/é 1.XML": XML},
         {"train/é 1.JPG": None, "train/_annotations.coco.json": json.dumps(COCO)},
         {"images/é 1.JPG": None, "annotations/instances_default.json": json.dumps(COCO)},
@@ -158,3 +159,21 @@ def test_a_large_set_is_checked_by_its_ends_and_a_mended_picture_returns(tiny_da
         file.write_bytes(content)
         counts.append(len(screening.screen(Splits(records, records, records), ["val"], Cache("cache"))[0].val))
     assert counts == [39, 40]
+
+
+def test_a_label_file_without_its_picture_is_not_lost():
+    found = lay_out(yolo(LINE) | {"labels/gone.txt": LINE})
+    assert sorted(record.file for record in found.train) == ["images/gone.jpg", "images/é 1.JPG"]
+
+
+def test_linked_folders_are_followed_once_and_a_test_folder_is_the_test(tiny_data):
+    for split in ("train", "test"):
+        Path("set", split, "zebra").mkdir(parents=True)
+        Path("set", split, "zebra/linked").symlink_to(next(tiny_data.rglob("zebra")))
+        Path("set", split, "zebra/circle").symlink_to(Path("set").absolute())
+    splits = read_label_set(None, "set", 10, 0.3, 0)
+    assert (list(map(len, splits)), splits.test.root.name) == ([2, 1, 3], "test")
+
+
+def test_labels_alone_are_never_mixed_with_the_samples_boxes(tiny_data, capsys):
+    assert "needs boxes too" in refusal(capsys, "train", f"data.labels={tiny_data}/imagenet")

@@ -87,7 +87,7 @@ def test_broken_coco_files_are_explained(spoil, message):
 def test_real_coco_and_imagenet(shared):
     train, _, val, *_ = read_box_set(shared / "data/coco", "", None, None)
     assert (len(train), len(val), len({*train.classes, *val.classes})) == (337, 206, 80)
-    train, val = read_imagenet_folder(shared / "data/imagenet")
+    train, val, _ = read_imagenet_folder(shared / "data/imagenet")
     assert (len(train), len(val), len(train.classes), set(val.classes)) == (1200, 500, 20, set(train.classes))
     margins = [np.subtract(read_picture(val.root / r.file).size, r.boxes[0][3:5]) for r in val.take(range(100))]
     assert statistics.mode(np.ravel(margins)) == 0  # boxes that reach the last pixel end exactly at the edge
@@ -99,7 +99,7 @@ def test_class_folders(prefix):
     touch(
         *(f"set/{prefix}{file}" for file in [*files, "cat/.DS_Store", "cat/._é.PNG", "cat/notes.txt", "__MACOSX/x.jpg"])
     )
-    train, val = read_imagenet_folder(Path("set"))
+    train, val, _ = read_imagenet_folder(Path("set"))
     assert list(train) == [Record(file, labels=(file.split("/")[0],)) for file in sorted(files)]
     assert val is None
 

@@ -37,11 +37,25 @@ def table(text, known=()):
         "image,tag1,tag2\n./a.jpg,sky,polar bear\nb c.png,sea,\n",
         "name,sky,polar bear,sea\na.jpg,1,TRUE,0\nb c.png,0,,x\nd.jpg,0,0,0\n",
         ",file,labels\n0,a.jpg,\"['sky', 'polar bear']\"\n1,b c.png,['sea']\n2,d.jpg,[]\n",
+        "file,tags,date\n# a note\na,sky;polar bear,2020\nb c,sea,2021\n",
+        "file,tags\na.jpg,['sky' 'polar bear']\nb c.png,{'sea'}\nb c.png,{'sea'}\n",
         "sep=;\nfile;keywords\na.jpg;sky;polar bear\nb c.png;sea\n",
     ],
 )
 def test_tables_as_people_save_them(text):
     assert table(text) == CLEAN
+
+
+def test_row_numbers_are_not_taken_for_names_and_no_row_is_lost():
+    path, index = Path("tags.csv"), PictureIndex(["1.jpg", "2.jpg"])
+    for text, expected in {
+        "id,file,tags\n1,2.jpg,sea\n2,1.jpg,sky": {"2.jpg": ["sea"], "1.jpg": ["sky"]},
+        "id,image,tags\n1,2,sea\n2,1,sky": {"2": ["sea"], "1": ["sky"]},
+        "file,tags,date\nz,sun,2019\n1,sea,2020": {"z": ["sun"], "1": ["sea"]},
+        "file,class1,class2\n1.jpg,1,0": {"1.jpg": ["class1"]},
+    }.items():
+        path.write_text(text)
+        assert read_tag_table(path, index) == expected
 
 
 def test_spaces_are_settled_by_the_models_tags_or_else_refused():
@@ -50,7 +64,7 @@ def test_spaces_are_settled_by_the_models_tags_or_else_refused():
         "d.jpg": ["polar bear"],
     }
     with pytest.raises(UserError, match="one tag or several"):
-        table("a.jpg,sky sea")
+        table("a.jpg,sky sea\na.jpg,sky sea")
 
 
 @pytest.mark.parametrize(
@@ -58,6 +72,7 @@ def test_spaces_are_settled_by_the_models_tags_or_else_refused():
     [
         ("file,tags\n", "names no picture"),
         ("file,author,words\na.jpg,me,sky", "which column"),
+        ("file,sea,sky,category\na.jpg,1,0,good", "which column"),
         ("a.jpg,sky\n,sea", "line 2"),
         ('a.jpg,"sky\nd.jpg,sea', "quotation mark"),
     ],

@@ -2,12 +2,13 @@ import nltk
 import pytest
 from hypothesis import given
 
+from espalier.cache import Cache
 from espalier.errors import UserError
 from tests import twins
 from yolo9000.labels import tree_for
 from yolo9000.synsets import COCO_SYNSETS, synset_of
 from yolo9000.tree_files import read_tree
-from yolo9000.wordnet import build_wordtree, load_wordnet
+from yolo9000.wordnet import build_wordtree, find_wordnet
 
 
 def synset(wordnet, wnid):
@@ -89,11 +90,12 @@ def test_wordnet_is_downloaded_on_first_use_or_the_cure_is_given(monkeypatch):
             raise LookupError
 
     asked = []
-    monkeypatch.setattr(nltk.corpus, "wordnet", Absent())
+    monkeypatch.setattr("yolo9000.wordnet.load_wordnet", Absent().ensure_loaded)
+    monkeypatch.setattr(nltk.data, "path", [])
     with pytest.raises(UserError, match="NLTK_DATA"):
-        load_wordnet.__wrapped__()
-    monkeypatch.setattr(nltk, "download", lambda name, **options: asked.append(name) or True)
-    load_wordnet.__wrapped__()
+        find_wordnet(Cache("cache"))
+    monkeypatch.setattr(nltk, "download", lambda name, folder, quiet: asked.append(name) or True)
+    find_wordnet(Cache("cache"))
     assert asked == ["wordnet"]
 
 

@@ -37,7 +37,7 @@ def read_darknet(path: Path, cfg: str | None, names: str | None) -> Checkpoint:
         bool(names),
     )
     canvas = [net.count("width"), net.count("height")]
-    blueprint = {
+    blueprint: dict[str, Any] = {
         "tree": tree.as_plain(),
         "nodes": nodes,
         "anchors": anchors,

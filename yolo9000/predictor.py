@@ -37,7 +37,7 @@ class TreePredictor(Predictor):
         blueprint = checkpoint.blueprint
         self.detector = Detector.from_checkpoint(checkpoint, backbone).to(device).for_inference(dtype)
         self.side, self.fit, self.device = size or blueprint["size"], blueprint["fit"], device
-        self.canvas = [size] * 2 if size else blueprint.get("canvas")
+        self.canvas = [size] * 2 if size else blueprint.get("canvas", [])
         self.size = None if self.fit == "darknet" else self.side
         self.labels = self.detector.head.tree.names
 

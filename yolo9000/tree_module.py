@@ -14,7 +14,7 @@ from espalier.console import say
 from espalier.data_sets import DetectionData, Split
 from espalier.method import Method
 from espalier.records import Records
-from espalier.report.sections import Evaluation
+from espalier.report.sections import Evaluation, Section
 from espalier.settings import Settings
 from espalier.training.average import update_average
 from espalier.training.schedules import OptimizerSettings
@@ -45,7 +45,7 @@ class TreeMethod(Method):
     def survey(self, datamodule: Any) -> dict[str, Any]:
         data: DetectionData = datamodule.data
         tree, nodes = tree_for_data(data, self.settings.tree, self.settings.senses, self.cache)
-        layout = {"anchors": [], "neck": None, "reach": 1, "size": data.size, "fit": data.fit}
+        layout: dict[str, Any] = {"anchors": [], "neck": None, "reach": 1, "size": data.size, "fit": data.fit}
         layout["category_ids"] = dict(data.category_ids)
         return {"tree": tree.as_plain(), "nodes": nodes, "box_classes": data.boxes.train.box_classes()} | layout
 
@@ -110,7 +110,7 @@ class TreeMethod(Method):
         return {(batch.source, row): outcome for row, outcome in zip(batch.rows, outcomes, strict=True)}
 
     def evaluate(self, split: Split, predictions: dict[Any, Outcome]) -> Evaluation:
-        figures, sections = {}, []
+        figures, sections = dict[str, float](), list[Section]()
         for source, classes in self.classes.items():
             if rows := [row for origin, row in predictions if origin == source]:
                 records: Records = getattr(getattr(self.data, source), split).take(rows)

@@ -94,7 +94,17 @@ def _id(synset: Any) -> str:
 def meanings_of(labels: Iterable[str], senses: Mapping[str, str]) -> dict[str, str]:
     """The id of each label, which is an id, a sense like crane.n.05, a COCO or VOC class, or a noun of one sense."""
     chosen = {plain_name(name): sense for name, sense in senses.items()}
-    found = {label: _senses(chosen.get(plain_name(label)) or synset_of(label)) for label in sorted(labels)}
+    labels = sorted(labels)
+    has_own_names = any(not re.fullmatch(r"n\d{8}", synset_of(label)) for label in labels)
+
+    def senses_of(label: str) -> list[Any]:
+        """Among a user's own names, "mouse" need not be COCO's. Its sense holds only if it is the usual one."""
+        if sense := chosen.get(plain_name(label)):
+            return _senses(sense)
+        known, own = _senses(synset_of(label)), _senses(label)
+        return own if has_own_names and known[:1] != own[:1] and set(known) < set(own) else known
+
+    found = {label: senses_of(label) for label in labels}
     if unknown := [chosen.get(plain_name(label), label) for label, synsets in found.items() if not synsets]:
         raise UserError(
             f"These labels are not nouns of WordNet 3.0: {some_of(unknown)}. Give each a sense with "

@@ -63,7 +63,7 @@ class TimmBackbone(Backbone):
             return super().probes(images)
         count = len(self.model.blocks)
         blocks = sorted(range(count - 1, -1, -max(1, count // PROBED_BLOCKS)))
-        outputs = self.model.forward_intermediates(
+        outputs: Any = self.model.forward_intermediates(
             self._prepared(images), blocks, True, norm=True, output_fmt="NLC", intermediates_only=True
         )
         return [

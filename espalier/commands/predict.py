@@ -59,7 +59,7 @@ def _rescore_files(checkpoint: Checkpoint, options: Config, typed: dict[str, Any
 def _predict_pictures(checkpoint: Checkpoint, options: Config, typed: dict[str, Any]) -> None:
     defaults = shipped_config("predict")
     with naming_keys(""):
-        outputs = Outputs(**{key: typed.get(key, defaults[key]) for key in Outputs.model_fields})
+        outputs = Outputs(**{key: (defaults | typed)[key] for key in Outputs.model_fields})
     if typed.get("source") is None:
         raise UserError("Name the pictures: source=photo.jpg, source=photos/ or source='photos/*.jpg'")
     paths, writers = find_pictures(str(typed["source"])), []
