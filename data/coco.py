@@ -7,8 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from espalier.cache import file_stamp
 from espalier.errors import UserError, skippable
 from espalier.files import read_json
+from espalier.indexing import indexed
 from espalier.records import Box, Record, Records
 
 YEARS = (2017, 2014)
@@ -48,7 +50,13 @@ def split_files(folder: Path) -> dict[str, Path]:
 
 def read_split(folder: Path, file: Path) -> CocoSet:
     """With the folder of its pictures: the usual place where the first few of them are."""
-    found, split = read_coco_with_ids(file, folder), file.stem.removeprefix("instances_")
+
+    def read() -> tuple[Records, Any]:
+        whole = read_coco_with_ids(file, folder)
+        return whole.records, whole[1:]
+
+    records, ids = indexed(folder, [str(file), file_stamp(file)], read)
+    found, split = CocoSet(records, *ids), file.stem.removeprefix("instances_")
     places = (folder / split, folder / "images" / split, folder / "images", file.parent, folder)
     names = [record.file for record in itertools.islice(found.records, PROBED_PICTURES)]
     pictures = next((place for place in places if any((place / name).is_file() for name in names)), None)

@@ -7,9 +7,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from espalier.cache import file_stamp
 from espalier.console import progress
 from espalier.errors import UserError
 from espalier.files import read_lines
+from espalier.indexing import indexed
 from espalier.picture_index import pictures_below
 from espalier.pictures import is_picture
 from espalier.records import Box, Record, Records
@@ -53,7 +55,13 @@ def read_class_folders(folder: Path) -> Records:
             for file in pictures_below(class_folder):
                 yield Record(f"{class_folder.name}/{file}", (), labels)
 
-    packed = Records.pack(folder, records())
+    # A folder's stamp changes when a file enters or leaves it. One with folders inside has more than two links.
+    classes = _folders(folder)
+    if all(place.stat().st_nlink == 2 for place in classes):
+        stamps = [[place.name, file_stamp(place)] for place in classes]
+        packed = indexed(folder, stamps, lambda: (Records.pack(folder, records()), None))[0]
+    else:
+        packed = Records.pack(folder, records())
     if not len(packed):
         raise UserError(f"{folder} holds no pictures in class folders, such as {folder / 'n02084071' / 'a.jpg'}.")
     return packed

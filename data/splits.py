@@ -33,7 +33,7 @@ def hold_out(records: Records, count: int, seed: int) -> tuple[Records, Records]
 
     The draw goes by file name. If a broken picture is removed before a resume, the others keep their sides.
     """
-    names = np.fromiter((zlib.crc32(records.files[row].data) for row in range(len(records))), np.uint64, len(records))
+    names = np.fromiter(map(zlib.crc32, records.names()), np.uint64, len(records))
     lots = names * (np.random.default_rng(seed).integers(2**64, dtype=np.uint64) | np.uint64(1))  # wraps round
     has_one_label = (records.labels.ends - records.labels.starts == 1).all()
     classes = records.first_labels() if has_one_label else np.zeros(len(records), int)

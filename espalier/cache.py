@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shutil
 from collections.abc import Callable, Iterable, Sequence
 from http.client import HTTPException
@@ -35,6 +36,8 @@ class Cache:
             self.root.mkdir(parents=True, exist_ok=True)
             self._make(entry, make)
         except OSError as error:
+            if error.filename and not Path(error.filename).is_relative_to(self.root):
+                raise UserError(f"Cannot use {error.filename}: {error.strerror}.") from error
             raise UserError(f"Cannot write to the cache {self.root}: {error.strerror}. Set cache.dir.") from error
         return entry
 
@@ -95,10 +98,10 @@ def _load(entry: Path) -> np.ndarray | None:
         return None
 
 
-def file_stamp(path: Path) -> list[int]:
+def file_stamp(path: Path | bytes) -> list[int]:
     """What changes when a file does, and is quick to learn."""
     try:
-        facts = path.stat()
+        facts = os.stat(path)
     except OSError:
         return []
     return [facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns]

@@ -33,6 +33,10 @@ def collecting() -> Iterator[list[str]]:
         _collected.reset(token)
 
 
+def is_collecting() -> bool:
+    return _collected.get() is not None
+
+
 @contextmanager
 def skippable() -> Iterator[None]:
     try:

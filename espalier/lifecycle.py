@@ -9,12 +9,14 @@ from typing import Any
 from pytorch_lightning import Trainer, seed_everything
 
 from espalier import stopping
+from espalier.cache import Cache
 from espalier.checkpoints import Checkpoint, read_checkpoint
 from espalier.components import Config, build
 from espalier.console import say, say_error
 from espalier.datamodule import DataModule
 from espalier.errors import UserError
 from espalier.files import write_json
+from espalier.indexing import indexing_into
 from espalier.method import Method
 from espalier.records import Splits
 from espalier.report.page import write_report
@@ -100,7 +102,8 @@ def _data_and_method(config: Config, splits: Sequence[str]) -> tuple[DataModule,
 
 
 def read_data(config: Config) -> Any:
-    data = build(config["data"], "data", seed=config["seed"], cache_dir=config["cache"]["dir"])
+    with indexing_into(Cache(config["cache"]["dir"])):
+        data = build(config["data"], "data", seed=config["seed"], cache_dir=config["cache"]["dir"])
     say(data.describe())
     return data
 

@@ -6,7 +6,7 @@ import hashlib
 import os
 from array import array
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -113,6 +113,7 @@ class Ragged:
         return self.values[np.arange(len(rows)) + (self.ends - lengths.cumsum())[rows]], rows
 
 
+_RAGGED = ("files", "boxes", "labels")
 _BOX = np.dtype([("label", "f8"), ("corners", "f8", 4), ("ignore", "f8"), ("area", "f8")])
 
 
@@ -179,12 +180,29 @@ class Records:
         width, height = self.sizes[row].tolist()
         return Record(os.fsdecode(self.files[row].tobytes()), boxes, labels, (width, height))
 
+    def save(self, file: Path) -> None:
+        columns = {f"{name} {part}": array for name in _RAGGED for part, array in vars(getattr(self, name)).items()}
+        np.savez(file, classes=np.array(self.classes, str), sizes=self.sizes, **columns)
+
+    @classmethod
+    def load(cls, root: Path, file: Path) -> Records:
+        with np.load(file) as stored:
+            files, boxes, labels = (
+                Ragged(*(stored[f"{name} {part.name}"] for part in fields(Ragged))) for name in _RAGGED
+            )
+            return cls(root, tuple(stored["classes"].tolist()), files, boxes, labels, stored["sizes"])
+
     def digest(self) -> str:
         """Of the pictures' names and stated sizes, in order."""
         digest = hashlib.sha256()
         for column in (self.files.values, self.files.starts, self.sizes):
             digest.update(np.ascontiguousarray(column).ravel().data)
         return digest.hexdigest()
+
+    def names(self) -> Iterator[bytes]:
+        """Each picture's file, many times sooner than through its record."""
+        text = self.files.values.tobytes()
+        return map(text.__getitem__, map(slice, self.files.starts.tolist(), self.files.ends.tolist()))
 
     def path(self, row: int) -> Path:
         return self.root / os.fsdecode(self.files[row].tobytes())

@@ -100,8 +100,9 @@ def _cached_signatures(records: Records, what: str, cache: Cache) -> np.ndarray:
     if not len(records):
         return np.zeros(0, np.int64)
     digest = hashlib.sha256(records.digest().encode())
-    for row in range(len(records) * (len(records) <= MOST_DATED)):
-        digest.update(repr(file_stamp(records.path(row))).encode())
+    root = os.fsencode(records.root)
+    for name in records.names() if len(records) <= MOST_DATED else ():
+        digest.update(repr(file_stamp(os.path.join(root, name))).encode())
 
     def make(folder: Path) -> None:
         verdicts = inspect_all(records, what, decode=len(records) <= MOST_DECODED)

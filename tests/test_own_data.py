@@ -11,9 +11,11 @@ from PIL import Image
 from espalier import screening
 from espalier.cache import Cache
 from espalier.data.box_sets import read_box_set
+from espalier.data.imagenet import read_class_folders
 from espalier.data.label_sets import read_label_set
 from espalier.data.voc import read_xml
 from espalier.errors import UserError
+from espalier.indexing import indexing_into
 from espalier.records import MAX_BOXES, Box, Record, Records, Splits
 from tests.running import metrics, refusal, run, tiny
 
@@ -177,3 +179,24 @@ def test_linked_folders_are_followed_once_and_a_test_folder_is_the_test(tiny_dat
 
 def test_labels_alone_are_never_mixed_with_the_samples_boxes(tiny_data, capsys):
     assert "needs boxes too" in refusal(capsys, "train", f"data.labels={tiny_data}/imagenet")
+
+
+def test_an_index_is_reused_until_the_set_changes(tiny_data, monkeypatch):
+    shutil.copytree(tiny_data / "coco", "coco")
+    shutil.copytree(tiny_data / "imagenet/ILSVRC/Data/CLS-LOC/train", "labels")
+
+    def read():
+        with indexing_into(Cache("cache")):
+            return [list(read_box_set(Path("coco"), "", None, None).train), list(read_class_folders(Path("labels")))]
+
+    first = read()
+    assert first == [list(read_box_set(Path("coco"), "", None, None).train), list(read_class_folders(Path("labels")))]
+    with monkeypatch.context() as patch:
+        patch.delattr("espalier.data.coco.read_coco_with_ids")
+        assert read() == first
+    Path("labels/zebra/zebra_0.JPEG").unlink()
+    file = Path("coco/annotations/instances_train2017.json")
+    file.write_text(file.read_text().replace('"dog"', '"fox"'))
+    boxes, labels = read()
+    assert len(labels) == len(first[1]) - 1
+    assert "fox" in {box.label for record in boxes for box in record.boxes}

@@ -8,7 +8,7 @@ from espalier.errors import UserError
 from espalier.pictures import Fit, read_picture
 from espalier.records import Records
 
-MAX_SHAPES = 100_000  # more do not move the centres
+MAX_SHAPES = 10_000  # more do not move the centres
 RESTARTS = 5
 MAX_ROUNDS = 100
 

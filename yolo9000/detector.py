@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from espalier.backbones.base import as_input
+from espalier.backbones.initialising import without_random_weights
 from espalier.checkpoints import Checkpoint
 from espalier.components import Config, build
 from yolo9000.head import WordTreeHead
@@ -41,7 +42,8 @@ class Detector(nn.Module):
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, backbone_config: Config) -> "Detector":
-        detector = cls.from_blueprint(checkpoint.blueprint, backbone_config).requires_grad_(False)
+        with without_random_weights():
+            detector = cls.from_blueprint(checkpoint.blueprint, backbone_config).requires_grad_(False)
         checkpoint.load_into(detector, WEIGHTS_PREFIX)
         return detector.eval()
 

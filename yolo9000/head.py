@@ -65,6 +65,10 @@ class WordTreeHead(nn.Module):
         halves = anchors * offsets[..., 2:].clamp(max=MAX_LOG_SCALE).exp() / 2
         return torch.cat([centres - halves, centres + halves], dim=-1)
 
+    def confidence(self, objectness: Tensor) -> Tensor:
+        """The factor on P(class) in a score. Where cells share an object, objectness tells less, and counts less."""
+        return objectness if self.reach == 1 else objectness.sqrt()
+
     def boxes(self, features: Tensor) -> Boxes:
         """Every box of the features (B, H, W, D)."""
         raw = nn.functional.linear(features, self.box_weight.flatten(0, 1), self.box_bias.flatten())

@@ -60,12 +60,12 @@ class ObjectNamer:
             candidates, paths = self._one_box_an_object(candidates)
 
         found: list[list[Object]] = [[] for _ in sizes]
-        columns = (candidates.images, candidates.objectness, *paths)
+        columns = (candidates.images, candidates.objectness, self.head.confidence(candidates.objectness), *paths)
         rows = zip(candidates.corners.cpu().numpy(), *(column.tolist() for column in columns), strict=True)
-        for corners, image, objectness, nodes, probabilities in rows:
+        for corners, image, objectness, confidence, nodes, probabilities in rows:
             x1, y1, x2, y2 = box = placements[image].to_picture(corners, sizes[image])[0].round(1).tolist()
             if x2 > x1 and y2 > y1:  # else it lies in a letterbox's margin
-                found[image].append(self._describe(box, objectness, nodes, probabilities))
+                found[image].append(self._describe(box, objectness, confidence, nodes, probabilities))
         return found
 
     def _one_box_an_object(self, candidates: Passing) -> tuple[Passing, Paths]:
@@ -79,7 +79,7 @@ class ObjectNamer:
 
     def _one_box_a_class(self, scorer: ClassScorer, candidates: Passing) -> tuple[Passing, Paths]:
         """As darknet treats a flat model: every class whose score passes, with NMS within each."""
-        scores = scorer(candidates) * candidates.objectness[:, None]
+        scores = scorer(candidates) * self.head.confidence(candidates.objectness)[:, None]
         boxes, classes = (scores > self.settings.threshold).nonzero().T
         groups = candidates.images[boxes] * scores.shape[1] + classes
         kept = batched_nms(
@@ -97,9 +97,11 @@ class ObjectNamer:
         candidates = candidates.take(kept)
         return candidates, scorer.paths(candidates, (merit * is_likely)[kept].argmax(1))
 
-    def _describe(self, box: list[float], objectness: float, nodes: list[int], probabilities: list[float]) -> Object:
+    def _describe(
+        self, box: list[float], objectness: float, confidence: float, nodes: list[int], probabilities: list[float]
+    ) -> Object:
         path = describe_path(self.head.tree, nodes, probabilities)
-        score = round(objectness * probabilities[len(path) - 1], 4)
+        score = round(confidence * probabilities[len(path) - 1], 4)
         return path[-1] | {"objectness": round(objectness, 4), "score": score, "box": box, "path": path}
 
 

@@ -51,7 +51,7 @@ class Examiner:
 
         outcomes = []
         for position, candidates in enumerate(pictures):
-            scores = self.scorers[batch.source](candidates) * candidates.objectness[:, None]
+            scores = self.scorers[batch.source](candidates) * self.head.confidence(candidates.objectness)[:, None]
             corners, kept_scores, classes = (column.cpu().numpy() for column in self._suppress(candidates, scores))
             boxes = batch.placements[position].to_picture(corners, batch.sizes[position])
             classification = None

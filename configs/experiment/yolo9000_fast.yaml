@@ -41,7 +41,7 @@ model:
   evaluation: {threshold: 0.01}
 
 trainer:
-  max_epochs: 13
+  max_epochs: 10
   longest_schedule: 100000
   validations: 3
   accumulate_grad_batches: 1

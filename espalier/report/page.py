@@ -37,6 +37,7 @@ def write_report(path: Path, config: Config, evaluation: Evaluation, curves: lis
 
 
 def _training_charts(rows: list[dict[str, float]], evaluation: Evaluation) -> list[Chart]:
+    rows = [row for row in rows if not any(key.startswith("test/") for key in row)]
     keys = list(dict.fromkeys(key for row in rows for key in row))
     validated = [key.replace("test/", "val/") for key in evaluation.headline_keys]
     plotted = {

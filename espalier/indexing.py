@@ -1,0 +1,38 @@
+"""Keeping the records of a large set in the cache, since reading it takes many seconds."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+from espalier.cache import Cache
+from espalier.errors import is_collecting
+from espalier.files import read_json, write_json
+from espalier.records import Records
+
+VERSION = 1  # of the readers and of `Records`: raise it when either changes
+_cache: ContextVar[Cache | None] = ContextVar("cache", default=None)
+
+
+@contextmanager
+def indexing_into(cache: Cache) -> Iterator[None]:
+    token = _cache.set(None if is_collecting() else cache)  # `check` reads anew, and what it skips must not be kept
+    try:
+        yield
+    finally:
+        _cache.reset(token)
+
+
+def indexed(root: Path, key: Any, read: Callable[[], tuple[Records, Any]]) -> tuple[Records, Any]:
+    """What `read` gives: records, and any plain data that goes with them. `key` must change when the set does."""
+    if (cache := _cache.get()) is None:
+        return read()
+
+    def make(folder: Path) -> None:
+        records, extras = read()
+        records.save(folder / "records.npz")
+        write_json(folder / "extras.json", extras)
+
+    folder = cache.folder("index", [VERSION, str(root), key], make)
+    return Records.load(root, folder / "records.npz"), read_json(folder / "extras.json")
