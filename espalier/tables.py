@@ -32,7 +32,7 @@ def read_table(path: Path, is_sound: Callable[[Row], object]) -> list[Row]:
     def split(separator: str) -> list[Row]:
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
         rows = (Row(reader.line_num, [_unguarded(cell.strip()) for cell in cells]) for cells in reader)
-        return [row for row in rows if any(row.cells)]
+        return [row for row in rows if any(row.cells) and not row.cells[0].startswith("```")]
 
     try:
         rows = max(map(split, SEPARATORS), key=lambda rows: sum(bool(is_sound(row)) for row in rows))

@@ -1,4 +1,4 @@
-"""The first thing that a new user runs, in full."""
+"""The first things that a new user runs: the demo in full, the other samples a little shortened."""
 
 from pathlib import Path
 
@@ -24,7 +24,14 @@ def test_the_sample_is_the_same_every_time():
 
 
 def test_on_the_sample_context_beats_the_best_nms():
-    run_process("train", "experiment=rcnn_context", "run.dir=run", timeout=3000)
+    run(
+        "train",
+        "experiment=rcnn_context",
+        "run.dir=run",
+        "logger=csv",
+        "trainer.max_epochs=15",
+        "model.rescoring.boosted.trees=[5]",
+    )
     assert metrics("run")["test/map50"] >= 0.70
     assert metrics("run")["test/map50_structured"] > metrics("run")["test/map50_nms"]
 

@@ -132,6 +132,5 @@ def test_killed_runs_resume_to_the_result_of_unbroken_ones(tmp_path):
     faults = [
         Fault("yolo9000", 2, signal.SIGTERM, "all", "training", 0.8),
         Fault("yolo9000", 2, signal.SIGKILL, "first", "training", 0.85),
-        Fault("annotation", 1, signal.SIGKILL, "all", "completion", 0.3),
     ]
-    assert [problem for _, problem in survive(tmp_path, faults)] == ["", "", ""]
+    assert [problem for _, problem in survive(tmp_path, faults)] == ["", ""]

@@ -1,5 +1,6 @@
 """A hierarchy of labels in which each node has one parent."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
@@ -116,4 +117,4 @@ class WordTree:
 
 
 def plain_name(word: str) -> str:
-    return " ".join(word.casefold().replace("_", " ").split())
+    return " ".join(unicodedata.normalize("NFKC", word).casefold().replace("_", " ").split())
