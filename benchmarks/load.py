@@ -42,7 +42,7 @@ def main(root: Path, accelerator: str, folder: Path) -> None:
 
 
 def _load(file: Path, pictures: Path, what: str) -> None:
-    records = read_coco(file, pictures)
+    records = read_coco(file, pictures).records
     records = records.take(np.flatnonzero(records.boxes.ends > records.boxes.starts))
     augmentation = Augmentation(**shipped_config("data/coco_imagenet")["augmentation"])
     ours = TrainBatches(records, records, dict.fromkeys(records.classes, 0), augmentation, "stretch", 30)

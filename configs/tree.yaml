@@ -9,6 +9,8 @@ ckpt: null
 model:
   tree: null    # as in training: a file, wordnet, supercategory or none
   senses: null  # of names that have several in WordNet: '{crane: crane.n.05}'
+cache:
+  dir: null
 classes: null
 find: null      # print the path of each node that has this in its name or id
 under: null     # print only this node and what lies below it

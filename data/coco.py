@@ -52,7 +52,7 @@ def read_split(folder: Path, file: Path) -> CocoSet:
     """With the folder of its pictures: the usual place where the first few of them are."""
 
     def read() -> tuple[Records, Any]:
-        whole = read_coco_with_ids(file, folder)
+        whole = read_coco(file, folder)
         return whole.records, whole[1:]
 
     records, ids = indexed(folder, [str(file), file_stamp(file)], read)
@@ -65,11 +65,7 @@ def read_split(folder: Path, file: Path) -> CocoSet:
     return found._replace(records=replace(found.records, root=pictures))
 
 
-def read_coco(file: Path, pictures: Path) -> Records:
-    return read_coco_with_ids(file, pictures).records
-
-
-def read_coco_with_ids(file: Path, pictures: Path) -> CocoSet:
+def read_coco(file: Path, pictures: Path) -> CocoSet:
     """Result files refer to pictures and classes by id."""
     content = read_json(file, object_hook=_without_mask)
     try:
@@ -83,6 +79,17 @@ def read_coco_with_ids(file: Path, pictures: Path) -> CocoSet:
         raise UserError(f"{file} is not a COCO instances file: an entry has no {error}.") from error
     except (TypeError, ValueError, AttributeError, OverflowError) as error:
         raise UserError(f"{file} is not a valid COCO instances file: {error}.") from error
+
+
+def read_ids(file: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Of each picture and each class, as numbers or as text, just as the file has them. It need have no boxes."""
+    content = read_json(file, object_hook=_without_mask)
+    try:
+        return {_file(one): one["id"] for one in content["images"]}, {
+            _name(one): one["id"] for one in content["categories"]
+        }
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise UserError(f"{file} is not a COCO file with images and categories.") from error
 
 
 def id_text(value: Any) -> str:

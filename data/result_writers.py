@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from espalier.class_names import usual_name
 from espalier.console import say
 from espalier.errors import UserError, some_of
 from espalier.files import write_text
 from espalier.picture_index import PictureIndex
 
-from .coco import read_coco_with_ids
+from .coco import read_ids
 
 Entries = Sequence[dict[str, Any]]
 
@@ -21,30 +22,31 @@ class CocoWriter:
     def __init__(
         self, paths: Sequence[Path], classes: Sequence[str], category_ids: Mapping[str, str], annotations: Path | None
     ) -> None:
-        self.categories = dict(category_ids) or {name: str(number) for number, name in enumerate(sorted(classes), 1)}
+        ids = category_ids or {name: str(number) for number, name in enumerate(sorted(classes), 1)}
+        self.categories: dict[str, Any] = {usual_name(name): _number_or_text(text) for name, text in ids.items()}
         if annotations is None:
-            self.pictures = _stems(paths)
+            self.pictures = {path: _number_or_text(stem) for path, stem in _stems(paths).items()}
             return
-        found = read_coco_with_ids(annotations, annotations.parent)
-        index, self.categories = PictureIndex(found.picture_ids), found.category_ids
+        pictures, categories = read_ids(annotations)
+        index, self.categories = PictureIndex(pictures), {usual_name(name): one for name, one in categories.items()}
         files = {str(path): index.find(str(path), annotations) for path in paths}
         if unlisted := [path for path, file in files.items() if file is None]:
             raise UserError(f"{annotations} does not list {some_of(unlisted)}.")
-        self.pictures = {path: found.picture_ids[str(file)] for path, file in files.items()}
+        self.pictures = {path: pictures[str(file)] for path, file in files.items()}
 
     def __call__(self, folder: Path, entries: Entries) -> Path:
         found = [(entry["image"], one) for entry in entries for one in entry.get("objects", ())]
         results = [
             {
-                "image_id": _number_or_text(self.pictures[picture]),
-                "category_id": _number_or_text(self.categories[one["label"]]),
+                "image_id": self.pictures[picture],
+                "category_id": self.categories[usual_name(one["label"])],
                 "bbox": [*one["box"][:2], *(round(one["box"][at + 2] - one["box"][at], 1) for at in (0, 1))],
                 "score": one["score"],
             }
             for picture, one in found
-            if one["label"] in self.categories
+            if usual_name(one["label"]) in self.categories
         ]
-        if unknown := sorted({one["label"] for _, one in found} - self.categories.keys()):
+        if unknown := sorted({usual_name(one["label"]) for _, one in found} - self.categories.keys()):
             say(f"These labels have no category id, and are not in the COCO results: {some_of(unknown)}.")
         write_text(folder / "results.json", json.dumps(results))
         return folder / "results.json"

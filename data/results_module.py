@@ -100,7 +100,7 @@ def _read_truth(root: Path, year: int | None, prefer_coco: bool) -> Truth:
 
 
 def _coco_truth(files: list[Path]) -> Truth:
-    sets = [coco.read_coco_with_ids(file, file.parents[1] / file.stem.removeprefix("instances_")) for file in files]
+    sets = [coco.read_coco(file, file.parents[1] / file.stem.removeprefix("instances_")) for file in files]
     ids = {file: picture for one in sets for file, picture in one.picture_ids.items()}
     if len(set(ids.values())) < sum(len(one.records) for one in sets) or sets[0].category_ids != sets[-1].category_ids:
         raise UserError(

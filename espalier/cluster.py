@@ -28,8 +28,10 @@ def slurm_job() -> str | None:
 
 
 def under_srun() -> bool:
-    """With several tasks. A single task starts any other ranks itself."""
-    return bool(slurm_job()) and not under_torchrun() and _count("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS") > 1
+    """With several tasks. A single task starts any other ranks itself, and so does a batch script, which is no step."""
+    is_a_script = "SLURM_TASK_PID" in os.environ or not slurm_job()
+    tasks = _count("SLURM_STEP_NUM_TASKS", *["SLURM_NTASKS"] * (not is_a_script))
+    return tasks > 1 and not under_torchrun()
 
 
 def launched_shape() -> tuple[int, int] | None:
@@ -37,7 +39,7 @@ def launched_shape() -> tuple[int, int] | None:
     if under_torchrun():
         ranks, devices = _count("WORLD_SIZE"), _count("LOCAL_WORLD_SIZE")
         return (devices, ranks // devices) if ranks > 1 else None
-    if under_srun() and "SLURM_STEP_NUM_TASKS" in os.environ:  # else this is the batch script itself
+    if under_srun() and "SLURM_STEP_NUM_TASKS" in os.environ:
         nodes = _count("SLURM_STEP_NUM_NODES", "SLURM_NNODES")
         return _count("SLURM_STEP_NUM_TASKS") // nodes, nodes
     return None

@@ -69,6 +69,11 @@ def read_yaml(path: Path) -> Any:
     return plain(read_yaml_nodes(path))
 
 
+def refuse_to_replace(*paths: Path) -> None:
+    if taken := next(filter(Path.exists, paths), None):
+        raise UserError(f"{taken} exists already. Delete it, or write somewhere else.")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that becomes `path` once it is whole. It is staged beside it: a rename is atomic only on one disk."""

@@ -46,13 +46,14 @@ class Model:
         with naming_keys(""):
             hardware = Hardware(**{key: config[key] for key in Hardware.model_fields})
         accelerator = choose_accelerator(hardware.accelerator)
+        self.device = torch.device(accelerator)
         self.batch_size = hardware.batch_size or BATCH[accelerator]
         self.predictor: Predictor = build(
             {key: config[key] for key in options},
             "",
             checkpoint=checkpoint,
             backbone=trusted(config, "backbone", typed),
-            device=torch.device(accelerator),
+            device=self.device,
             dtype=PRECISIONS[choose_precision(hardware.precision, accelerator)],
         )
 
@@ -92,8 +93,12 @@ def load(path: str | os.PathLike[str], **options: Any) -> Any:
     checkpoint = read_checkpoint(Path(path), typed)
     if "reader" not in (own := predictor_options(checkpoint)):
         return Model(checkpoint, typed)
-    del own["reader"]
-    return build(overrides.apply(own, typed), "", checkpoint=checkpoint)
+    return load_rescorer(checkpoint, overrides.apply(own, typed))
+
+
+def load_rescorer(checkpoint: Checkpoint, config: Config) -> Any:
+    keys = predictor_options(checkpoint).keys() - {"reader"}
+    return build({key: config[key] for key in keys}, "", checkpoint=checkpoint)
 
 
 def _picture(source: Source, needed_side: int | None) -> Picture:

@@ -15,7 +15,7 @@ from torch import nn
 
 from espalier.console import say
 from espalier.errors import UserError
-from espalier.files import replacing, write_json
+from espalier.files import refuse_to_replace, replacing, write_json
 from espalier.pictures import Picture, find_pictures, read_picture
 
 CHECKED_PICTURES = 8
@@ -35,6 +35,7 @@ def write_onnx(graph: Graph, folder: Path, source: str | None) -> list[Path]:
         raise UserError("ONNX needs more packages: pip install 'espalier-vision[onnx]'")
     import onnxruntime
 
+    refuse_to_replace(folder / "model.onnx", folder / "model.json")
     paths = find_pictures(str(source or files("sklearn") / "datasets/images"))[:CHECKED_PICTURES]
     feeds = [graph.inputs(read_picture(path)) for path in paths]
     facts = {"inputs": {name: list(array.shape) for name, array in feeds[0].items()}, "outputs": list(graph.outputs)}
@@ -44,8 +45,9 @@ def write_onnx(graph: Graph, folder: Path, source: str | None) -> list[Path]:
     content = model.SerializeToString()
 
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    differences = np.concatenate([_differences(graph, session, feed) for feed in feeds])
-    if not (agrees := differences <= TOLERANCE).mean() >= AGREEING_SHARE:
+    differences, is_shown = np.hstack([_differences(graph, session, feed) for feed in feeds])
+    agrees = differences <= TOLERANCE
+    if any(rows.sum() < AGREEING_SHARE * len(rows) for rows in (agrees, agrees[is_shown > 0])):
         raise UserError(f"onnxruntime differs from PyTorch by up to {differences.max():.2g}, so nothing was written.")
     say(
         f"On {len(feeds)} pictures, onnxruntime gives {agrees.sum()} of PyTorch's {len(agrees)} rows, "
@@ -71,10 +73,16 @@ def _traced(graph: Graph, feed: dict[str, np.ndarray]) -> Any:
 
 @torch.no_grad()
 def _differences(graph: Graph, session: Any, feed: dict[str, np.ndarray]) -> np.ndarray:
-    """From each row of PyTorch's to the nearest of onnxruntime's. Rows with all but equal scores may swap."""
+    """From each row of PyTorch's to the nearest of onnxruntime's. Rows with all but equal scores may swap.
+
+    Also whether each row is shown to users: a graph may have an output that says so.
+    """
 
     def rows(outputs: Sequence[Any]) -> np.ndarray:
         return np.hstack([np.asarray(output, np.float64).reshape(len(output), -1) for output in outputs])
 
     ours, theirs = rows(graph.network(*map(torch.tensor, feed.values()))), rows(session.run(None, feed))
-    return (np.abs(ours[:, None] - theirs) / np.maximum(1, np.abs(ours[:, None]) / 100)).max(2).min(1)
+    is_shown = ours[:, -1] if graph.outputs[-1] == "kept" else np.ones(len(ours))
+    return np.stack(
+        [(np.abs(ours[:, None] - theirs) / np.maximum(1, np.abs(ours[:, None]) / 100)).max(2).min(1), is_shown]
+    )

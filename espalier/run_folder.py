@@ -77,12 +77,14 @@ class RunFolder:
                 self.path.rmdir()
             raise
 
-    def checkpoint_to_resume(self, config: Config) -> Checkpoint | None:
+    def checkpoint_to_resume(self, config: Config, may_be_finished: bool = False) -> Checkpoint | None:
         """None for a new run. A finished run, or one with other settings, is never overwritten."""
         cure = f"Choose another run.dir; add init_from={self.best} to start from its weights."
-        if self.metrics.exists():
+        if self.metrics.exists() and not may_be_finished:
             raise UserError(f"{self.path} holds a finished run. {cure}")
         if not self.last.exists():
+            if (file := self.path / "config.yaml").exists() and b"\nrecipe: " not in file.read_bytes():
+                raise UserError(f"{file} is not a run's, and would be replaced. Choose another run.dir.")
             return None
         checkpoint = read_checkpoint(self.last)
         before, now = overrides.flatten(checkpoint.config), overrides.flatten(stored_config(config))
@@ -103,7 +105,7 @@ class RunFolder:
             raise UserError(
                 f"The run has no figure {metric}.{did_you_mean(metric, {key for row in rows for key in row})}"
             )
-        return rows[0].get(metric, max(values))
+        return rows[0].get(metric, max(values) if metric.startswith("val/") else values[-1])
 
     def write_config(self, config: Config) -> None:
         if is_first_rank():
@@ -125,8 +127,8 @@ def _default_folder(stem: str, resumable: bool) -> Path:
         return Path(environment[_CHOSEN_FOLDER])
     if job and resumable:  # a requeued job keeps its id, and so finds its folder again
         return Path("runs", f"{stem}-{job.replace('_', '-')}")
-    if job and cluster.under_srun():  # the tasks of one `srun` must agree
-        return Path("runs", f"{stem}-{job.replace('_', '-')}-{environment.get('SLURM_STEP_ID', 0)}")
+    if cluster.under_srun():  # the tasks of one `srun` must agree
+        return Path("runs", f"{stem}-{environment.get('SLURM_JOB_ID')}-{environment.get('SLURM_STEP_ID', 0)}")
     if cluster.under_torchrun():  # its store outlives the ranks, so a restart finds the folder too
         store, key = next(distributed.rendezvous("env://"))[0], f"{_CHOSEN_FOLDER}/{stem}"
         if is_first_rank() and not store.check([key]):

@@ -1,6 +1,7 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import nltk
 import pytest
@@ -145,7 +146,9 @@ def test_fetch_fills_the_cache_and_later_runs_download_nothing(monkeypatch, tmp_
         return model
 
     def missing():
-        raise LookupError
+        if not any("wordnet-" in place for place in nltk.data.path):
+            raise LookupError
+        return SimpleNamespace(root=nltk.data.path[-1])
 
     monkeypatch.setattr(timm, "create_model", hub)
     monkeypatch.setattr(wordnet, "load_wordnet", missing)

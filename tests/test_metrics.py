@@ -71,7 +71,7 @@ def test_coco_figures_are_the_published_ones(shared):
         )
 
     names = [category["name"] for category in content["categories"]]
-    scores = coco_scores(read_coco(folder / "ground_truth.json", folder), Candidates.join(found), names)
+    scores = coco_scores(read_coco(folder / "ground_truth.json", folder).records, Candidates.join(found), names)
 
     published = {"map": 0.505, "map50": 0.697, "map75": 0.573, "recall1": 0.387, "recall10": 0.594, "recall100": 0.595}
     assert {name: round(scores.figures[name], 3) for name in published} == published

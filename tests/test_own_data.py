@@ -192,7 +192,7 @@ def test_an_index_is_reused_until_the_set_changes(tiny_data, monkeypatch):
     first = read()
     assert first == [list(read_box_set(Path("coco"), "", None, None).train), list(read_class_folders(Path("labels")))]
     with monkeypatch.context() as patch:
-        patch.delattr("espalier.data.coco.read_coco_with_ids")
+        patch.delattr("espalier.data.coco.read_coco")
         assert read() == first
     Path("labels/zebra/zebra_0.JPEG").unlink()
     file = Path("coco/annotations/instances_train2017.json")

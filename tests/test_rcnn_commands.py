@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from espalier import proposals
 from espalier.checkpoints import read_checkpoint
-from espalier.data.coco import read_coco_with_ids
+from espalier.data.coco import read_coco
 from espalier.errors import UserError
 from rcnn_context import module, network, rescore_module
 from tests import running
@@ -125,7 +125,7 @@ def test_rescoring_cocos_80_classes_with_1000_candidates_a_picture(shared, capsy
     """The ground truth has no pictures, and the results cover only `val`."""
     truth = shutil.copy(shared / "data/coco/annotations/instances_val2017.json", "truth.json")
     (records, picture_ids, category_ids), rng, entries = (
-        read_coco_with_ids(Path(truth), Path()),
+        read_coco(Path(truth), Path()),
         np.random.default_rng(0),
         [],
     )

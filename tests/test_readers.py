@@ -51,7 +51,7 @@ def coco_content(records, make_id=int):
 @given(st.lists(box_records, max_size=5), st.sampled_from([int, str, float]), st.sampled_from(["utf-8", "utf-8-sig"]))
 def test_coco_round_trip(records, make_id, encoding):
     Path("a.json").write_text(json.dumps(coco_content(records, make_id), ensure_ascii=False), encoding)
-    read = read_coco(Path("a.json"), Path())
+    read = read_coco(Path("a.json"), Path()).records
     assert list(read) == records
     backwards = read.take(range(len(records))[::-1]).box_table()
     assert backwards.corners.tolist() == [list(box[1:5]) for record in records[::-1] for box in record.boxes]

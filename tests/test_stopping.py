@@ -112,7 +112,10 @@ def test_jobs_that_share_a_cache_make_an_entry_once():
 
 def test_a_sweep_returns_each_jobs_validation_score(tiny_data, capsys):
     run("train", "--multirun", *tiny(tiny_data, "sweep", "annotation_fast"), "model.kernel.ridge=0.01,10")
+    capsys.readouterr()
+    run("train", "--multirun", *tiny(tiny_data, "sweep", "annotation_fast"), "model.kernel.ridge=0.01,10")
     said = capsys.readouterr().out
+    assert "Starting" not in said
     assert all(f"Job {job} returns val/score = {metrics(f'sweep/{job}')['val/f1']:.4f}" in said for job in (0, 1))
 
 

@@ -1,7 +1,6 @@
 """Darknet-19, as the backbone of a detector."""
 
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,8 +13,9 @@ from torch.nn.utils import fuse_conv_bn_eval
 from espalier.backbones.base import Backbone
 from espalier.backbones.winograd import WinogradConv
 from espalier.cache import Cache
+from espalier.console import say
 from yolo9000.darknet_cfg import Layer
-from yolo9000.darknet_weights import Layers, load_convolutions
+from yolo9000.darknet_weights import Layers, holds, load_convolutions
 
 PRETRAINED_URL = "https://pjreddie.com/media/files/darknet19_448.conv.23"
 # Filters and kernel size. A 2 x 2 max-pool lies between the stages.
@@ -27,6 +27,7 @@ STAGES = (
     ((512, 3), (256, 1), (512, 3), (256, 1), (512, 3)),
     ((1024, 3), (512, 1), (1024, 3), (512, 1), (1024, 3)),
 )
+DARKNET19_LAYERS = sum(map(len, STAGES))
 _POOL: Layer = ("maxpool", {"size": 2, "stride": 2})
 
 
@@ -79,6 +80,18 @@ class DarknetBackbone(Backbone):
 
     def convolutions(self) -> Layers:
         return [(block.conv, block.norm) for block in self._blocks()]
+
+    def load_weights(self, weights: str, cache: Cache) -> None:
+        """A file too short for all layers may still hold Darknet-19's, as the authors' pretrained one does."""
+
+        def load(path: Path) -> None:
+            layers = self.convolutions()
+            held = layers if holds(path, layers) else layers[:DARKNET19_LAYERS]
+            load_convolutions(held, path)
+            if len(held) < len(layers):
+                say(f"{path} fills the first {len(held)} of {len(layers)} convolutions. The others start at random.")
+
+        load(cache.download(PRETRAINED_URL, check=load) if weights == "pretrained" else Path(weights))
 
     def fold_normalisation(self) -> None:
         for block in self._blocks():
@@ -140,7 +153,3 @@ class Darknet19(DarknetBackbone):
             layers += [*of(*self.deeper), ("route", {"layers": "-9"}), *of(self.shortcut), ("reorg", {"stride": 2})]
             layers += [("route", {"layers": "-1,-4"}), *of(self.join)]
         return layers
-
-    def load_weights(self, weights: str, cache: Cache) -> None:
-        load = partial(load_convolutions, self.convolutions()[: len(self.fine) + len(self.coarse)])
-        load(cache.download(PRETRAINED_URL, check=load) if weights == "pretrained" else Path(weights))

@@ -9,7 +9,7 @@ import torch
 from espalier.checkpoints import Checkpoint
 from espalier.components import Config, shipped_config, with_names
 from espalier.errors import UserError
-from espalier.files import read_lines, read_text, write_text
+from espalier.files import read_lines, read_text, refuse_to_replace, write_text
 from yolo9000.darknet19 import DarknetBackbone
 from yolo9000.darknet_cfg import Layer, Section, cfg_text, parse_cfg
 from yolo9000.darknet_weights import load_convolutions, write_weights
@@ -23,7 +23,7 @@ def read_darknet(path: Path, cfg: str | None, names: str | None) -> Checkpoint:
     """By default the `.cfg` and the `.names` lie beside the weights, under the same name."""
     cfg_path = Path(str(cfg)).expanduser() if cfg else path.with_suffix(".cfg")
     if not cfg_path.is_file():
-        raise UserError(f"{path} needs its .cfg, but there is no {cfg_path}. Add cfg=FILE.")
+        raise UserError(f"{path} needs its .cfg, but there is no {cfg_path}. Put it there, or add cfg=FILE to predict.")
     backbone = _defaults("backbone/darknet") | {"cfg": str(cfg_path), "text": read_text(cfg_path), "epsilon": "outside"}
     net, _, last, output = parse_cfg(backbone["text"], str(cfg_path))
     if not (last and output):
@@ -46,9 +46,8 @@ def read_darknet(path: Path, cfg: str | None, names: str | None) -> Checkpoint:
         "category_ids": {},
     }
     blueprint |= {"size": max(canvas), "canvas": canvas, "fit": "darknet" if anchors else "crop"}
-    blueprint["box_classes"] = (
-        [name for name in COCO_SYNSETS if name in nodes] if "tree" in output.options else list(nodes)
-    )
+    boxed = [name for name in COCO_SYNSETS if name in nodes] if "tree" in output.options else list(nodes)
+    blueprint["box_classes"] = boxed if anchors else []
 
     detector = Detector.from_blueprint(blueprint, backbone).requires_grad_(False)
     head, stride = detector.head, detector.backbone.stride
@@ -104,7 +103,8 @@ def _labels(
     if count > MAX_NODES:
         raise output.refuse(f"has more than {MAX_NODES:,} classes")
     names = [line for _, line in read_lines(names_file)] if is_named or names_file.is_file() else None
-    if names and len(names) < count:  # darknet's own list for ImageNet-1k runs on to 21,842
+    # Darknet's own list for its classifiers runs on to 21,842.
+    if names and (len(names) < count or (len(names) > count and output.kind == "region")):
         raise UserError(f"{names_file} has {len(names):,} names, but {cfg} has {count:,} classes.")
     if "tree" not in output.options:
         usual = {80: list(COCO_SYNSETS), 20: list(VOC_CLASSES)}.get(count, list(map(str, range(count))))
@@ -113,14 +113,17 @@ def _labels(
         return WordTree(ids, [-1] * count, names), {name: node for node, name in enumerate(ids)}
 
     named = Path(output.options["tree"])  # relative to where darknet was run: usually above cfg/
-    places = [cfg.parent / named, cfg.absolute().parents[1] / named, cfg.parent / named.name, named]
+    places = [cfg.parent / named, cfg.absolute().parent.parent / named, cfg.parent / named.name, named]
     if (file := next(filter(Path.is_file, places), None)) is None:
         raise output.refuse(f"has tree={named}. Put that file beside the .cfg")
     tree = read_tree(file)
     if len(tree) != count:
         raise output.refuse(f"has {count:,} classes, but {file} has {len(tree):,} nodes")
-    coco = dict(zip(COCO_SYNSETS, read_coco_map(file, tree).values(), strict=False))
-    return WordTree(tree.ids, tree.parents.tolist(), names[:count] if names else tree.names), tree.index | coco
+    names, by_synset = names[:count] if names else tree.names, tree.index | read_coco_map(file, tree)
+    coco = {name: by_synset[synset] for name, synset in COCO_SYNSETS.items() if synset in by_synset}
+    for name, node in coco.items():  # as in training: users know it as "tv", not as "display"
+        names[node] = name
+    return WordTree(tree.ids, tree.parents.tolist(), names), tree.index | coco
 
 
 def write_darknet(checkpoint: Checkpoint, backbone: Config, folder: Path) -> list[Path]:
@@ -130,6 +133,7 @@ def write_darknet(checkpoint: Checkpoint, backbone: Config, folder: Path) -> lis
         raise UserError(
             "Darknet can run only the paper's networks: a Darknet backbone, no neck, one positive an object."
         )
+    refuse_to_replace(*(folder / f"model.{suffix}" for suffix in ("weights", "cfg", "names", "tree")))
     head, path, order = detector.head, folder / "model.weights", detector.head.tree.darknet_order()
     bias, weight = head.class_bias[:, order], head.class_weight[:, order]
     tree: dict[str, Any] = {"tree": "model.tree"} if head.softmax.depth > 1 else {}

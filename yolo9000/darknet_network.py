@@ -1,6 +1,5 @@
 """A backbone that is built from a darknet `.cfg`."""
 
-from pathlib import Path
 from typing import Literal
 
 import torch
@@ -8,10 +7,8 @@ from pydantic import validate_call
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from espalier.cache import Cache
 from yolo9000.darknet19 import ConvBlock, DarknetBackbone, reorg
 from yolo9000.darknet_cfg import Layer, Section, parse_cfg
-from yolo9000.darknet_weights import load_convolutions
 
 MAX_FILTERS = 8192
 
@@ -76,9 +73,6 @@ class CfgNetwork(DarknetBackbone):
 
     def layers(self) -> list[Layer]:
         return [(section.kind, section.options) for section in self.sections]
-
-    def load_weights(self, weights: str, cache: Cache) -> None:
-        load_convolutions(self.convolutions(), Path(weights))
 
     def fold_normalisation(self) -> None:
         if self.epsilon == "outside":  # darknet on a CPU divides by sqrt(variance) + 1e-6

@@ -38,6 +38,10 @@ def load_convolutions(layers: Layers, path: Path, last: Sequence[Tensor] = ()) -
         tensor.copy_(part.view(tensor.shape))
 
 
+def holds(path: Path, layers: Layers) -> bool:
+    return path.is_file() and path.stat().st_size >= 16 + 4 * sum(tensor.numel() for tensor in _in_order(layers))
+
+
 def write_weights(path: Path, layers: Layers, last: Sequence[Tensor]) -> None:
     """In version 0.2.0. It claims to have seen no picture, so darknet would train it from the start."""
     with replacing(path) as file:

@@ -36,7 +36,9 @@ class NamingSettings(Settings):
 class ObjectNamer:
     def __init__(self, head: WordTreeHead, label_nodes: Mapping[str, int], settings: NamingSettings) -> None:
         if sum(map(bool, (settings.leaves, settings.depth, settings.classes))) > 1:
-            raise UserError("Choose one of leaves, depth and classes.")
+            raise UserError("Choose one of leaves, depth and classes. A result format sets classes.")
+        if settings.nms == "classes" and (settings.leaves or settings.depth):
+            raise UserError("nms=classes scores classes, and does not descend. Leave out leaves and depth.")
         self.head, self.settings, self.scorer = head, settings, None
         is_flat = head.softmax.depth == 1
         self.by_class = settings.nms == "classes" or (settings.nms is None and is_flat and not settings.classes)
@@ -91,7 +93,7 @@ class ObjectNamer:
     def _choose_among_classes(self, scorer: ClassScorer, candidates: Passing) -> tuple[Passing, Paths]:
         """The deepest listed class that the model is sure of, or else the likeliest. Other objects are dropped."""
         probabilities = scorer(candidates)
-        is_likely = probabilities * candidates.objectness[:, None] > self.settings.threshold
+        is_likely = probabilities * self.head.confidence(candidates.objectness)[:, None] > self.settings.threshold
         merit = probabilities + self.class_depths * (probabilities > self.settings.tree_threshold)
         kept = is_likely.any(1)
         candidates = candidates.take(kept)

@@ -1,5 +1,7 @@
 """The WordNet 3.0 meaning of each COCO and VOC class."""
 
+from espalier.class_names import usual_name
+
 # In COCO's order, which darknet's map files rely on.
 COCO_SYNSETS = {
     "person": "n00007846",
@@ -87,17 +89,8 @@ VOC_CLASSES = (
     *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable", "dog"),
     *("horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor"),
 )
-_VOC_SPELLINGS = {
-    "aeroplane": "airplane",
-    "diningtable": "dining table",
-    "motorbike": "motorcycle",
-    "pottedplant": "potted plant",
-    "sofa": "couch",
-    "tvmonitor": "tv",
-}
 
 
 def synset_of(label: str) -> str:
     """The WordNet id of a COCO or VOC class. Any other label is returned as it is."""
-    name = label.casefold().replace("_", " ")
-    return COCO_SYNSETS.get(_VOC_SPELLINGS.get(name, name), label)
+    return COCO_SYNSETS.get(usual_name(label), label)

@@ -26,15 +26,16 @@ def inherit(detector: Detector, checkpoint: Checkpoint) -> str:
     ):
         return "its backbone"
 
-    head, theirs = detector.head, stored("head")
+    head, theirs, boxes = detector.head, stored("head"), ""
     if theirs["anchors"].shape == head.anchors.shape and checkpoint.blueprint["anchors"] and not detector.is_classifier:
+        boxes = " and anchors"
         for name in ("anchors", "box_weight", "box_bias"):
             getattr(head, name).copy_(theirs[name])
     ours, rows = _shared_nodes(head.tree.ids, checkpoint.blueprint["tree"]["ids"])
     for name in ("class_weight", "class_bias"):
         kept = theirs[name][:, rows]
         getattr(head, name)[:, ours] = kept if len(kept) == len(head.anchors) else kept.mean(0)
-    return f"its network, with the rows of {len(rows):,} of this tree's {len(head.tree):,} nodes"
+    return f"its network{boxes}, with the rows of {len(rows):,} of this tree's {len(head.tree):,} nodes"
 
 
 def _fill(module: nn.Module, stored: dict[str, Tensor]) -> bool:

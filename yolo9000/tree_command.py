@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 from pydantic import ConfigDict, PositiveInt
 
+from espalier.cache import Cache
 from espalier.console import say
 from espalier.data_sets import DetectionData
 from espalier.errors import UserError, did_you_mean
+from espalier.files import refuse_to_replace
 from espalier.settings import Settings
 from yolo9000.labels import tree_for, tree_for_data
 from yolo9000.tree_files import read_tree, write_tree
@@ -27,6 +29,7 @@ class TreeOptions(Settings):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     model: TreeChoice
+    cache: dict[str, str | None]
     classes: list[str] | None
     find: str | None
     under: str | None
@@ -41,8 +44,7 @@ def run(data: object, checkpoint: Any, **given: Any) -> None:
     tree = _build(options, data, checkpoint)
     if options.out:
         out = options.out.expanduser()
-        if out.exists():
-            raise UserError(f"{out} exists already. Delete it, or choose another name.")
+        refuse_to_replace(out, *[out.with_suffix(".names")] * (out.suffix.lower() == ".tree"))
         write_tree(out, tree)
         say(f"Wrote {out}")
     elif options.find:
@@ -63,15 +65,15 @@ def run(data: object, checkpoint: Any, **given: Any) -> None:
 
 
 def _build(options: TreeOptions, data: Any, checkpoint: Any) -> WordTree:
-    source = options.model.tree
+    source, cache = options.model.tree, Cache(options.cache["dir"])
     if checkpoint:
         if "tree" not in checkpoint.blueprint:
             raise UserError(f"The checkpoint's method is {checkpoint.method}, which has no tree.")
         return WordTree(**checkpoint.blueprint["tree"])
     if data:
-        return tree_for_data(data, source, options.model.senses)[0]
+        return tree_for_data(data, source, options.model.senses, cache)[0]
     if options.classes:
-        return tree_for(options.classes, (), source, options.model.senses)[0]
+        return tree_for(options.classes, (), source, options.model.senses, cache=cache)[0]
     if source in (None, "wordnet", "none", "supercategory"):
         raise UserError("Name a hierarchy file, a checkpoint (ckpt=), data (data.root=) or classes=[dog,cat].")
     return read_tree(Path(source).expanduser())

@@ -2,5 +2,5 @@
 _target_: yolo9000.darknet_network.CfgNetwork
 cfg: ???                       # a darknet .cfg file
 text: ${file_text:${.cfg}}     # so that a checkpoint holds it
-weights: ???                   # its .weights file, or none
+weights: pretrained            # the authors' darknet19_448.conv.23; or a .weights file; or none
 epsilon: inside                # of batch norm's root, as on darknet's GPU; or outside, as on its CPU

@@ -59,6 +59,8 @@ def main(arguments: list[str]) -> None:
     sections.insert(0, Table(f"Problems: {len(rows):,}", ["problem"], rows))
     write_report(folder.report, config | {"experiment": "Data check"}, Evaluation({}, [], sections), [])
     say("\n".join(["", f"Problems: {len(problems):,}", *_shortened(problems, PRINTED), f"Report: {folder.report}"]))
+    if config["model"].get("tree") == "none" and "model.tree=none" not in arguments:
+        say("Labels were not matched with a hierarchy. For that, add model.tree=FILE or model.tree=wordnet.")
     if stops:
         raise UserError("Training would stop at these problems.")
 

@@ -23,8 +23,6 @@ def main(arguments: list[str]) -> None:
 
     folder = RunFolder.open(config["run"]["dir"], f"export-{checkpoint.config['experiment']}")
     with folder.removed_if_unused():
-        if taken := next(folder.path.glob("model.weights" if config["format"] == "darknet" else "model.onnx"), None):
-            raise UserError(f"{taken} exists already. Choose another run.dir.")
         if config["format"] == "onnx":
             from espalier.onnx_export import write_onnx
 

@@ -9,20 +9,23 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Literal, TypeVar
 
+import torch
+
 from espalier import overrides
 from espalier.checkpoints import Checkpoint
 from espalier.commands.stored import open_checkpoint
-from espalier.components import Config, build, shipped_config
+from espalier.components import Config, shipped_config
 from espalier.console import progress, say
 from espalier.errors import UserError
 from espalier.files import write_json
 from espalier.hardware import usable_cores
-from espalier.inference import Model, predictor_options
+from espalier.inference import Model, load_rescorer, predictor_options
 from espalier.pictures import Picture, find_pictures, read_picture
 from espalier.run_folder import RunFolder
 from espalier.settings import Settings, naming_keys
 
 DRAWN_SIDE = 1024  # larger photos may be drawn smaller, but keep at least this many pixels a side
+MOST_STREAMS = 4
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -47,7 +50,7 @@ def _rescore_files(checkpoint: Checkpoint, options: Config, typed: dict[str, Any
     if config["source"] is None:
         raise UserError("Name the results: source=results.json, or source=FOLDER with VOC's per-class text files.")
     source = Path(str(config["source"])).expanduser()
-    rescore = build({key: config[key] for key in options}, "", checkpoint=checkpoint)
+    rescore = load_rescorer(checkpoint, config)
     results = read(source, checkpoint.blueprint["classes"], checkpoint.blueprint["category_ids"])
     folder = RunFolder.open(config["run"]["dir"], f"predict-{checkpoint.config['experiment']}").path
     if source.resolve().is_relative_to(results.destination(folder).resolve()):
@@ -103,21 +106,27 @@ def _predict(model: Model, paths: list[Path], tags: dict[Path, list[str]], drawi
             entries[path] |= {"error": str(error)} | predictor.unreadable(tags.get(path, ()))
             return None
 
-    def predicted(pictures: Iterator[tuple[Path, Picture]]) -> Iterator[Path]:
-        while batch := dict(itertools.islice(pictures, batch_size)):
-            for path, prediction in zip(batch, model.predict(list(batch.values())), strict=True):
-                entries[path] |= prediction
-                yield path
+    def predict(batch: dict[Path, Picture]) -> Iterable[Path]:
+        for path, prediction in zip(batch, model.predict(list(batch.values())), strict=True):
+            entries[path] |= prediction
+        return list(batch)
 
     def draw(path: Path) -> None:
         if path in drawings:
             drawings[path].parent.mkdir(parents=True, exist_ok=True)
             predictor.draw(read_picture(path, DRAWN_SIDE), entries[path]).save(drawings[path], "JPEG", quality=90)
 
-    with ThreadPoolExecutor(usable_cores()) as pool:
-        pictures = filter(None, _ahead(pool, read, paths, 2 * batch_size))
-        for _ in progress(_ahead(pool, draw, predicted(pictures), batch_size), "Predicting", total=len(paths)):
+    # On a CPU, batches side by side keep the cores busier than one batch that is spread over them all.
+    threads = torch.get_num_threads()
+    streams = max(1, min(MOST_STREAMS, threads, len(paths) // batch_size)) if model.device.type == "cpu" else 1
+    network = ThreadPoolExecutor(streams, initializer=torch.set_num_threads, initargs=(threads // streams,))
+    with ThreadPoolExecutor(usable_cores()) as pool, network:
+        pictures = filter(None, _ahead(pool, read, paths, 2 * streams * batch_size))
+        batches = iter(lambda: dict(itertools.islice(pictures, batch_size)), {})
+        predicted = itertools.chain.from_iterable(_ahead(network, predict, batches, streams))
+        for _ in progress(_ahead(pool, draw, predicted, batch_size), "Predicting", total=len(paths)):
             pass
+    torch.set_num_threads(threads)
     return list(entries.values())
 
 

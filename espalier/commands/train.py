@@ -4,6 +4,7 @@ import json
 import os
 import re
 import sys
+from contextlib import nullcontext
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -36,7 +37,8 @@ def main(arguments: list[str]) -> None:
 
     def job(composed: DictConfig) -> float | None:
         sys.argv = typed
-        with exit_on_mistake():  # here, before Hydra adds words of its own
+        # Here, before Hydra adds words of its own. A sweep goes on to its other jobs, and fails at its end.
+        with nullcontext() if HydraConfig.get().mode == RunMode.MULTIRUN else exit_on_mistake():
             return _run(composed, _keys(words))
 
     words = [overrides.quoted(part) for word in arguments for part in _spelt_out(word, arguments)]
@@ -118,8 +120,13 @@ def _run(composed: DictConfig, typed_keys: set[str]) -> float | None:
             config["run"]["dir"] = os.path.join(str(config["run"]["dir"]), str(job.job.num))
 
     from espalier.lifecycle import train  # after the config is known to be sound: PyTorch takes seconds to import
+    from espalier.run_folder import RunFolder
 
-    folder = train(config, name)
+    folder = RunFolder(Path(str(config["run"]["dir"])).expanduser())
+    if job.mode == RunMode.MULTIRUN and folder.metrics.exists():  # a sweep that resumes keeps its finished jobs
+        folder.checkpoint_to_resume(config, may_be_finished=True)
+    else:
+        folder = train(config, name)
     if job.mode != RunMode.MULTIRUN or not is_first_rank():
         return None
     say(f"Job {job.job.num} returns {config['metric']} = {(score := folder.score(config['metric'])):.4f}")

@@ -18,5 +18,5 @@ def main(arguments: list[str]) -> None:
         from espalier.commands.train import compose
         from espalier.lifecycle import read_data
 
-        data = read_data(compose(of_data)).data
+        data = read_data(compose(of_data) | {"cache": config["cache"]}).data
     build(config, "", data=data, checkpoint=checkpoint)
