@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from annotation.taggers import KernelTagger
 from espalier.backbones.base import as_input
 from espalier.onnx_export import Graph
-from espalier.pictures import Picture, paint_all, with_area
+from espalier.pictures import Picture
+from espalier.placement import paint_all, with_area
 
 
 class Scorer(nn.Module):

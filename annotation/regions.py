@@ -7,7 +7,8 @@ import numpy as np
 from pydantic import Field, PositiveFloat
 
 from espalier.pictures import Picture
-from espalier.proposals import SelectiveSearch, shrunk
+from espalier.placement import shrunk
+from espalier.proposals import SelectiveSearch
 from espalier.settings import Settings
 
 SUPERPIXELS = 150

@@ -15,7 +15,8 @@ from annotation.regions import Regions
 from espalier.backbones.base import as_input
 from espalier.components import Config, build
 from espalier.hardware import usable_cores
-from espalier.pictures import Picture, paint_all, with_area
+from espalier.pictures import Picture
+from espalier.placement import paint_all, with_area
 
 WEIGHTS_PREFIX = "tagger."  # in a checkpoint
 PASS = {"cpu": 8, "cuda": 64}  # pictures at once

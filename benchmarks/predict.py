@@ -18,7 +18,8 @@ from benchmarks.yolo9000 import ANCHORS, make_decisive
 from espalier.checkpoints import header, write_checkpoint
 from espalier.components import shipped_config
 from espalier.hardware import choose_accelerator
-from espalier.pictures import find_pictures, paint_all, read_picture
+from espalier.pictures import find_pictures, read_picture
+from espalier.placement import paint_all
 from yolo9000.detector import WEIGHTS_PREFIX, Detector
 from yolo9000.tree_files import read_tree
 

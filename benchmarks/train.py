@@ -11,7 +11,7 @@ import torch
 
 from benchmarks.dense import DenseDetector
 from benchmarks.measure import median_milliseconds, print_ratios, python
-from espalier.commands.train import compose
+from espalier.commands.composing import compose
 from espalier.components import build
 from espalier.hardware import PRECISIONS, choose_accelerator, has_bf16
 from espalier.lifecycle import read_data

@@ -17,7 +17,7 @@ from espalier.data.box_sets import read_box_set
 from espalier.data.imagenet import read_imagenet_folder
 from espalier.data.loading import TrainBatches
 from espalier.hardware import choose_accelerator, has_bf16
-from espalier.pictures import Placement
+from espalier.placement import Placement
 from espalier.sampling import BatchPlan, MixedStream
 from yolo9000.darknet19 import Darknet19
 from yolo9000.detector import Detector

@@ -8,7 +8,7 @@ import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 
-from espalier.pictures import Fit, Placement
+from espalier.placement import Fit, Placement
 from espalier.settings import Fraction, Settings
 
 Colours = tuple[float, float, float]  # a share of the hue circle, and factors on saturation and value

@@ -10,7 +10,8 @@ import torch
 from torch.utils.data import Dataset
 
 from espalier.batches import EvalBatch, Targets, TrainBatch
-from espalier.pictures import Fit, Placement, paint_all, read_record_picture, record_size
+from espalier.pictures import read_record_picture, record_size
+from espalier.placement import Fit, Placement, paint_all
 from espalier.records import Records
 from espalier.sampling import BatchPlan
 

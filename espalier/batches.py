@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from torch import Tensor
 
-from espalier.pictures import Placement
+from espalier.placement import Placement
 
 
 class Targets(NamedTuple):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from espalier.pictures import Fit
+from espalier.placement import Fit
 from espalier.records import Candidates, Protocol, Splits
 
 Split = Literal["val", "test"]

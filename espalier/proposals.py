@@ -5,6 +5,7 @@ import numpy as np
 from pydantic import PositiveInt
 
 from espalier.pictures import Picture
+from espalier.placement import shrunk
 from espalier.settings import Settings
 
 
@@ -25,12 +26,3 @@ class SelectiveSearch(Settings):
         found = found[np.argsort(-found[:, 2] * found[:, 3], kind="stable")[: self.most]]
         corners = found.reshape(-1, 2, 2).cumsum(1) * picture.size / whole[0, 2:]
         return corners.reshape(-1, 4).astype(np.float32)
-
-
-def shrunk(pixels: np.ndarray, side: int) -> np.ndarray:
-    """With at most `side` pixels each way."""
-    scale = side / max(pixels.shape[:2])
-    if scale >= 1:
-        return pixels
-    size = max(1, round(pixels.shape[1] * scale)), max(1, round(pixels.shape[0] * scale))
-    return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)

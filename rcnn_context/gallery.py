@@ -7,7 +7,8 @@ from PIL import Image
 
 from espalier.drawing import Mark, draw_marks
 from espalier.metrics.voc import match, picture_merits
-from espalier.pictures import GREY, Picture, read_record_picture
+from espalier.pictures import Picture, read_record_picture
+from espalier.placement import GREY
 from espalier.records import Candidates, Records
 from espalier.report.sections import Gallery, best_and_worst
 

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from espalier.pictures import Picture
-from espalier.proposals import shrunk
+from espalier.placement import shrunk
 from espalier.settings import Fraction, Settings
 
 WARP_SOURCE_SIDE = 1024  # warps are cut from the picture at no more than this size

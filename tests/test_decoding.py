@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from espalier.errors import UserError
-from espalier.pictures import Placement
+from espalier.placement import Placement
 from tests import twins
 from yolo9000.decoding import ClassScorer, Passing, descend, find_candidates
 from yolo9000.head import WordTreeHead

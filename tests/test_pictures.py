@@ -6,7 +6,8 @@ from PIL import Image, ImageOps
 
 from espalier import pictures
 from espalier.errors import UserError
-from espalier.pictures import Placement, find_pictures, read_picture, read_record_picture
+from espalier.pictures import find_pictures, read_picture, read_record_picture
+from espalier.placement import Placement
 from espalier.records import Record
 
 

@@ -17,7 +17,8 @@ from pycocotools.cocoeval import COCOeval
 import espalier
 from espalier.data.results import read_results
 from espalier.errors import UserError
-from espalier.pictures import paint_all, read_picture
+from espalier.pictures import read_picture
+from espalier.placement import paint_all
 from tests.running import CHECKOUT, metrics, refusal, run, tiny
 
 CPU = {"accelerator": "cpu", "precision": 32}

@@ -5,7 +5,8 @@ import torch
 from torch import Tensor
 
 from espalier.errors import UserError
-from espalier.pictures import Fit, read_picture
+from espalier.pictures import read_picture
+from espalier.placement import Fit
 from espalier.records import Records
 
 MAX_SHAPES = 10_000  # more do not move the centres

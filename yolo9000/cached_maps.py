@@ -9,7 +9,8 @@ import torch
 
 from espalier.cache import Cache, content_key, fingerprint
 from espalier.hardware import usable_cores
-from espalier.pictures import paint_all, read_picture
+from espalier.pictures import read_picture
+from espalier.placement import paint_all
 from espalier.records import Records
 from espalier.stages import shared_map
 from yolo9000.detector import Detector

@@ -7,7 +7,8 @@ import torch
 from PIL import Image
 
 from espalier.components import shipped_config
-from espalier.pictures import Fit, paint_all, read_record_picture
+from espalier.pictures import read_record_picture
+from espalier.placement import Fit, paint_all
 from espalier.records import Records
 from espalier.report.sections import EXTREMES, Gallery, best_and_worst
 from yolo9000.detector import Detector

@@ -11,7 +11,8 @@ from torchvision.ops import batched_nms, nms
 
 from espalier.drawing import Mark, draw_marks
 from espalier.errors import UserError
-from espalier.pictures import Picture, Placement
+from espalier.pictures import Picture
+from espalier.placement import Placement
 from espalier.settings import Fraction, Settings
 from yolo9000.decoding import ClassScorer, Passing, Paths, descend, find_candidates
 from yolo9000.head import WordTreeHead

@@ -12,7 +12,8 @@ from torch.nn import functional as F
 from espalier.checkpoints import Checkpoint
 from espalier.components import Config
 from espalier.drawing import Mark, draw_marks
-from espalier.pictures import Picture, Placement, paint_all
+from espalier.pictures import Picture
+from espalier.placement import Placement, paint_all
 from espalier.predictor import Entry, Predictor
 from espalier.settings import Fraction, InputSize, Settings
 from yolo9000.decoding import ClassScorer, descend, find_candidates

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from espalier.commands.train import compose
+from espalier.commands.composing import compose
 from espalier.commands.usage import print_help
 from espalier.components import Config, build, shipped_config
 from espalier.console import say

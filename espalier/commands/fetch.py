@@ -1,6 +1,6 @@
 """`espalier fetch`: download what an experiment needs, for nodes that have no network."""
 
-from espalier.commands.train import compose
+from espalier.commands.composing import compose
 from espalier.components import build
 from espalier.console import say
 

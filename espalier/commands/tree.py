@@ -15,7 +15,7 @@ def main(arguments: list[str]) -> None:
 
         checkpoint = read_checkpoint(str(path))
     elif of_data:
-        from espalier.commands.train import compose
+        from espalier.commands.composing import compose
         from espalier.lifecycle import read_data
 
         data = read_data(compose(of_data) | {"cache": config["cache"]}).data
