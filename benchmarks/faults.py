@@ -66,7 +66,7 @@ def draw_faults(count: int, rng: random.Random) -> list[Fault]:
     places = [(method, phase) for method, stages in STAGES.items() for phase in ("training", *stages, "test")]
     faults = []
     for number in range(count):
-        (method, phase), ranks = places[number % len(places)], 1 + (number // len(places) + number) % 2
+        (method, phase), ranks = places[number % len(places)], 1 + (number // len(places) + number % len(places)) % 2
         victim = "all" if ranks == 1 else rng.choice(["all", "first", "second"])
         faults.append(Fault(method, ranks, rng.choice([signal.SIGKILL, signal.SIGTERM]), victim, phase, rng.random()))
     return faults

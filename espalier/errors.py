@@ -1,5 +1,6 @@
 """How a user's mistake is told apart from a fault of ours."""
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -56,6 +57,9 @@ def exit_on_mistake() -> Iterator[None]:
         # A loader worker's error arrives with its traceback in front.
         say_error(str(error).rpartition("UserError: ")[2].strip())
         raise SystemExit(2) from error
+    except BrokenPipeError as error:  # as in `espalier tree 9k.tree | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        raise SystemExit(141) from error
 
 
 def did_you_mean(typed: str, known: Iterable[str]) -> str:
