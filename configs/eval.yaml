@@ -2,7 +2,7 @@
 #
 # The settings under `data` and `model` are the checkpoint's own, and any of them can be changed:
 #   data.root=/datasets data.size=416 model.evaluation.nms_iou=0.5
-# So can trainer.devices, trainer.accelerator and trainer.precision.
+# So can trainer.devices, trainer.accelerator and trainer.precision. These are chosen anew, unless the run asked for 32.
 
 ckpt: null
 run:

@@ -62,7 +62,7 @@ def die_with_the_launcher() -> None:
     """The first rank watches those that it starts. They watch it, or they would wait half an hour for a dead one."""
     if not int(os.environ.get("LOCAL_RANK", 0)):
         os.environ[_LAUNCHER] = str(os.getpid())
-    elif launcher := int(os.environ.get(_LAUNCHER, 0)):
+    elif (launcher := int(os.environ.get(_LAUNCHER, 0))) and not under_torchrun():  # which does its own watching
 
         def watch() -> None:
             while os.getppid() == launcher:

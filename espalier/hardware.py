@@ -38,6 +38,10 @@ def choose_precision(asked: str | int, accelerator: str) -> str:
     return precision
 
 
+def is_float32(asked: object) -> bool:
+    return str(asked) in ("32", "32-true")
+
+
 def usable_cores() -> int:
     """The cores that this process may use, which under a job scheduler are fewer than the machine's."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

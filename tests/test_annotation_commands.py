@@ -87,7 +87,7 @@ def test_a_folder_with_a_table_trains_and_its_features_are_cached(tiny_data, cap
     rows = [f"{one['image_name']}\t{','.join(one['image_labels'][: number % 5])}" for number, one in enumerate(samples)]
     Path("mine/my tags.tsv").write_text("\n".join(["photo\tkeywords", *rows]))
     run("train", *tiny("mine", "first", "annotation_fast"))
-    assert "14 training and 0 test pictures have no tag" in capsys.readouterr().out
+    assert f"{14 + 37} training and 0 test pictures have no tag" in capsys.readouterr().out  # empty, and unlisted
     monkeypatch.delattr(KernelTagger, "features")
     run("train", *tiny("mine", "second", "annotation_fast"))
     assert metrics("second") == metrics("first")

@@ -124,11 +124,8 @@ def test_rescoring_real_detections_gains_three_points(voc_detections):
 def test_rescoring_cocos_80_classes_with_1000_candidates_a_picture(shared, capsys):
     """The ground truth has no pictures, and the results cover only `val`."""
     truth = shutil.copy(shared / "data/coco/annotations/instances_val2017.json", "truth.json")
-    (records, picture_ids, category_ids), rng, entries = (
-        read_coco(Path(truth), Path()),
-        np.random.default_rng(0),
-        [],
-    )
+    records, picture_ids, category_ids, _ = read_coco(Path(truth), Path())
+    rng, entries = np.random.default_rng(0), []
     for number, record in enumerate(record for record in records if record.boxes):
         for _ in range(1000 if number < 20 else 60):
             box, error = record.boxes[rng.integers(len(record.boxes))], rng.random() ** 2

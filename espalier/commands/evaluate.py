@@ -3,6 +3,7 @@
 from espalier import overrides
 from espalier.commands.stored import open_checkpoint
 from espalier.components import GROUPS, shipped_config, trusted
+from espalier.hardware import is_float32
 from espalier.recipes import with_absolute_paths
 
 
@@ -10,6 +11,8 @@ def main(arguments: list[str]) -> None:
     checkpoint, typed = open_checkpoint(arguments, "eval.yaml")
     # The hardware is chosen anew, and nothing that a checkpoint says is passed to Lightning.
     defaults = checkpoint.config | shipped_config("eval") | {"trainer": shipped_config("trainer/default")}
+    if is_float32(checkpoint.config.get("trainer", {}).get("precision")):  # any hardware can repeat such figures
+        defaults["trainer"] = defaults["trainer"] | {"precision": 32}
     if "data.root" in typed:  # sets that were named one by one would otherwise win over it
         defaults["data"] = defaults["data"] | {
             key: None for key in ("boxes", "labels") if defaults["data"].get(key) not in (None, "none")

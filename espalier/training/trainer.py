@@ -154,6 +154,7 @@ def _silence_advice() -> None:
         "resuming from a checkpoint that ended before the epoch ended",
         r"module\(s\) in eval mode",
         "LeafSpec",
+        "`broadcast_buffers` is deprecated",  # older PyTorch knows no other name
         "`srun` command is available",
         "across ranks is zero",
     ):
