@@ -42,12 +42,7 @@ class Bank:
         """From features (N, D) and a table (N, T) of their tags. PCA keeps this share of the variance."""
         chunks = features.split(ROWS_AT_ONCE)
         mean = torch.stack([chunk.float().sum(0) for chunk in chunks]).sum(0) / len(features)
-        scatter = torch.zeros(len(mean), len(mean))
-        for chunk in chunks:
-            centred = chunk - mean
-            scatter.addmm_(centred.T, centred)
-        spreads, axes = (values.flip(-1) for values in torch.linalg.eigh(scatter))
-        axes = axes[:, : 1 + int((spreads.cumsum(0) < variance * spreads.sum()).sum())].clone()
+        axes = _principal_axes(features, mean, variance)
         points = torch.cat([F.normalize((chunk - mean) @ axes) for chunk in chunks])
         identities = torch.arange(len(points)) if identities is None else identities
         names = files or [str(row) for row in range(len(points))]
@@ -86,3 +81,20 @@ class Bank:
             found.append(similarities.topk(min(count, len(self.points))))
         values, rows = (torch.cat(parts).numpy() for parts in zip(*found, strict=True))
         return Neighbours(rows, values)
+
+
+def _principal_axes(features: Tensor, mean: Tensor, variance: float) -> Tensor:
+    """(D, d). The time is cubic in the side of the matrix that is decomposed, so that is the smaller of N and D."""
+
+    def leading_vectors(products: Tensor) -> Tensor:
+        spreads, vectors = (values.flip(-1) for values in torch.linalg.eigh(products))
+        return vectors[:, : 1 + int((spreads.cumsum(0) < variance * spreads.sum()).sum())].clone()
+
+    if len(features) < len(mean):
+        centred = features - mean
+        return F.normalize(centred.T @ leading_vectors(centred @ centred.T), dim=0)
+    scatter = torch.zeros(len(mean), len(mean))
+    for chunk in features.split(ROWS_AT_ONCE):
+        centred = chunk - mean
+        scatter.addmm_(centred.T, centred)
+    return leading_vectors(scatter)

@@ -59,12 +59,13 @@ def test_two_fifths_of_the_tags_are_hidden(seed):
     assert (hidden != ours.hide_tags(truth, seed + 1)).any()
 
 
+@pytest.mark.parametrize("size", [9, 30], ids=["fewer pictures than features", "more"])
 @given(seeds)
-def test_neighbours_are_the_nearest_by_cosine_after_pca(seed):
+def test_neighbours_are_the_nearest_by_cosine_after_pca(size, seed):
     _, features, tags = random_bank(seed)
-    found = Bank.from_plain(Bank.fit(features[:30], tags[:30]).as_plain()).nearest(features[30:], 4)
-    points = PCA(0.8, svd_solver="full").fit(features[:30]).transform(features)
-    cosines = sk.pairwise.cosine_similarity(points[30:], points[:30])
+    found = Bank.from_plain(Bank.fit(features[:size], tags[:size]).as_plain()).nearest(features[size:], 4)
+    points = PCA(0.8, svd_solver="full").fit(features[:size]).transform(features)
+    cosines = sk.pairwise.cosine_similarity(points[size:], points[:size])
     np.testing.assert_allclose(found.similarities, -np.sort(-cosines)[:, :4], atol=1e-3)
     np.testing.assert_allclose(np.take_along_axis(cosines, found.rows, 1), found.similarities, atol=1e-3)
 
