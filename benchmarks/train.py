@@ -20,8 +20,8 @@ from espalier.training.loggers import read_curves
 from yolo9000.loss import region_loss
 from yolo9000.module import Yolo9000
 
-SIZE, WARM_UP = 416, 2
-BATCH, STEPS = {"cpu": 8, "cuda": 32}, {"cpu": 9, "cuda": 60}
+SIZE, WARM_UP = 416, 4
+BATCH, STEPS = {"cpu": 8, "cuda": 32}, {"cpu": 20, "cuda": 60}
 
 
 class DenseYolo9000(Yolo9000):

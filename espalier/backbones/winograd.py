@@ -15,6 +15,7 @@ from torch.nn import functional as F
 # Below these, the transforms cost more than the products save.
 MIN_CHANNELS = 64
 MIN_SIDE = 10
+MANY_TILES = 256  # from here on, laying the kernels out for oneDNN pays
 
 
 class Transforms(NamedTuple):
@@ -56,7 +57,7 @@ class WinogradConv(nn.Conv2d):
     def freeze(self) -> None:
         """Transform the kernels once, for inference. The weights must not change afterwards."""
         if self._suits_weights():
-            self.kernels = _transform_kernels(self.weight, self.transforms).mT.contiguous().mT  # as the products read
+            self.kernels = _transform_kernels(self.weight, self.transforms).contiguous()
 
     def forward(self, x: Tensor) -> Tensor:
         is_for_a_compiler = torch.compiler.is_compiling()  # or for ONNX
@@ -91,9 +92,10 @@ class _Winograd(torch.autograd.Function):
         x, weight = ctx.saved_tensors
         step, halo, tile, kernel, output = ctx.transforms
         # One name is carried back through the transforms, so that each large tensor is freed once it is used.
-        gradient = (output.T @ _cut(gradient, step, halo=0)).transpose(0, 1)
-        to_weight = kernel.T @ (gradient.mT @ (tile @ _cut(x, step, halo)).transpose(0, 1)).transpose(0, 1)
-        gradient = (gradient @ _transform_kernels(weight, ctx.transforms)).transpose(0, 1)
+        gradient = output.T @ _cut(gradient, step, halo=0)
+        to_weight = gradient.permute(1, 2, 0) @ (tile @ _cut(x, step, halo)).transpose(0, 1)
+        to_weight = kernel.T @ to_weight.transpose(0, 1)
+        gradient = _multiply(gradient, _transform_kernels(weight, ctx.transforms).mT)
         gradient = tile.T @ gradient
         return (
             _add_up(gradient, step, halo, x.shape),
@@ -104,9 +106,19 @@ class _Winograd(torch.autograd.Function):
 
 def _convolve(x: Tensor, kernels: Tensor, transforms: Transforms) -> Tensor:
     """(B, C, H, W) with transformed kernels (n^2, K, C) to (B, K, H, W), channels last."""
-    products = (transforms.tile @ _cut(x, transforms.step, transforms.halo)).transpose(0, 1) @ kernels.mT
-    tiles = _as_grid(transforms.output @ products.transpose(0, 1), transforms.step, 0, x.shape)
+    products = _multiply(transforms.tile @ _cut(x, transforms.step, transforms.halo), kernels)
+    tiles = _as_grid(transforms.output @ products, transforms.step, 0, x.shape)
     return tiles.flatten(3, 4).flatten(1, 2)[:, : x.shape[2], : x.shape[3]].contiguous().permute(0, 3, 1, 2)
+
+
+def _multiply(tiles: Tensor, kernels: Tensor) -> Tensor:
+    """(tiles, n^2, C) by (n^2, K, C) to (tiles, n^2, K)."""
+    if len(tiles) < MANY_TILES:
+        return (tiles.transpose(0, 1) @ kernels.mT).transpose(0, 1)
+    # A grouped convolution goes to oneDNN. A matrix product goes to MKL, which leaves AMD's AVX-512 half idle.
+    as_picture = tiles.reshape(1, len(tiles), 1, -1).permute(0, 3, 1, 2)
+    products = F.conv2d(as_picture, kernels.flatten(0, 1)[..., None, None], groups=len(kernels))
+    return products.permute(0, 2, 3, 1).reshape(len(tiles), len(kernels), -1)
 
 
 def _transform_kernels(weight: Tensor, transforms: Transforms) -> Tensor:
