@@ -4,8 +4,8 @@ import os
 import tempfile
 from pathlib import Path
 
-from espalier.cli import use_huge_pages
 from espalier.errors import exit_on_mistake
+from espalier.memory import avoid_page_faults
 
 METHODS = ["yolo9000", "rcnn_context", "rescore", "annotation"]
 COMMANDS = ["train", "load", "predict", "score", "scale"]
@@ -17,7 +17,7 @@ parser.add_argument("--data", type=Path, default=CHECKOUT.parent / "shared" / "d
 parser.add_argument("--accelerator", default="auto", help="auto, cpu or cuda")
 options = parser.parse_args()
 
-use_huge_pages()  # as the commands do; the baselines gain from it too
+avoid_page_faults()  # as the commands do; the baselines gain from it too
 os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # the profiler, which measures memory, is chatty
 root = options.data.resolve()
 os.chdir(CHECKOUT)

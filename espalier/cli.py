@@ -1,13 +1,13 @@
 """The `espalier` command, which `train.py`, `eval.py` and `predict.py` also call."""
 
 import importlib
-import os
 import sys
 from importlib.resources import files
 from pathlib import Path
 
 from espalier.cluster import die_with_the_launcher
 from espalier.errors import UserError, did_you_mean, exit_on_mistake
+from espalier.memory import avoid_page_faults
 
 COMMANDS = {"eval": "evaluate"} | {name: name for name in ("train", "predict", "check", "export", "tree", "fetch")}
 USAGE = """\
@@ -35,7 +35,7 @@ def main(command: str | None = None) -> None:
             print(USAGE.format(experiments=_experiments()))
             return
         command, *arguments = arguments
-    use_huge_pages()
+    avoid_page_faults()
     die_with_the_launcher()
     with exit_on_mistake():
         if command not in COMMANDS:
@@ -47,8 +47,3 @@ def _experiments() -> str:
     """Each is described by the second line of its file."""
     found = sorted(Path(str(files("espalier.configs")), "experiment").glob("*.yaml"), key=lambda file: file.stem)
     return "\n".join(f"  {file.stem:<19}{file.read_text().splitlines()[1].lstrip('# ')}" for file in found)
-
-
-def use_huge_pages() -> None:
-    """Call before PyTorch is imported. Page faults on large tensors otherwise take a fifth of a CPU's time."""
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
