@@ -35,6 +35,7 @@ def main(command: str | None = None) -> None:
             print(USAGE.format(experiments=_experiments()))
             return
         command, *arguments = arguments
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # a job's locale may be ASCII
     avoid_page_faults()
     die_with_the_launcher()
     with exit_on_mistake():

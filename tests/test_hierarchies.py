@@ -1,5 +1,7 @@
+import io
 import json
 import shutil
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -99,6 +101,14 @@ def test_plain_names_come_from_wordnet_and_unclear_ones_list_their_senses(wordne
     assert nodes["dog"] in tree.path(nodes["Beagle"])
     assert nodes["dog"] in tree.path(nodes["golden retriever"])
     assert nodes["bird"] in tree.path(nodes["crane"])
+
+
+def test_a_terminal_that_knows_only_ascii_stops_no_command(monkeypatch):
+    Path("pets.yaml").write_text("animal: [b\u00e4r]", encoding="utf-8")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(shown := io.BytesIO(), "ascii"))
+    run("tree", "pets.yaml")
+    sys.stdout.flush()
+    assert b"`- b\\xe4r" in shown.getvalue()
 
 
 def test_the_command_prints_searches_and_exports(capsys):
