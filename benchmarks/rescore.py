@@ -20,7 +20,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
 
 
 def main(root: Path, accelerator: str, folder: Path) -> None:
-    shutil.unpack_archive(root.parent / "reference/voc-detections/voc2007.tar.xz", folder, filter="data")
+    shutil.unpack_archive(root.parent / "reference/voc-detections/voc2007.tar.xz", folder)
     data = ResultsDataModule(0, None, root=str(folder), detections=f"{folder}/detections", year=2007).data
     fitting, tested = data.given["val"], data.given["test"]
     matches = match(data.splits.val, fitting, data.classes)

@@ -18,7 +18,7 @@ from espalier.records import Candidates
 
 
 def main(root: Path, accelerator: str, folder: Path) -> None:
-    shutil.unpack_archive(root.parent / "reference/voc-detections/voc2007.tar.xz", folder, filter="data")
+    shutil.unpack_archive(root.parent / "reference/voc-detections/voc2007.tar.xz", folder)
     data = ResultsDataModule(0, None, root=str(folder), detections=f"{folder}/detections", year=2007).data
     records = [record for part in data.splits[1:] for record in part]
     found = [part.of(row) for part in data.given.values() for row in range(len(part.starts) - 1)]

@@ -80,5 +80,5 @@ def trained(tiny_data, tmp_path_factory):
 @pytest.fixture(scope="session")
 def voc_detections(shared, tmp_path_factory):
     folder = tmp_path_factory.mktemp("voc-detections")
-    shutil.unpack_archive(shared / "reference/voc-detections/voc2007.tar.xz", folder, filter="data")
+    shutil.unpack_archive(shared / "reference/voc-detections/voc2007.tar.xz", folder)
     return folder
