@@ -53,14 +53,16 @@ def test_folding_batch_norm_changes_nothing(passthrough):
 
 
 @pytest.mark.parametrize(("kernel", "step"), [(3, 4), (3, 5), (5, 4)])
-@given(twins.seeds, st.sampled_from([1, 3, 29]), st.integers(10, 19), st.integers(10, 19))  # few tiles, and many
-def test_winograd_equals_direct_convolution(kernel, step, seed, batch, height, width):
+@pytest.mark.parametrize("many_tiles", [1, 10**9], ids=["as a convolution", "as a matrix product"])
+@given(twins.seeds, st.integers(1, 3), st.integers(10, 19), st.integers(10, 19))
+def test_winograd_equals_direct_convolution(monkeypatch, many_tiles, kernel, step, seed, batch, height, width):
+    monkeypatch.setattr("espalier.backbones.winograd.MANY_TILES", many_tiles)
     torch.manual_seed(seed)
     conv, x = WinogradConv(64, 8, kernel, step=step), torch.randn(batch, 64, height, width, requires_grad=True)
     ours, direct = conv(x), F.conv2d(x, conv.weight, padding=kernel // 2)
     assert "Winograd" in ours.grad_fn.name()
     assert_close(ours, direct, rtol=0, atol=5e-5)
-    gradient, inputs = torch.randn_like(direct) / 10 / batch**0.5, (x, conv.weight)
+    gradient, inputs = torch.randn_like(direct) / 10, (x, conv.weight)
     assert_close(*(torch.autograd.grad(y, inputs, gradient) for y in (ours, direct)), rtol=0, atol=2e-4)
 
 
