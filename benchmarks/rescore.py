@@ -1,11 +1,11 @@
 """The cutting planes, and rescoring one picture at a time, on a real detector's results."""
 
-import shutil
 import statistics
 import time
 from pathlib import Path
 from typing import Any
 
+from benchmarks.reference import unpack_voc_detections
 from espalier.data.results_module import ResultsDataModule
 from espalier.metrics.voc import match
 from espalier.records import Candidates
@@ -20,7 +20,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
 
 
 def main(root: Path, accelerator: str, folder: Path) -> None:
-    shutil.unpack_archive(root.parent / "reference/voc-detections/voc2007.tar.xz", folder)
+    unpack_voc_detections(root.parent, folder)
     data = ResultsDataModule(0, None, root=str(folder), detections=f"{folder}/detections", year=2007).data
     fitting, tested = data.given["val"], data.given["test"]
     matches = match(data.splits.val, fitting, data.classes)

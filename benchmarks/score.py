@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import shutil
 import time
 from pathlib import Path
 from typing import Any
@@ -12,13 +11,14 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from benchmarks.measure import print_ratios
+from benchmarks.reference import unpack_voc_detections
 from espalier.data.results_module import ResultsDataModule
 from espalier.metrics.coco import coco_scores
 from espalier.records import Candidates
 
 
 def main(root: Path, accelerator: str, folder: Path) -> None:
-    shutil.unpack_archive(root.parent / "reference/voc-detections/voc2007.tar.xz", folder)
+    unpack_voc_detections(root.parent, folder)
     data = ResultsDataModule(0, None, root=str(folder), detections=f"{folder}/detections", year=2007).data
     records = [record for part in data.splits[1:] for record in part]
     found = [part.of(row) for part in data.given.values() for row in range(len(part.starts) - 1)]

@@ -1,11 +1,11 @@
 import os
-import shutil
 from pathlib import Path
 
 import nltk
 import pytest
 from hypothesis import HealthCheck, settings
 
+from benchmarks.reference import unpack_voc_detections
 from espalier.data.sample.files import write_sample
 from tests.running import run, tiny
 
@@ -80,5 +80,5 @@ def trained(tiny_data, tmp_path_factory):
 @pytest.fixture(scope="session")
 def voc_detections(shared, tmp_path_factory):
     folder = tmp_path_factory.mktemp("voc-detections")
-    shutil.unpack_archive(shared / "reference/voc-detections/voc2007.tar.xz", folder)
+    unpack_voc_detections(shared, folder)
     return folder
