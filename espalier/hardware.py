@@ -31,7 +31,7 @@ def choose_precision(asked: str | int, accelerator: str) -> str:
     """One of `PRECISIONS`."""
     if asked == "auto":
         return "bf16-mixed" if has_bf16(accelerator) else "32-true"
-    precision = _SHORT_NAMES.get(str(asked), str(asked))
+    precision = _full_name(asked)
     if precision not in PRECISIONS:
         choices = ", ".join(["auto", *PRECISIONS])
         raise UserError(f"The precision is one of {choices}, not {asked}.{did_you_mean(precision, PRECISIONS)}")
@@ -39,7 +39,11 @@ def choose_precision(asked: str | int, accelerator: str) -> str:
 
 
 def is_float32(asked: object) -> bool:
-    return str(asked) in ("32", "32-true")
+    return PRECISIONS.get(_full_name(asked)) == torch.float32
+
+
+def _full_name(precision: object) -> str:
+    return _SHORT_NAMES.get(str(precision), str(precision))
 
 
 def usable_cores() -> int:
