@@ -6,8 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from benchmarks.reference import unpack_voc_detections
-from espalier.data.sample.files import write_sample
-from tests.running import run, tiny
+from tests.running import run, tiny, write_tiny_data
 
 SHARED = Path(__file__).parents[2] / "shared"
 
@@ -58,8 +57,7 @@ def tree9k(shared):
 @pytest.fixture(scope="session")
 def tiny_data(tmp_path_factory):
     root = tmp_path_factory.mktemp("data")
-    voc, tagged = {"train": 14, "val": 12, "test": 7}, {"train": 70, "test": 37}
-    write_sample(root, {"train": 40, "val": 11}, {"train": 3, "val": 2}, voc, tagged)
+    write_tiny_data(root)
     return root
 
 

@@ -1,6 +1,8 @@
 """Running the commands as a user would."""
 
+import importlib.util
 import json
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -10,8 +12,11 @@ import pytest
 import torch
 
 from espalier.cli import main
+from espalier.data.sample.files import write_sample
 
 CHECKOUT = Path(__file__).parents[1]
+FIXTURES = CHECKOUT / "tests/fixtures"
+HAS_ONNX = bool(importlib.util.find_spec("onnxruntime"))
 FEW_TRIALS = (
     "model.rescoring.boosted.trees=[20] model.rescoring.boosted.depth=[3] model.rescoring.folds=2 "
     "model.rescoring.structured.c=[2]"
@@ -29,6 +34,11 @@ TINY = {
 }
 
 
+def write_tiny_data(root):
+    voc, tagged = {"train": 14, "val": 12, "test": 7}, {"train": 70, "test": 37}
+    write_sample(root, {"train": 40, "val": 11}, {"train": 3, "val": 2}, voc, tagged)
+
+
 def tiny(root, folder, experiment="yolo9000"):
     """The words of a run that takes a second or two."""
     words = [f"experiment={experiment}", f"data.root={root}", f"run.dir={folder}", "logger=csv"]
@@ -39,6 +49,25 @@ def tiny(root, folder, experiment="yolo9000"):
 def run(*words):
     with mock.patch.object(sys, "argv", ["espalier", *map(str, words)]):
         main()
+
+
+def follow(script, root):
+    """Run a script's `espalier` commands, and count them. Training is cut short, on a small random network."""
+    lines = [line for line in script.splitlines() if line.startswith("espalier ")]
+    for line in lines:
+        command, *words = shlex.split(line.replace("/datasets", str(root)), comments=True)[1:]
+        if command == "train":
+            words = _shortened(words, root)
+        if HAS_ONNX or command != "export" or "format=darknet" in words:
+            run(command, *words)
+    return len(lines)
+
+
+def _shortened(words, root):
+    at = next(index for index, word in enumerate(words) if word.startswith("experiment="))
+    experiment = words[at].removeprefix("experiment=").replace("mine", "yolo9000_fast")
+    short = ["logger=csv", *FEW_TRIALS.split()] if experiment == "rescore" else tiny(root, "null", experiment)[2:]
+    return [*words[: at + 1], *short, *words[at + 1 :]]
 
 
 def refusal(capsys, *words):

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -13,23 +12,15 @@ from pathlib import Path
 import pytest
 
 from espalier.checkpoints import read_checkpoint
-from tests.running import CHECKOUT, metrics, run, tiny
+from tests.running import CHECKOUT, HAS_ONNX, follow, metrics, tiny
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (CHECKOUT / page).read_text(), re.S)
 
 
-def follow(page, root):
-    """Run a page's `espalier` commands. Training is cut short, on a small network with random weights."""
-    lines = [line for block in blocks(page, "sh") for line in block.splitlines() if line.startswith("espalier ")]
-    for line in lines:
-        command, *words = shlex.split(line.replace("/datasets", str(root)), comments=True)[1:]
-        if command == "train":
-            short = tiny(root, "null", words[0].removeprefix("experiment="))
-            words = [word for word in short if "=boxes" not in line or not word.startswith("data.root")] + words
-        run(command, *words)
-    return len(lines)
+def follow_page(page, root):
+    return follow("".join(blocks(page, "sh")), root)
 
 
 @pytest.fixture
@@ -39,8 +30,8 @@ def photos(tiny_data):
 
 def test_the_readmes_commands(tiny_data, photos):
     Path("tags.csv").write_text("000001.jpg,sea")
-    assert follow("README.md", tiny_data) >= 7
-    assert list(Path("runs").glob("export-*/model.onnx"))
+    assert follow_page("README.md", tiny_data) >= 7
+    assert len(list(Path("runs").glob("export-*/model.onnx"))) == HAS_ONNX
     assert len(list(Path("runs").glob("predict-*/predictions.json"))) == 2
 
 
@@ -48,7 +39,7 @@ def test_the_guide_leads_from_own_folders_to_predictions(tiny_data, photos):
     shutil.copytree(tiny_data / "coco", "boxes")
     shutil.copytree(tiny_data / "imagenet/ILSVRC/Data/CLS-LOC/train", "labels")
     Path("things.yaml").write_text(blocks("docs/own_classes.md", "yaml")[0])
-    assert follow("docs/own_classes.md", tiny_data) == 4
+    assert follow_page("docs/own_classes.md", tiny_data) == 4
     assert "scenery" in read_checkpoint("runs/mine/checkpoints/best.ckpt").blueprint["tree"]["ids"]
     assert len(json.loads(Path("runs/mine-photos/predictions.json").read_text())) == 11
 

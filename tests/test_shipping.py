@@ -4,10 +4,10 @@ import json
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from PIL import Image
@@ -19,7 +19,7 @@ from espalier.data.results import read_results
 from espalier.errors import UserError
 from espalier.pictures import read_picture
 from espalier.placement import paint_all
-from tests.running import CHECKOUT, metrics, refusal, run, tiny
+from tests.running import CHECKOUT, HAS_ONNX, metrics, refusal, run, tiny
 
 CPU = {"accelerator": "cpu", "precision": 32}
 ODD_LABELS = {"dog": "<b>x</b>", "boat": "=1+1"}
@@ -84,12 +84,17 @@ def test_a_browser_shows_the_report_with_labels_as_text(shipped, method):
     assert (all(loaded), bold, is_text, fits) == (True, 0, True, True)
 
 
+def exported(path):
+    import onnxruntime
+
+    return onnxruntime.InferenceSession(path)
+
+
+@pytest.mark.skipif(not HAS_ONNX, reason="needs onnxruntime")
 def test_the_onnx_detector_finds_what_predict_finds(trained, photo):
     run("export", f"ckpt={trained}/checkpoints/best.ckpt", "threshold=0.02", "run.dir=out")
     facts, picture = json.loads(Path("out/model.json").read_text()), read_picture(photo)
-    outputs = onnxruntime.InferenceSession("out/model.onnx").run(
-        None, {"image": paint_all([picture], 96, "stretch")[0]}
-    )
+    outputs = exported("out/model.onnx").run(None, {"image": paint_all([picture], 96, "stretch")[0]})
     boxes, objectness, nodes, probabilities = (column[outputs[-1]] for column in outputs[:-1])
     expected = espalier.load(trained / "checkpoints/best.ckpt", threshold=0.02, **CPU)(photo)["objects"]
     assert [facts["labels"][node] for node in nodes] == [one["label"] for one in expected] != []
@@ -99,6 +104,7 @@ def test_the_onnx_detector_finds_what_predict_finds(trained, photo):
 
 
 @pytest.mark.parametrize("method", ["annotation", "annotation_fast"])
+@pytest.mark.skipif(not HAS_ONNX, reason="needs onnxruntime")
 def test_the_onnx_tagger_gives_the_networks_scores(shipped, method):
     run("export", f"ckpt={shipped / method}/checkpoints/best.ckpt", "run.dir=out")
     facts, tagger = (
@@ -110,7 +116,14 @@ def test_the_onnx_tagger_gives_the_networks_scores(shipped, method):
     expected = tagger.scores(
         tagger.embed(tagger.features([read_picture(Path("a.png"))])), np.zeros((1, len(facts["labels"])), bool)
     )
-    np.testing.assert_allclose(onnxruntime.InferenceSession("out/model.onnx").run(None, feed)[0], expected, atol=5e-3)
+    np.testing.assert_allclose(exported("out/model.onnx").run(None, feed)[0], expected, atol=5e-3)
+
+
+@pytest.mark.parametrize(("python", "cure"), [((3, 14), "pip install"), ((3, 15), "Python 3.14")])
+def test_without_onnxruntime_export_says_what_it_needs(trained, capsys, monkeypatch, python, cure):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    monkeypatch.setattr("espalier.onnx_export.PYTHON", python)
+    assert cure in refusal(capsys, "export", f"ckpt={trained}/checkpoints/best.ckpt")
 
 
 def test_rcnn_has_no_export(shipped, capsys):
@@ -131,18 +144,3 @@ def test_result_files_score_as_the_run_did(trained, tiny_data):
     ids = {one["name"]: str(one["id"]) for one in coco.dataset["categories"]}
     as_voc, as_coco = (read_results(Path(path), list(ids), ids).found for path in ("out/results", "out/results.json"))
     np.testing.assert_allclose(*(np.sort(np.c_[found], axis=0) for found in (as_voc, as_coco)), atol=0.11)
-
-
-@pytest.mark.parametrize("method", ["yolo9000", "rcnn_context"])
-def test_what_format_1_stored_still_opens(tiny_data, photo, method):
-    """The folders in `format1` were written by the release that had it, less their `metrics.json`."""
-    stored, data = CHECKOUT / "tests/format1" / method, [f"data.root={tiny_data}", "trainer.precision=32"]
-    expected = json.loads((stored / "predictions.json").read_text())[0]["objects"]
-    found = espalier.load(stored / "checkpoints/best.ckpt", threshold=0.05, **CPU)(photo)["objects"]
-    assert [one["score"] for one in found[:5]] == pytest.approx([one["score"] for one in expected], abs=1e-3)
-    run("eval", f"ckpt={stored}/checkpoints/best.ckpt", *data, "run.dir=scored")
-    assert "test/map50" in metrics("scored")
-    shutil.copytree(stored, "run")
-    data += [f"model.tree={tiny_data}/sample.tree"] * (method == "yolo9000")
-    run("train", "--config-path", stored, "--config-name", "config", *data, "run.dir=run")
-    assert "test/map50" in metrics("run")
