@@ -46,7 +46,8 @@ def draw_hasse(tag_lists: Sequence[Sequence[str]]) -> Image.Image:
 def _lay_out(lattice: Lattice) -> np.ndarray:
     """(C, 2): a row for each depth, in the order of the mean place of each concept's upper neighbours."""
     lower, upper = lattice.edges.T
-    x, width = np.zeros(len(lattice.depths)), max(3, np.bincount(lattice.depths).max()) * COLUMN
+    widest_row = int(np.bincount(lattice.depths).max())
+    x, width = np.zeros(len(lattice.depths)), max(3, widest_row) * COLUMN
     for depth in range(1, lattice.depths.max() + 1):
         row = np.flatnonzero(lattice.depths == depth)
         pull = np.bincount(lower, x[upper], len(x))[row] / np.bincount(lower, minlength=len(x))[row].clip(1)

@@ -41,7 +41,7 @@ class Fitted:
         return {"bank": self.bank.as_plain(), "head": head, "choices": choices, "figures": self.figures}
 
     @classmethod
-    def from_plain(cls, plain: dict[str, Any]) -> "Fitted":
+    def from_plain(cls, plain: dict[str, Any]) -> Fitted:
         choices = {name: {key: Choice(**one) for key, one in own.items()} for name, own in plain["choices"].items()}
         return cls(
             Bank.from_plain(plain["bank"]), plain["head"] and KernelHead(**plain["head"]), choices, plain["figures"]

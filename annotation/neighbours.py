@@ -38,7 +38,7 @@ class Bank:
         variance: float = 0.8,
         identities: Tensor | None = None,
         files: list[str] | None = None,
-    ) -> "Bank":
+    ) -> Bank:
         """From features (N, D) and a table (N, T) of their tags. PCA keeps this share of the variance."""
         chunks = features.split(ROWS_AT_ONCE)
         mean = torch.stack([chunk.float().sum(0) for chunk in chunks]).sum(0) / len(features)
@@ -54,7 +54,7 @@ class Bank:
         return tensors | {"files": self.files, "tags": lists | {"count": self.tags.shape[1]}}
 
     @classmethod
-    def from_plain(cls, plain: dict[str, Any]) -> "Bank":
+    def from_plain(cls, plain: dict[str, Any]) -> Bank:
         indices, starts = (plain["tags"][key].numpy() for key in ("indices", "indptr"))
         tags = csr_array(
             (np.ones(len(indices), np.float32), indices, starts), (len(starts) - 1, plain["tags"]["count"])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
@@ -11,8 +11,7 @@ from annotation.lattice import MAX_OBJECTS
 from annotation.relatedness import Reading, Terms
 from espalier.settings import Fraction, Settings
 
-Value = TypeVar("Value")
-Some = Annotated[list[Value], Field(min_length=1)]
+type Some[Value] = Annotated[list[Value], Field(min_length=1)]
 SYSTEMS = {
     "network": "Network alone",
     "neighbours": "The lattice's neighbours, without it",

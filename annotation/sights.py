@@ -25,7 +25,7 @@ class Sights(NamedTuple):
     regions: Tensor  # (N, T) of booleans, or (N, 0)
 
     @classmethod
-    def join(cls, parts: Sequence[Sequence[Tensor]]) -> "Sights":
+    def join(cls, parts: Sequence[Sequence[Tensor]]) -> Sights:
         return cls(*map(torch.cat, zip(*parts, strict=True)))
 
 

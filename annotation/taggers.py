@@ -73,7 +73,7 @@ class SoftmaxTagger(Tagger):
     def region_tags(self, pictures: Sequence[Picture], regions: Regions) -> np.ndarray:
         """(B, T): which tags are the likeliest of some region."""
         with ThreadPoolExecutor(usable_cores()) as pool:
-            return np.stack(list(map(self._likeliest_in, pictures, pool.map(regions, pictures))))
+            return np.stack(list(map(self._likeliest_in, pictures, pool.map(regions, pictures), strict=True)))
 
     def _likeliest_in(self, picture: Picture, boxes: np.ndarray) -> np.ndarray:
         corners = boxes * (picture.pixels.shape[1::-1] * 2)

@@ -48,7 +48,7 @@ def _read_json(file: Path) -> Tagged:
         tagged = [(str(sample["image_name"]), sample["image_labels"]) for sample in read_json(file)["samples"]]
         if all(isinstance(tags, list) and all(isinstance(tag, str) for tag in tags) for _, tags in tagged):
             return tagged
-    except (KeyError, TypeError):
+    except KeyError, TypeError:
         pass
     raise UserError(f'{file} should be like {{"samples": [{{"image_name": "1.jpeg", "image_labels": ["sky"]}}]}}.')
 

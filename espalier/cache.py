@@ -94,7 +94,7 @@ class Cache:
 def _load(entry: Path) -> np.ndarray | None:
     try:
         return np.load(entry)
-    except (OSError, ValueError, EOFError):  # missing, or cut short by a copy or a crash of the disk
+    except OSError, ValueError, EOFError:  # missing, or cut short by a copy or a crash of the disk
         return None
 
 

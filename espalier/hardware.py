@@ -48,4 +48,4 @@ def _full_name(precision: object) -> str:
 
 def usable_cores() -> int:
     """The cores that this process may use, which under a job scheduler are fewer than the machine's."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1

@@ -76,8 +76,8 @@ class Model:
             _picture(one, self.predictor.size)._replace(tags=own) for one, own in zip(sources, known, strict=True)
         )
         entries: list[Entry] = []
-        while batch := list(itertools.islice(pictures, self.batch_size)):
-            entries += self.predict(batch)
+        for batch in itertools.batched(pictures, self.batch_size, strict=False):
+            entries += self.predict(list(batch))
         return entries
 
     def predict(self, batch: list[Picture]) -> list[Entry]:

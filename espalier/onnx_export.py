@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import logging
+import sys
 import warnings
 from collections.abc import Callable, Sequence
 from importlib.resources import files
@@ -18,6 +19,8 @@ from espalier.errors import UserError
 from espalier.files import refuse_to_replace, replacing, write_json
 from espalier.pictures import Picture, find_pictures, read_picture
 
+PYTHON = sys.version_info[:2]
+ONNXRUNTIME_PYTHON = (3, 14)  # the newest that it has a build for, as in pyproject.toml
 CHECKED_PICTURES = 8
 TOLERANCE = 5e-3
 AGREEING_SHARE = 0.95  # of the rows: one that lies on a threshold may fall either way
@@ -31,8 +34,7 @@ class Graph(NamedTuple):
 
 
 def write_onnx(graph: Graph, folder: Path, source: str | None) -> list[Path]:
-    if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime", "onnxscript"))):
-        raise UserError("ONNX needs more packages: pip install 'espalier-vision[onnx]'")
+    _check_packages()
     import onnxruntime
 
     refuse_to_replace(folder / "model.onnx", folder / "model.json")
@@ -57,6 +59,17 @@ def write_onnx(graph: Graph, folder: Path, source: str | None) -> list[Path]:
         file.write(content)
     write_json(folder / "model.json", facts)
     return [folder / "model.onnx", folder / "model.json"]
+
+
+def _check_packages() -> None:
+    if all(map(importlib.util.find_spec, ("onnx", "onnxruntime", "onnxscript"))):
+        return
+    if PYTHON > ONNXRUNTIME_PYTHON:
+        raise UserError(
+            "ONNX needs onnxruntime, which has no build for this Python yet. Export with Python 3.14 and "
+            "Espalier's extra [onnx]. Your checkpoint opens there as it is."
+        )
+    raise UserError("ONNX needs more packages. In Espalier's folder, run: pip install '.[onnx]'")
 
 
 def _traced(graph: Graph, feed: dict[str, np.ndarray]) -> Any:

@@ -37,14 +37,14 @@ class Placement(NamedTuple):
     height: float = 1.0
 
     @classmethod
-    def fitting(cls, size: tuple[float, float], fit: Fit) -> "Placement":
+    def fitting(cls, size: tuple[float, float], fit: Fit) -> Placement:
         if fit == "stretch":
             return cls()
         side = max(size) if fit == "letterbox" else min(size)
         width, height = size[0] / side, size[1] / side
         return cls((1 - width) / 2, (1 - height) / 2, width, height)
 
-    def mirrored(self) -> "Placement":
+    def mirrored(self) -> Placement:
         return Placement(1 - self.left, self.top, -self.width, self.height)
 
     def paint(self, pixels: np.ndarray, side: int, fit: Fit) -> np.ndarray:

@@ -2,12 +2,11 @@
 
 from datetime import timedelta
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import distributed
 
-Item = TypeVar("Item")
 PATIENCE = timedelta(days=7)  # one rank may work alone for hours. A dead one is noticed at once: its socket closes
 
 
@@ -21,7 +20,7 @@ def cpu_group(world: object) -> Any:
     return distributed.new_group(backend="gloo", timeout=PATIENCE)
 
 
-def gather(share: Item) -> list[Item]:
+def gather[Item](share: Item) -> list[Item]:
     """Every rank's `share`, on every rank."""
     if not distributed.is_initialized():
         return [share]

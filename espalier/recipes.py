@@ -18,7 +18,7 @@ from espalier.migrations import FORMAT_VERSION, migrate
 DATA_KEYS = ("data.root", "data.boxes", "data.labels", "data.detections")
 PATH_KEYS = (*DATA_KEYS, "model.tree", "backbone.weights", "backbone.cfg", "init_from", "cache.dir")
 _NOT_PATHS = (None, "none", "pretrained", "wordnet", "supercategory")
-OmegaConf.register_new_resolver("file_text", lambda path: read_text(Path(str(path)).expanduser()), replace=True)
+OmegaConf.register_resolver("file_text", lambda path: read_text(Path(str(path)).expanduser()), replace=True)
 
 
 def settle(composed: DictConfig, typed_keys: Collection[str]) -> Config:

@@ -1,7 +1,5 @@
 """What every reader yields: pictures with boxes, with labels, or with both."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 from array import array
@@ -202,7 +200,7 @@ class Records:
     def names(self) -> Iterator[bytes]:
         """Each picture's file, many times sooner than through its record."""
         text = self.files.values.tobytes()
-        return map(text.__getitem__, map(slice, self.files.starts.tolist(), self.files.ends.tolist()))
+        return map(text.__getitem__, map(slice, self.files.starts.tolist(), self.files.ends.tolist(), strict=True))
 
     def path(self, row: int) -> Path:
         return self.root / os.fsdecode(self.files[row].tobytes())

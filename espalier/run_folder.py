@@ -34,7 +34,7 @@ class RunFolder:
     path: Path
 
     @classmethod
-    def open(cls, named: str | None, stem: str, resumable: bool = False) -> "RunFolder":
+    def open(cls, named: str | None, stem: str, resumable: bool = False) -> RunFolder:
         """The folder that the user named, or a new one under `runs/`. All ranks get the same."""
         path = Path(str(named)).expanduser() if named is not None else _default_folder(stem, resumable)
         try:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,8 +15,6 @@ from espalier.checkpoints import write_checkpoint
 from espalier.console import progress
 from espalier.ranks import gather, rank_and_count
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 ROUND_SECONDS = 10  # between two meetings of the ranks
 ITEMS_A_THREAD = 16  # between two looks at the clock
 
@@ -24,7 +22,7 @@ ITEMS_A_THREAD = 16  # between two looks at the clock
 class Journal:
     """How far the running stage has got: arrays, tensors and plain data, under the name of each of its parts."""
 
-    running: "Journal | None" = None
+    running: Journal | None = None
 
     def __init__(self, path: Path | None = None, data: str = "") -> None:
         """Parts count pictures by their places, so those saved for other `data` are dropped."""
@@ -32,7 +30,7 @@ class Journal:
         if path and path.exists() and (saved := torch.load(path, "cpu", weights_only=True))["data"] == data:
             self.parts = _converted(saved)
 
-    def part(self, name: str, start: Item) -> Item:
+    def part[Item](self, name: str, start: Item) -> Item:
         """As it was last saved, or else `start`. Change it in place."""
         return self.parts.setdefault(name, start)
 
@@ -73,7 +71,9 @@ def journalled(path: Path, data: str) -> Iterator[None]:
         Journal.running = None
 
 
-def shared_map(work: Callable[[Item], Result], items: Sequence[Item], what: str = "", threads: int = 1) -> list[Result]:
+def shared_map[Item, Result](
+    work: Callable[[Item], Result], items: Sequence[Item], what: str = "", threads: int = 1
+) -> list[Result]:
     """`map`, with the items dealt out to the ranks. Every rank gets all results.
 
     With a title, `what`, it shows progress, stops on a signal, and in a stage resumes. Named tuples then come back

@@ -48,7 +48,7 @@ class Objects(NamedTuple):
     ignore: np.ndarray
 
     @classmethod
-    def of(cls, record: Record, classes: Sequence[str]) -> "Objects":
+    def of(cls, record: Record, classes: Sequence[str]) -> Objects:
         known = [box for box in record.boxes if box.label in classes and box.x2 > box.x1 and box.y2 > box.y1]
         return cls(
             np.array([box[1:5] for box in known]).reshape(-1, 4),

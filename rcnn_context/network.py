@@ -68,7 +68,7 @@ class RegionNetwork(nn.Module):
     def new_parameters(self) -> list[nn.Parameter]:
         return [value for name, value in self.named_parameters() if not name.startswith("backbone.")]
 
-    def for_inference(self, dtype: torch.dtype) -> "RegionNetwork":
+    def for_inference(self, dtype: torch.dtype) -> RegionNetwork:
         """A faster copy that cannot be trained."""
         frozen = copy.deepcopy(self, {id(self.backbone): self.backbone.folded(dtype)})
         return frozen.eval().requires_grad_(False).to(dtype)

@@ -22,10 +22,10 @@ class Passing(NamedTuple):
     features: Tensor  # (K, D)
     anchors: Tensor  # (K,)
 
-    def take(self, chosen: Tensor) -> "Passing":
+    def take(self, chosen: Tensor) -> Passing:
         return Passing(*(column[chosen] for column in self))
 
-    def by_image(self, image_count: int) -> list["Passing"]:
+    def by_image(self, image_count: int) -> list[Passing]:
         counts = self.images.bincount(minlength=image_count).tolist()
         return [Passing(*parts) for parts in zip(*(column.split(counts) for column in self), strict=True)]
 

@@ -24,7 +24,7 @@ class Detector(nn.Module):
         self.neck = neck or nn.Identity()
 
     @classmethod
-    def from_blueprint(cls, blueprint: dict[str, Any], backbone_config: Config) -> "Detector":
+    def from_blueprint(cls, blueprint: dict[str, Any], backbone_config: Config) -> Detector:
         """Without anchors it is a classifier: its one box is always the whole picture."""
         backbone, tree = build(backbone_config, "backbone"), WordTree(**blueprint["tree"])
         neck: Any = blueprint["neck"] and Neck(backbone.channels, NeckSettings(**blueprint["neck"]))
@@ -41,7 +41,7 @@ class Detector(nn.Module):
         return cls(backbone, head, neck)
 
     @classmethod
-    def from_checkpoint(cls, checkpoint: Checkpoint, backbone_config: Config) -> "Detector":
+    def from_checkpoint(cls, checkpoint: Checkpoint, backbone_config: Config) -> Detector:
         with without_random_weights():
             detector = cls.from_blueprint(checkpoint.blueprint, backbone_config).requires_grad_(False)
         checkpoint.load_into(detector, WEIGHTS_PREFIX)
@@ -62,6 +62,6 @@ class Detector(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         return self.features(self.maps(images))
 
-    def for_inference(self, dtype: torch.dtype) -> "Detector":
+    def for_inference(self, dtype: torch.dtype) -> Detector:
         """A faster copy that cannot be trained. It shares the head."""
         return Detector(self.backbone.folded(dtype), self.head, copy.deepcopy(self.neck).eval())

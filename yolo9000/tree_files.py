@@ -143,9 +143,8 @@ def write_tree(path: Path, tree: WordTree) -> None:
             path, re.sub(r"^(\s*)- (?![\"'])(.*,.*)$", _quoted_item, text.replace(": null\n", ":\n"), flags=re.M)
         )
     elif suffix == ".csv":
-        links = [
-            (tree.title(node), tree.title(parent) if parent >= 0 else "") for node, parent in enumerate(tree.parents)
-        ]
+        parents = enumerate(tree.parents.tolist())
+        links = [(tree.title(node), tree.title(parent) if parent >= 0 else "") for node, parent in parents]
         write_table(path, [("child", "parent"), *links])
     elif suffix == ".tree":
         tree = tree.reordered(tree.darknet_order())

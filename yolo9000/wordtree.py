@@ -31,7 +31,7 @@ class WordTree:
         self.depths = (self.paths >= 0).sum(1)
 
     @classmethod
-    def from_parents(cls, parents: Mapping[str, str | None], names: Mapping[str, str] | None = None) -> "WordTree":
+    def from_parents(cls, parents: Mapping[str, str | None], names: Mapping[str, str] | None = None) -> WordTree:
         index = {node_id: node for node, node_id in enumerate(parents)}
         numbers = [-1 if parent is None else index.get(parent, len(index)) for parent in parents.values()]
         return cls(list(parents), numbers, [names[node_id] for node_id in parents] if names else None)
@@ -76,11 +76,11 @@ class WordTree:
             return order
         return np.lexsort((self.parents, self.depths))
 
-    def reordered(self, order: np.ndarray) -> "WordTree":
+    def reordered(self, order: np.ndarray) -> WordTree:
         parents = np.append(np.argsort(order), -1)[self.parents[order]].tolist()
         return WordTree([self.ids[node] for node in order], parents, [self.names[node] for node in order])
 
-    def around(self, nodes: Iterable[int]) -> tuple["WordTree", np.ndarray]:
+    def around(self, nodes: Iterable[int]) -> tuple[WordTree, np.ndarray]:
         """The subtree that these nodes' probabilities depend on (paths and siblings), and its nodes' indices here."""
         on_paths = np.unique(self.paths[list(nodes)])
         kept = np.flatnonzero(np.isin(self.parents, self.parents[on_paths[on_paths >= 0]]))

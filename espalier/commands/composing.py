@@ -35,7 +35,7 @@ def compose(arguments: list[str]) -> Config:
     ]:
         raise UserError(f"Cannot understand '{strays[0]}'. Settings are written key=value.")
     try:
-        with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
+        with hydra.initialize_config_dir(str(CONFIGS)):
             composed = hydra.compose("train", [*search, *words], return_hydra_config=True)
         experiment = composed.hydra.runtime.choices.experiment
         return settle(
@@ -81,6 +81,6 @@ def explain(error: Exception, words: list[str]) -> str:
 
 def _known_keys(words: list[str]) -> list[str]:
     shipped = [f"experiment={file.stem}" for file in (CONFIGS / "experiment").glob("*.yaml")]
-    with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
+    with hydra.initialize_config_dir(str(CONFIGS)):
         config: Any = OmegaConf.to_container(hydra.compose("train", [word for word in words if word in shipped]))
     return [key for key in overrides.flatten(config) if "sample." not in key]

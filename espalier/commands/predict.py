@@ -2,12 +2,11 @@
 
 import itertools
 import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import torch
 
@@ -26,8 +25,6 @@ from espalier.settings import Settings, naming_keys
 
 DRAWN_SIDE = 1024  # larger photos may be drawn smaller, but keep at least this many pixels a side
 MOST_STREAMS = 4
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class Outputs(Settings):
@@ -121,25 +118,13 @@ def _predict(model: Model, paths: list[Path], tags: dict[Path, list[str]], drawi
     streams = max(1, min(MOST_STREAMS, threads, len(paths) // batch_size)) if model.device.type == "cpu" else 1
     network = ThreadPoolExecutor(streams, initializer=torch.set_num_threads, initargs=(threads // streams,))
     with ThreadPoolExecutor(usable_cores()) as pool, network:
-        pictures = filter(None, _ahead(pool, read, paths, 2 * streams * batch_size))
-        batches = iter(lambda: dict(itertools.islice(pictures, batch_size)), {})
-        predicted = itertools.chain.from_iterable(_ahead(network, predict, batches, streams))
-        for _ in progress(_ahead(pool, draw, predicted, batch_size), "Predicting", total=len(paths)):
+        pictures = filter(None, pool.map(read, paths, buffersize=2 * streams * batch_size))
+        batches = map(dict, itertools.batched(pictures, batch_size, strict=False))
+        predicted = itertools.chain.from_iterable(network.map(predict, batches, buffersize=streams + 1))
+        for _ in progress(pool.map(draw, predicted, buffersize=batch_size + 1), "Predicting", total=len(paths)):
             pass
     torch.set_num_threads(threads)
     return list(entries.values())
-
-
-def _ahead(
-    pool: ThreadPoolExecutor, work: Callable[[Item], Result], items: Iterable[Item], most: int
-) -> Iterator[Result]:
-    """`pool.map` with at most `most` results waiting, so that memory does not grow with the folder."""
-    waiting: deque[Future[Result]] = deque()
-    for item in items:
-        waiting.append(pool.submit(work, item))
-        if len(waiting) > most:
-            yield waiting.popleft().result()
-    yield from (future.result() for future in waiting)
 
 
 def _drawing_paths(paths: list[Path], folder: Path) -> dict[Path, Path]:

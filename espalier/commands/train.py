@@ -45,7 +45,7 @@ def main(arguments: list[str]) -> None:
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(CONFIGS.parent)]))
     os.environ["HYDRA_FULL_ERROR"] = "1"  # errors come to us, not to Hydra's printer
     try:
-        hydra.main(str(CONFIGS), "train", version_base="1.3")(job)()
+        hydra.main(str(CONFIGS), "train")(job)()
     except (HydraException, OmegaConfBaseException) as error:
         raise UserError(explain(error, words)) from error
     finally:

@@ -39,7 +39,7 @@ class Matches(NamedTuple):
     classes: np.ndarray  # (M,)
     object_counts: np.ndarray  # of each class
 
-    def where(self, kept: np.ndarray) -> "Matches":
+    def where(self, kept: np.ndarray) -> Matches:
         return Matches(self.objects[kept], self.classes[kept], self.object_counts)
 
     def hits(self) -> np.ndarray:
