@@ -5,11 +5,10 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from espalier.errors import UserError, some_of
+from espalier.errors import OddRows, UserError, some_of
 from espalier.files import read_json, read_lines, write_text
 from espalier.pictures import is_picture
 from espalier.records import Detections
@@ -65,9 +64,10 @@ class VocResults(ResultFiles):
 
     def __init__(self, path: Path, classes: Sequence[str]) -> None:
         listed = sorted(path.iterdir()) if path.is_dir() else [path]
-        self.files = {
-            file.name: self._rows(file) for file in listed if file.suffix.lower() == ".txt" and file.name[0] != "."
-        }
+        files = [file for file in listed if file.suffix.lower() == ".txt" and file.name[0] != "."]
+        odd = OddRows(f"lines in {path}")
+        self.files = {file.name: self._rows(file, odd) for file in files}
+        odd.settle(len(odd.causes) + sum(map(len, self.files.values())))
         indices = [_class_of(path / name if path.is_dir() else path, classes) for name in self.files]
         rows = [row for rows in self.files.values() for row in rows]
         self.pictures = [Path(row[0]).stem if is_picture(row[0]) else row[0] for row in rows]
@@ -76,18 +76,15 @@ class VocResults(ResultFiles):
         self.found = Detections(numbers[:, 1:] - (1, 1, 0, 0), numbers[:, 0], np.repeat(np.array(indices, int), counts))
 
     @staticmethod
-    def _rows(file: Path) -> list[list[Any]]:
+    def _rows(file: Path, odd: OddRows) -> list[list[str]]:
         rows = []
         for number, line in read_lines(file):
             separator = next((mark for mark in ";," if line.count(mark) == 5), None)
             row = [cell.strip() for cell in line.rsplit(separator, 5)]  # from the end: a name may hold spaces
-            try:
-                score, x1, y1, x2, y2 = map(float, row[1:])
-                if not (math.isfinite(score) and -1 <= x2 - x1 < math.inf and -1 <= y2 - y1 < math.inf):
-                    raise ValueError
-            except ValueError as error:
-                raise UserError(f"{file}, line {number}: expected 'picture score x1 y1 x2 y2'.") from error
-            rows.append(row)
+            if cause := _fault_of_line(row):
+                odd.add(f"{file}, line {number}: {cause}.")
+            else:
+                rows.append(row)
         return rows
 
     def write(self, folder: Path, scores: np.ndarray) -> None:
@@ -99,6 +96,18 @@ class VocResults(ResultFiles):
 
     def destination(self, folder: Path) -> Path:
         return folder / "results"
+
+
+def _fault_of_line(row: list[str]) -> str | None:
+    try:
+        score, x1, y1, x2, y2 = map(float, row[1:])
+    except ValueError:
+        return "expected 'image score x1 y1 x2 y2'"
+    if not math.isfinite(score + x1 + y1 + x2 + y2):
+        return "a number is not finite"
+    if min(x2 - x1, y2 - y1) < -1:
+        return f"the box {' '.join(row[2:])} ends before it starts, as when one outside the image is clipped"
+    return None
 
 
 def _class_of(file: Path, classes: Sequence[str]) -> int:

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from espalier.cache import Cache
-from espalier.errors import is_collecting
+from espalier.errors import is_collecting, note, recording_notes
 from espalier.files import read_json, write_json
 from espalier.records import Records
 
-VERSION = 1  # of the readers and of `Records`: raise it when either changes
+VERSION = 2  # of the readers and of `Records`: raise it when either changes
 _cache: ContextVar[Cache | None] = ContextVar("cache", default=None)
 
 
@@ -29,10 +29,18 @@ def indexed(root: Path, key: Any, read: Callable[[], tuple[Records, Any]]) -> tu
     if (cache := _cache.get()) is None:
         return read()
 
+    said: list[str] = []
+
     def make(folder: Path) -> None:
-        records, extras = read()
+        with recording_notes() as notes:
+            records, extras = read()
+        said.extend(notes)
         records.save(folder / "records.npz")
         write_json(folder / "extras.json", extras)
+        write_json(folder / "notes.json", notes)
 
     folder = cache.folder("index", [VERSION, str(root), key], make)
+    if not said:
+        for message in read_json(folder / "notes.json"):
+            note(message)
     return Records.load(root, folder / "records.npz"), read_json(folder / "extras.json")

@@ -165,7 +165,7 @@ def test_results_are_written_back_as_they_came():
     ("name", "text", "message"),
     [
         ("dog.txt", "a 0.5 1 2 3\n", "line 1: expected"),
-        ("dog.txt", "a nan 1 2 3 4\n", "line 1: expected"),
+        ("dog.txt", "a nan 1 2 3 4\n", "line 1: a number is not finite"),
         ("dog.txt", "a 0,5 1,5 2,5 3,5 4,5\n", "line 1: expected"),
         ("cow.txt", "a 0.5 1 2 3 4\n", "named after no class"),
         ("r.json", "[]", "no detections"),

@@ -27,14 +27,16 @@ DRAWN, SIDE = 24, 480
 
 def main(arguments: list[str]) -> None:
     print_help(arguments, "check.yaml")
-    with collecting() as fatal:
+    with collecting() as found:
         config, data = _read(arguments)
         with skippable():  # the method knows whether it can place every label
             method = build(config["model"], "model")
             method.run_config = config
             method.survey(data)
 
-    problems, sections, stops = list(fatal), list[Section](), bool(fatal)
+    problems = [*found.refusals, *found.problems]
+    sections: list[Section] = []
+    stops = bool(found.refusals)
     for splits in data.picture_sets().values():
         marks, unusable = {}, []
         for split, records in splits._asdict().items():
