@@ -11,7 +11,7 @@ from espalier.records import Protocol, Records
 
 from . import coco, voc, yolo
 from .locate import find_set
-from .voc_splits import choose_year, read_lists
+from .voc_splits import choose_year, is_pascal, read_lists
 
 
 class BoxSet(NamedTuple):
@@ -59,13 +59,14 @@ def coco_set(place: Path, year: int | None) -> BoxSet | None:
 
 
 def voc_set(place: Path, year: int | None) -> BoxSet | None:
-    """As is usual for detectors, `train` and `val` are pooled where there is a test set."""
+    """As is usual for detectors, PASCAL's own `train` and `val` are pooled where there is a test set."""
     if place.is_dir() and voc.find_years(place):
         year, folder = choose_year(place, year)
         train, val, test = read_lists(folder)
-        return BoxSet(
-            Records.pack(train.root, (*train, *(val or ()))), None, test, "voc2007" if year == 2007 else "voc"
-        )
+        protocol: Protocol = "voc2007" if year == 2007 else "voc"
+        if val and is_pascal(folder, year, train):
+            return BoxSet(Records.pack(train.root, (*train, *val)), None, test, protocol)
+        return BoxSet(train, val, test, protocol)
     loose = find_set(place, "voc", voc.loose_files, "data.boxes") if place.is_dir() else None
     return BoxSet(voc.read_loose(loose), None, None, "voc") if loose else None
 

@@ -94,7 +94,7 @@ def _read_truth(root: Path, year: int | None, prefer_coco: bool) -> Truth:
     if coco_folder and (prefer_coco or not find_years(root)):
         return _coco_truth(coco.annotation_files(coco_folder))
     year, folder = choose_year(root, year)
-    parts = [records for records in read_lists(folder, only_test_will_do=True) if records]
+    parts = [records for records in read_lists(folder) if records]
     ids = {record.file: Path(record.file).stem for records in parts for record in records}
     return Truth(parts, ids, {}, "voc2007" if year == 2007 else "voc")
 

@@ -94,6 +94,11 @@ def read_xml(path: Path, picture: str) -> Record:
         raise UserError(f"{path} is not a VOC annotation: {error}.") from error
 
 
+def database_of(folder: Path, name: str) -> str:
+    """The collection that an image's annotation says it is from."""
+    return (_parse(_xml(folder, name)).findtext("source/database") or "").strip()
+
+
 def _parse(path: Path) -> ElementTree.Element:
     depth = 0
     with path.open("rb") as file:

@@ -6,9 +6,16 @@ from espalier.console import say
 from espalier.errors import UserError, some_of
 from espalier.records import Records
 
-from .voc import LAYOUT, find_years, read_list, read_voc
+from .box_splits import Parts, arrange
+from .voc import LAYOUT, database_of, find_years, read_list, read_voc
 
 DEFAULT_YEAR = 2011
+PASCAL_YEARS = range(2007, 2013)
+_CLASS_NAMES = """
+aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse motorbike person pottedplant sheep sofa
+train tvmonitor
+"""
+PASCAL_CLASSES = frozenset(_CLASS_NAMES.split())
 
 
 def choose_year(root: Path, asked: int | None) -> tuple[int | None, Path]:
@@ -21,7 +28,8 @@ def choose_year(root: Path, asked: int | None) -> tuple[int | None, Path]:
         if asked or len(years) > 1:
             raise UserError(f"{root} has no VOC {year}. Set data.year to one of {', '.join(map(str, years))}.")
         (year,) = years
-        say(f"There is no VOC {DEFAULT_YEAR} here, so this run takes {years[year][0]}.")
+        if year:
+            say(f"There is no VOC {DEFAULT_YEAR} here, so this run takes {years[year][0]}.")
     if len(years[year]) > 1:
         raise UserError(
             f"{root} holds VOC {year} more than once: {some_of(map(str, years[year]))}. "
@@ -30,22 +38,19 @@ def choose_year(root: Path, asked: int | None) -> tuple[int | None, Path]:
     return year, years[year][0]
 
 
-def read_lists(
-    folder: Path, limit: int | None = None, only_test_will_do: bool = False
-) -> tuple[Records, Records | None, Records | None]:
-    """Training, validation and test pictures, as far as the set has them. Without test labels, `val` is the test."""
+def read_lists(folder: Path, limit: int | None = None) -> Parts:
+    """Training, validation and test images, as far as the set has them."""
     train, val, trainval, test = (read_list(folder, split) for split in ("train", "val", "trainval", "test"))
-    if not (train and val):
-        train, val = trainval or train or val, None
-    if train is None and only_test_will_do:
-        train, test = test, None
-    if train is None:
-        raise UserError(f"{folder / 'ImageSets/Main'} has no train.txt, val.txt or trainval.txt.")
-    if test is None:
-        val, test = None, val
-    listed = [*train, *(val or ()), *(test or ())]
-    if len(set(listed)) < len(listed):
-        twice = next(name for name in (*(val or ()), *(test or ())) if listed.count(name) > 1)
-        raise UserError(f"{folder / 'ImageSets/Main'} lists {twice} in two splits. Remove it from one.")
-    held_out = (read_voc(folder, names[:limit]) if names else None for names in (val, test))
-    return read_voc(folder, train[:limit]), next(held_out), next(held_out)
+    if trainval and not (train and val):
+        held_out = set(val or ())
+        train = [name for name in trainval if name not in held_out]
+    if not (train or val or test):
+        raise UserError(f"{folder / 'ImageSets/Main'} has no train.txt, val.txt, trainval.txt or test.txt.")
+    return arrange(folder, *(read_voc(folder, names[:limit]) if names else None for names in (train, val, test)))
+
+
+def is_pascal(folder: Path, year: int | None, train: Records) -> bool:
+    """Users put their own sets into folders such as VOC2007 too, and copy PASCAL's XML as a template."""
+    if year not in PASCAL_YEARS or not PASCAL_CLASSES.issuperset(train.classes):
+        return False
+    return database_of(folder, train.path(0).stem).startswith("The VOC20")

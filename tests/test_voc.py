@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from espalier.data.box_sets import read_box_set
 from espalier.data.results import read_results
 from espalier.data.voc import read_list, read_voc, read_xml
 from espalier.data.voc_splits import choose_year, read_lists
@@ -81,11 +82,12 @@ def test_broken_xml_is_explained(text, message):
         read_xml(Path("a.xml"), "a.jpg")
 
 
-def make_voc(folder, labelled, **lists):
+def make_voc(folder, labelled, label="dog", database="Unknown", **lists):
+    source, thing = f"<source><database>{database}</database></source>", OBJECT.format(label, "", 1, 1, 20, 20)
     for name in ("Annotations", "ImageSets/Main"):
         Path(folder, name).mkdir(parents=True)
     for name in labelled:
-        Path(folder, f"Annotations/{name}.xml").write_text("<annotation/>")
+        Path(folder, f"Annotations/{name}.xml").write_text(f"<annotation>{source}{thing}</annotation>")
     for split, names in lists.items():
         Path(folder, f"ImageSets/Main/{split}.txt").write_text("\r\n\r\n".join(names))
     return Path(folder)
@@ -108,6 +110,9 @@ def test_2011_is_the_default_and_a_lone_year_is_announced(capsys):
         ("abc", {"train": "a", "val": "b", "test": "c", "trainval": "ab"}, ["a", "b", "c"]),
         ("ab", {"train": "a", "val": "b", "test": "c"}, ["a", "", "b"]),
         ("abc", {"trainval": "ab", "test": "c"}, ["ab", "", "c"]),
+        ("abc", {"trainval": "ab", "val": "b", "test": "c"}, ["a", "b", "c"]),
+        ("ab", {"test": "ab"}, ["ab", "", ""]),
+        ("ab", {"train": "ab", "val": "ba"}, ["ab", "", ""]),
     ],
 )
 def test_lists_become_splits(labelled, lists, expected):
@@ -115,18 +120,32 @@ def test_lists_become_splits(labelled, lists, expected):
     assert ["".join(record.file[0] for record in part or ()) for part in parts] == expected
 
 
-def test_the_test_archive_is_never_taken_for_training():
-    test = make_voc("VOCtest/VOCdevkit/VOC2007", "a", test="a")
+def test_archives_that_were_unpacked_apart_are_refused():
+    make_voc("VOCtest/VOCdevkit/VOC2007", "a", test="a")
     make_voc("VOCtrainval/VOCdevkit/VOC2007", "b", trainval="b")
     with pytest.raises(UserError, match="more than once"):
         choose_year(Path(), None)
-    with pytest.raises(UserError, match="has no train"):
-        read_lists(test)
 
 
-def test_a_picture_in_two_splits_is_refused():
-    with pytest.raises(UserError, match="lists b in two splits"):
-        read_lists(make_voc("voc", "ab", trainval="ab", test="b"))
+def test_an_image_in_two_splits_is_not_trained_on(capsys):
+    train, _, test = read_lists(make_voc("voc", "ab", trainval="ab", test="b"))
+    assert [record.file for record in (*train, *test)] == ["a.jpg", "b.jpg"]
+    assert "b.jpg is listed in train and in test" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("folder", "label", "database", "sizes"),
+    [
+        ("VOC2007", "dog", "The VOC2007 Database", [3, 0, 1]),
+        ("VOC2007", "helmet", "The VOC2007 Database", [2, 1, 1]),
+        ("VOC2007", "dog", "Unknown", [2, 1, 1]),
+        ("pets", "dog", "The VOC2007 Database", [2, 1, 1]),
+    ],
+)
+def test_only_pascals_own_lists_are_pooled(capsys, folder, label, database, sizes):
+    found = read_box_set(make_voc(folder, "abcd", label, database, train="ab", val="c", test="d"), "", None, None)
+    assert [len(part or ()) for part in found[:3]] == sizes
+    assert ("no VOC 2011" in capsys.readouterr().out) == (folder == "VOC2007")
 
 
 @pytest.mark.parametrize(
