@@ -29,7 +29,8 @@ class CocoWriter:
             return
         pictures, categories = read_ids(annotations)
         index, self.categories = PictureIndex(pictures), {usual_name(name): one for name, one in categories.items()}
-        files = {str(path): index.find(str(path), annotations) for path in paths}
+        found = index.find_all((str(path.absolute()) for path in paths), annotations)
+        files = {str(path): found[str(path.absolute())] for path in paths}
         if unlisted := [path for path, file in files.items() if file is None]:
             raise UserError(f"{annotations} does not list {some_of(unlisted)}.")
         self.pictures = {path: pictures[str(file)] for path, file in files.items()}

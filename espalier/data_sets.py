@@ -46,3 +46,4 @@ class TagData:
     splits: Splits
     tags: tuple[str, ...]  # of the training and validation pictures
     size: int  # the side of a network's input
+    spellings: Mapping[str, str] = field(default_factory=dict)  # how the user most often wrote each plain tag

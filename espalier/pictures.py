@@ -1,6 +1,5 @@
 """The one decoder of pictures."""
 
-import glob
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from espalier.errors import UserError
+from espalier.folders import files_below
 from espalier.records import Record
 
 SUFFIXES = (
@@ -57,8 +57,10 @@ def find_pictures(source: str) -> list[Path]:
     path = Path(source).expanduser()
     if path.is_file():
         return [path]
-    matches = path.rglob("*") if path.is_dir() else map(Path, glob.iglob(str(path), recursive=True))
-    found = sorted(match for match in matches if is_picture(match.name) and not match.is_dir())
+    folder = next(filter(Path.is_dir, (path, *path.parents)))
+    pattern = Path("**") if folder == path else path.relative_to(folder)
+    files = files_below(folder, depth=None if "**" in pattern.parts else len(pattern.parts))
+    found = sorted(folder / file for file in map(Path, files) if is_picture(file.name) and file.full_match(pattern))
     if not found:
         raise UserError(f"source={source} matches no picture. Name a file, a folder or a pattern like 'photos/*.jpg'.")
     return found
