@@ -9,7 +9,7 @@ defaults:
   - experiment: yolo9000
   - debug: null
 
-format: 2         # of this config. One that an earlier release saved is brought up to date
+format: 3         # of this config. One that an earlier release saved is brought up to date
 experiment: null  # filled in with the experiment's name
 recipe: null      # full once data is named, else sample. Any `sample:` block holds what differs under the latter
 seed: 0

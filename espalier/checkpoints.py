@@ -1,6 +1,8 @@
 """The checkpoint format: Lightning's, with an `espalier` entry. Tensors and plain data only."""
 
 import pickle
+import stat
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,8 @@ from espalier.files import replacing
 from espalier.migrations import FORMAT_VERSION, migrate
 
 _STORED_KEYS = ("experiment", "recipe", "seed", "data", "model", "backbone", "trainer")
+# What the readers of a zip archive raise, depending on which of its fields is damaged.
+_SIGNS_OF_DAMAGE = (zipfile.BadZipFile, EOFError, OSError, RuntimeError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -66,14 +70,38 @@ def write_checkpoint(path: Path, content: dict[str, Any]) -> None:
         torch.save(content, file)
 
 
+def read_content(path: Path, mapped: bool = False) -> Any:
+    """What `write_checkpoint` wrote, or a refusal if any of it has changed since."""
+    damaged = f"{path} is damaged, or is not a checkpoint. Copy it again."
+    try:
+        if not _is_intact(path):
+            raise UserError(damaged)
+        return torch.load(path, map_location="cpu", weights_only=True, mmap=mapped)
+    except pickle.UnpicklingError as error:
+        raise UserError(f"{path} holds more than tensors and plain data, so it is not safe to open.") from error
+    except PermissionError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+    except _SIGNS_OF_DAMAGE as error:
+        raise UserError(damaged) from error
+
+
+def _is_intact(path: Path) -> bool:
+    """PyTorch stores a checksum for each tensor but never tests it. It misreads an entry that is not a plain file."""
+    with zipfile.ZipFile(path) as archive:
+        for entry in archive.infolist():
+            if entry.compress_type != zipfile.ZIP_STORED or entry.external_attr & stat.FILE_ATTRIBUTE_DIRECTORY:
+                return False
+        return archive.testzip() is None
+
+
 def amend_checkpoint(path: Path, changes: dict[str, Any], weights: dict[str, torch.Tensor] | None) -> None:
     """With `weights`, a new one is made: for a method that takes no steps, Lightning writes none."""
-    new = {"state_dict": weights, "global_step": 0}
-    write_checkpoint(path, (torch.load(path, "cpu", weights_only=True) if weights is None else new) | changes)
+    content = read_content(path) if weights is None else {"state_dict": weights, "global_step": 0}
+    write_checkpoint(path, content | changes)
 
 
 def read_checkpoint(path: str | Path, typed: Config | None = None) -> Checkpoint:
-    """Tensors are mapped, not read: a command pays only for those that it uses.
+    """Tensors are mapped: a command holds in memory only those that it uses.
 
     The reader of another program's file takes its own options out of `typed`.
     """
@@ -83,16 +111,11 @@ def read_checkpoint(path: str | Path, typed: Config | None = None) -> Checkpoint
     if foreign := shipped_config("foreign").get(path.suffix.lower()):
         options = {key: typed.pop(key) for key in foreign if typed and key in typed and key != "_target_"}
         return build(foreign | options, "", path=path)
-    try:
-        content = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-    except pickle.UnpicklingError as error:
-        raise UserError(f"{path} holds more than tensors and plain data, so it is not safe to open.") from error
-    except (RuntimeError, OSError) as error:
-        raise UserError(f"{path} is damaged, or is not a checkpoint. Copy it again.") from error
+    content = read_content(path, mapped=True)
     if not isinstance(content, dict) or "espalier" not in content:
         raise UserError(f"{path} was not written by Espalier.")
     ours = content["espalier"]
     if ours["format"] > FORMAT_VERSION:
         raise UserError(f"{path} has format {ours['format']}; this release reads up to {FORMAT_VERSION}. Upgrade it.")
-    migrate(ours["format"], ours["config"], ours["blueprint"])
+    migrate(ours["format"], ours["config"], ours["blueprint"], ours["results"])
     return Checkpoint(ours["config"], ours["blueprint"], content["state_dict"], content["global_step"], ours["results"])

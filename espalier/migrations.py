@@ -1,4 +1,4 @@
-"""Bringing a stored config, and a checkpoint's blueprint, from an earlier format to the present one."""
+"""Bringing a stored config, blueprint and stage results from an earlier format to the present one."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from espalier.components import Config, with_names
 
 
-def _from_1(config: Config, blueprint: dict[str, Any]) -> None:
+def _from_1(config: Config, blueprint: dict[str, Any], results: dict[str, Any]) -> None:
     """Settings that came later get the values that describe how format 1 worked."""
 
     def add(group: dict[str, Any], **values: Any) -> None:
@@ -22,10 +22,19 @@ def _from_1(config: Config, blueprint: dict[str, Any]) -> None:
         add(blueprint, neck=None, reach=1, category_ids={})
 
 
-_STEPS: list[Callable[[Config, dict[str, Any]], None]] = [_from_1]
+def _from_2(config: Config, blueprint: dict[str, Any], results: dict[str, Any]) -> None:
+    """A tagger of format 2 knew its tags only in lower case, and added them whatever their scores."""
+    if with_names(config)["model"]["_target_"] == "model/annotation":
+        blueprint.setdefault("spellings", {})
+        if "completion" in results:
+            results["completion"].setdefault("thresholds", {"annotation": 0.0, "completion": 0.0})
+
+
+_STEPS: list[Callable[[Config, dict[str, Any], dict[str, Any]], None]] = [_from_1, _from_2]
 FORMAT_VERSION = len(_STEPS) + 1
 
 
-def migrate(version: int, config: Config, blueprint: dict[str, Any]) -> None:
+def migrate(version: int, config: Config, blueprint: dict[str, Any], results: dict[str, Any] | None = None) -> None:
+    """In place. A run's `config.yaml` comes with an empty blueprint and no results."""
     for step in _STEPS[version - 1 :]:
-        step(config, blueprint)
+        step(config, blueprint, results or {})
