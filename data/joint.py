@@ -123,7 +123,6 @@ class JointDataModule(DataModule):
 
     def train_dataloader(self) -> DataLoader:
         given, data = self.settings, self.data
-        on_gpu = self.trainer.strategy.root_device.type == "cuda"
         class_index = {name: index for index, name in enumerate(data.classes)}
         batches = TrainBatches(
             data.boxes.train,
@@ -133,7 +132,7 @@ class JointDataModule(DataModule):
             given.fit,
             given.max_boxes,
             self.maps,
-            on_gpu,
+            leaves_colours=self.feeds_a_gpu,
         )
         return self.run_loader(batches, self.stream, given.train_sizes)
 

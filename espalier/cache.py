@@ -4,7 +4,9 @@ import hashlib
 import json
 import os
 import shutil
+import socket
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,8 @@ from torch.utils.data import get_worker_info
 from espalier.console import say
 from espalier.errors import UserError
 from espalier.files import replacing
+
+SILENT_SECONDS = 60  # after which a download has failed
 
 
 class Cache:
@@ -73,22 +77,36 @@ class Cache:
                     np.save(file, array)
         return arrays
 
-    def download(self, url: str, check: Callable[[Path], object]) -> Path:
+    def download(self, url: str, check: Callable[[Path], object], mirrors: Sequence[str] = ()) -> Path:
         """Pretrained weights, fetched once. If `check` raises, as for an error page, they are not kept."""
         name = url.rpartition("/")[2]
 
         def fetch(folder: Path) -> None:
-            say(f"Downloading {url}")
-            try:
-                torch.hub.download_url_to_file(url, str(folder / name))
-            except (OSError, HTTPException) as error:
-                raise UserError(
-                    f"Cannot download {url} ({error}). Fetch it elsewhere and set backbone.weights=FILE, "
-                    "or start from random weights with backbone.weights=none."
-                ) from error
-            check(folder / name)
+            *earlier, last = url, *mirrors
+            for address in earlier:
+                with suppress(UserError):
+                    check(_download(address, folder / name))
+                    return
+            check(_download(last, folder / name))
 
         return self.folder("weights", url, fetch) / name
+
+
+def _download(url: str, file: Path) -> Path:
+    say(f"Downloading {url}")
+    checksum = torch.hub.HASH_REGEX.search(file.name)  # torchvision's file names hold the start of theirs
+    patience = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(SILENT_SECONDS)
+    try:
+        torch.hub.download_url_to_file(url, str(file), hash_prefix=checksum[1] if checksum else None)
+    except (OSError, HTTPException, RuntimeError) as error:
+        raise UserError(
+            f"Cannot download {url} ({error}). Fetch it elsewhere and set backbone.weights=FILE, "
+            "or start from random weights with backbone.weights=none."
+        ) from error
+    finally:
+        socket.setdefaulttimeout(patience)
+    return file
 
 
 def _load(entry: Path) -> np.ndarray | None:

@@ -1,14 +1,18 @@
 """What the launcher of a job says about it: `torchrun`, SLURM's `srun`, or Lightning's own."""
 
+import atexit
+import faulthandler
 import os
 import subprocess
 import threading
 import time
 
 from espalier.console import say, say_error
+from espalier.hardware import usable_cores
 
 _LAUNCHER = "ESPALIER_LAUNCHER_PID"
 _WATCH_SECONDS = 0.5
+_SHUTDOWN_SECONDS = 60
 
 
 def under_torchrun() -> bool:
@@ -29,9 +33,17 @@ def slurm_job() -> str | None:
 
 def under_srun() -> bool:
     """With several tasks. A single task starts any other ranks itself, and so does a batch script, which is no step."""
-    is_a_script = "SLURM_TASK_PID" in os.environ or not slurm_job()
-    tasks = _count("SLURM_STEP_NUM_TASKS", *["SLURM_NTASKS"] * (not is_a_script))
-    return tasks > 1 and not under_torchrun()
+    if under_torchrun() or _in_a_tasks_shell():
+        return False
+    if "SLURM_TASK_PID" in os.environ or not slurm_job():
+        return _count("SLURM_STEP_NUM_TASKS") > 1
+    return _count("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS") > 1
+
+
+def _in_a_tasks_shell() -> bool:
+    """`srun --pty bash` counts all its tasks in the variables, but a command typed there runs only once."""
+    has_shell = "SLURM_PTY_PORT" in os.environ or os.environ.get("SLURM_JOB_NAME") == "bash"
+    return has_shell and os.environ.get("SLURM_TASK_PID") != str(os.getpid())
 
 
 def launched_shape() -> tuple[int, int] | None:
@@ -43,6 +55,18 @@ def launched_shape() -> tuple[int, int] | None:
         nodes = _count("SLURM_STEP_NUM_NODES", "SLURM_NNODES")
         return _count("SLURM_STEP_NUM_TASKS") // nodes, nodes
     return None
+
+
+def cores_of_a_rank(devices: int) -> int:
+    """This rank's share of the cores, on a node with `devices` ranks.
+
+    `srun` may have bound the rank to its share already, or may have left it all of the machine.
+    """
+    if not under_srun() or not (shape := launched_shape()):
+        return max(1, usable_cores() // devices)
+    node_cores = int(os.environ.get("SLURM_CPUS_ON_NODE", usable_cores()))
+    share = int(os.environ.get("SLURM_CPUS_PER_TASK", node_cores // shape[0]))
+    return max(1, min(share, usable_cores()))
 
 
 def _count(*names: str) -> int:
@@ -63,10 +87,18 @@ def die_with_the_launcher() -> None:
     if not int(os.environ.get("LOCAL_RANK", 0)):
         os.environ[_LAUNCHER] = str(os.getpid())
     elif (launcher := int(os.environ.get(_LAUNCHER, 0))) and not under_torchrun():  # which does its own watching
+        die_with_parent(launcher)
 
-        def watch() -> None:
-            while os.getppid() == launcher:
-                time.sleep(_WATCH_SECONDS)
-            os._exit(1)
 
-        threading.Thread(target=watch, daemon=True).start()
+def die_with_parent(parent: int) -> None:
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(_WATCH_SECONDS)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def limit_shutdown() -> None:
+    """For a rank that has failed. At exit, NCCL can wait for the other ranks for ever, while the job keeps its GPUs."""
+    atexit.register(faulthandler.dump_traceback_later, _SHUTDOWN_SECONDS, file=2, exit=True)

@@ -10,7 +10,14 @@ from tqdm import tqdm
 
 def is_first_rank() -> bool:
     """Known from the launcher's variables, so also before the ranks have met."""
-    return not any(int(os.environ.get(name, 0)) for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"))
+    return launcher_rank() == 0
+
+
+def launcher_rank() -> int:
+    """0 for the first rank alone, and as far as possible another number for each of the others."""
+    if "TORCHELASTIC_RUN_ID" in os.environ:  # `torchrun` may order the nodes differently from SLURM
+        return int(os.environ.get("RANK", 0))
+    return max(int(os.environ.get(name, 0)) for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"))
 
 
 def say(message: str) -> None:

@@ -1,24 +1,30 @@
 """What the frame and the methods may ask of a datamodule."""
 
 import math
+import os
 import signal
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import cv2
 from pytorch_lightning import LightningDataModule, Trainer
 from torch.utils.data import DataLoader, Dataset
 
+from espalier import cluster
 from espalier.cache import Cache
 from espalier.data_sets import BoxData
-from espalier.hardware import usable_cores
 from espalier.records import Records, Splits
 from espalier.sampling import MixedStream, RunSampler
 from espalier.screening import LeftOut, screen
 from espalier.stopping import STOP_SIGNALS
 
 MAX_WORKERS = 16
+# Forked workers share the records and the imports, and are children of their rank. Python's default on Linux, a fork
+# server, gives each a copy of everything, and outlives a killed rank. Other systems cannot fork safely.
+WORKER_START = "fork" if sys.platform == "linux" else "spawn"
 
 
 class DataModule(LightningDataModule):
@@ -90,25 +96,37 @@ class DataModule(LightningDataModule):
         )
 
     def _loader(self, batches: Dataset, sampler: RunSampler | list[range], in_workers: bool = True) -> DataLoader:
-        on_gpu, workers = self.trainer.strategy.root_device.type == "cuda", self.workers
-        if workers == "auto":  # on a CPU, workers would only take cores from the network
-            workers = min(MAX_WORKERS, max(1, usable_cores() // self.trainer.num_devices - 1)) if on_gpu else 0
-        workers = min(workers, len(sampler)) * in_workers
+        workers = min(self._worker_count(), len(sampler)) if in_workers else 0
         return DataLoader(
             batches,
             None,
             sampler=sampler,
             num_workers=workers,
             collate_fn=_as_is,
-            pin_memory=on_gpu,
-            worker_init_fn=_leave_signals_to_the_trainer,
+            pin_memory=self.trainer.strategy.root_device.type == "cuda",
+            worker_init_fn=partial(_start_worker, os.getpid()),
+            multiprocessing_context=WORKER_START if workers else None,
         )
 
+    @property
+    def feeds_a_gpu(self) -> bool:
+        """Then workers decode the images, and leave to the GPU what it does faster."""
+        return self.trainer.strategy.root_device.type == "cuda"
 
-def _leave_signals_to_the_trainer(worker: int) -> None:
+    def _worker_count(self) -> int:
+        if self.workers != "auto":
+            return self.workers
+        if not self.feeds_a_gpu:  # workers would only take cores from the network
+            return 0
+        spare_cores = cluster.cores_of_a_rank(self.trainer.num_devices) - 1
+        return min(MAX_WORKERS, max(1, spare_cores))
+
+
+def _start_worker(rank_pid: int, worker: int) -> None:
     """Ctrl-C and job schedulers signal every process. A worker that died would end the run before it has saved."""
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
+    cluster.die_with_parent(rank_pid)
 
 
 def _as_is(batch: Any) -> Any:

@@ -38,6 +38,11 @@ def choose_precision(asked: str | int, accelerator: str) -> str:
     return precision
 
 
+def keep_float32_exact(precision: str) -> None:
+    """From Ampere on, a GPU's float32 convolutions keep only 10 bits of each input, unless told otherwise."""
+    torch.backends.cudnn.allow_tf32 = not is_float32(precision)
+
+
 def is_float32(asked: object) -> bool:
     return PRECISIONS.get(_full_name(asked)) == torch.float32
 

@@ -15,7 +15,13 @@ from espalier import cluster
 from espalier.console import is_first_rank, say
 from espalier.ranks import largest
 
-STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
+
+def _signals(*names: str) -> list[int]:
+    return [getattr(signal, name) for name in names if hasattr(signal, name)]
+
+
+REQUEUE_SIGNALS = _signals("SIGUSR1", "SIGUSR2")  # warnings of the time limit: our script's, and submitit's
+STOP_SIGNALS = [*_signals("SIGINT", "SIGTERM"), *REQUEUE_SIGNALS]
 
 
 @dataclass
@@ -30,10 +36,23 @@ _watch = _Watch()
 
 
 @contextmanager
+def noting_warnings() -> Iterator[None]:
+    """For the start of a run, which has nothing to save. A warning of the time limit waits for a safe point."""
+    with _noting(REQUEUE_SIGNALS, _Watch()):
+        yield
+
+
+@contextmanager
 def watching(folder: Path, save_every_minutes: float) -> Iterator[None]:
+    with _noting(STOP_SIGNALS, _Watch(folder, 60 * save_every_minutes, time.monotonic(), _watch.signal)):
+        yield
+
+
+@contextmanager
+def _noting(numbers: list[int], watch: _Watch) -> Iterator[None]:
     global _watch
-    _watch = _Watch(folder, 60 * save_every_minutes, time.monotonic())
-    before = {number: signal.signal(number, _note) for number in STOP_SIGNALS}
+    _watch = watch
+    before = {number: signal.signal(number, _note) for number in numbers}
     try:
         yield
     finally:
@@ -43,7 +62,7 @@ def watching(folder: Path, save_every_minutes: float) -> Iterator[None]:
 
 
 def _note(number: int, frame: object) -> None:
-    _watch.signal = max(_watch.signal, number)  # SIGTERM outranks SIGUSR1: a cancelled job is not requeued
+    _watch.signal = max(_watch.signal, number)  # SIGTERM outranks the warnings: a cancelled job is not requeued
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a second Ctrl-C stops at once
 
 
@@ -65,7 +84,15 @@ def safe_point(save: Callable[[], object] | None = None) -> None:
     if not number:
         return
     say(f"Stopped by {signal.Signals(number).name}. To go on, run the same command with run.dir={_watch.folder}")
-    if signal.Signals(number).name == "SIGUSR1" and is_first_rank():
+    if number in REQUEUE_SIGNALS and is_first_rank():
         cluster.requeue()
     largest(0)  # a launcher kills the other ranks as soon as one exits
     raise SystemExit(128 + number)
+
+
+def early_safe_point() -> None:
+    """For long work before the ranks have met, whose progress is in the cache. Requeueing ends the other ranks."""
+    if _watch.signal in REQUEUE_SIGNALS and is_first_rank():
+        say(f"Stopped by {signal.Signals(_watch.signal).name}. To go on, run the same command again.")
+        cluster.requeue()
+        raise SystemExit(128 + _watch.signal)

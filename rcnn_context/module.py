@@ -9,10 +9,10 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from espalier.checkpoints import Checkpoint
+from espalier.cluster import cores_of_a_rank
 from espalier.components import build
 from espalier.data_sets import Split
 from espalier.errors import UserError
-from espalier.hardware import usable_cores
 from espalier.proposals import SelectiveSearch
 from espalier.records import Detections, Records
 from espalier.report.sections import Evaluation
@@ -77,7 +77,7 @@ class RcnnContext(Rescore):
         def extract(row: int) -> None:
             self.views.source(records.root, records[row])
 
-        threads = max(1, usable_cores() // self.trainer.num_devices)
+        threads = cores_of_a_rank(self.trainer.num_devices)
         shared_map(search, range(len(records)), f"Proposals for the {what} pictures", threads)
         if self.network.is_shared:
             shared_map(extract, range(len(records)), f"Features of the {what} pictures")

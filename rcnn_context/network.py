@@ -13,6 +13,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from espalier.backbones.pooling import average_pool
 from espalier.pictures import Picture
 from espalier.placement import shrunk
 from espalier.settings import Fraction, Settings
@@ -110,7 +111,7 @@ class RegionNetwork(nn.Module):
             mean = self.backbone.input_mean
             warps = torch.cat([warp_regions(pixels, regions, self.settings.size, mean) for pixels, regions in pairs])
             maps = self.backbone(warps.to(self.classifier.weight.dtype))
-            cells = self.neck(F.adaptive_avg_pool2d(maps, self.grid).permute(0, 2, 3, 1))
+            cells = self.neck(average_pool(maps, self.grid).permute(0, 2, 3, 1))
         # AlexNet's dense layers want the channels first. Ours take them as they lie.
         return (cells if self.own_dense else cells.permute(0, 3, 1, 2)).flatten(1)
 

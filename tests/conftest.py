@@ -16,6 +16,10 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+def no_network(*args, **kwargs):
+    raise ValueError("There is no network.")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _sealed_off(tmp_path_factory):
     """No test reads the user's settings, writes to their cache or downloads anything."""
@@ -23,7 +27,7 @@ def _sealed_off(tmp_path_factory):
         for name in [name for name in os.environ if name.startswith(("ESPALIER_", "SLURM_", "WANDB_"))]:
             patch.delenv(name)
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
-        patch.setattr(nltk, "download", lambda *args, **kwargs: False)
+        patch.setattr(nltk, "download", no_network)
         yield
 
 

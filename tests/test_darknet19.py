@@ -116,14 +116,17 @@ def test_pretrained_weights_are_downloaded_once(tmp_path, monkeypatch):
     threading.Thread(target=server.serve_forever, daemon=True).start()
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(darknet19, "PRETRAINED_URL", f"http://127.0.0.1:{server.server_port}/a.weights")
+    monkeypatch.setattr(darknet19, "MIRRORS", [f"http://127.0.0.1:{server.server_port}/moved/a.weights"])
+    (tmp_path / "moved").mkdir()
     cache = Cache(tmp_path / "cache")
     with server:
         with pytest.raises(UserError, match=r"backbone\.weights=none"):
             narrow("pretrained").load_pretrained(cache)
-        (tmp_path / "a.weights").write_text("<html>Try again later</html>")
+        for place in ("a.weights", "moved/a.weights"):
+            (tmp_path / place).write_text("<html>Try again later</html>")
         with pytest.raises(UserError, match="cut short"):
             narrow("pretrained").load_pretrained(cache)
-        source = write_weights(tmp_path / "a.weights")
+        source = write_weights(tmp_path / "moved/a.weights")
         narrow("pretrained").load_pretrained(cache)
         server.shutdown()
     network = narrow("pretrained")

@@ -18,6 +18,7 @@ from yolo9000.darknet_cfg import Layer
 from yolo9000.darknet_weights import Layers, holds, load_convolutions
 
 PRETRAINED_URL = "https://pjreddie.com/media/files/darknet19_448.conv.23"
+MIRRORS = ["https://data.pjreddie.com/files/darknet19_448.conv.23"]  # where the author now keeps other weights
 # Filters and kernel size. A 2 x 2 max-pool lies between the stages.
 STAGES = (
     ((32, 3),),
@@ -91,7 +92,7 @@ class DarknetBackbone(Backbone):
             if len(held) < len(layers):
                 say(f"{path} fills the first {len(held)} of {len(layers)} convolutions. The others start at random.")
 
-        load(cache.download(PRETRAINED_URL, check=load) if weights == "pretrained" else Path(weights))
+        load(cache.download(PRETRAINED_URL, load, MIRRORS) if weights == "pretrained" else Path(weights))
 
     def fold_normalisation(self) -> None:
         for block in self._blocks():

@@ -64,12 +64,12 @@ class TreeMethod(Method):
         }
 
     def fetch(self) -> None:
-        from yolo9000.wordnet import find_wordnet, load_wordnet
+        from yolo9000.wordnet import find_wordnet
 
         super().fetch()
         if self.settings.tree in (None, "wordnet"):
-            find_wordnet(self.cache, Path(self.run_config["data"]["root"] or ""))
-            say(f"WordNet is in {load_wordnet().root}, which every node must see.")
+            folder = find_wordnet(self.cache, Path(self.run_config["data"]["root"] or ""))
+            say(f"WordNet is in {folder}, which every node must see.")
 
     def load_pretrained(self) -> None:
         self.learner.backbone.load_pretrained(self.cache)

@@ -1,8 +1,12 @@
 """Building a WordTree from WordNet, which is a graph."""
 
+import atexit
 import functools
 import itertools
+import os
 import re
+import shutil
+import tempfile
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
@@ -21,22 +25,59 @@ from yolo9000.wordtree import WordTree, plain_name
 LISTED_NAMES = 5  # whose senses one message spells out
 
 
-def find_wordnet(cache: Cache, data_root: Path | None = None) -> None:
-    """Make WordNet 3.0 available: from where nltk looks, from `nltk_data` in the data's root, or else downloaded."""
+def find_wordnet(cache: Cache, data_root: Path | None = None) -> Path:
+    """Make WordNet 3.0 available: from where nltk looks, from `nltk_data` in the data's root, or else downloaded.
 
-    def download(folder: Path) -> None:
-        if not nltk.download("wordnet", str(folder), quiet=True):
-            raise UserError(
-                "WordNet is not installed and could not be downloaded. Run 'espalier fetch' where there is a network, "
-                "or set NLTK_DATA to a folder that has it, or name a hierarchy with model.tree=FILE."
-            )
-
-    if data_root and (folder := str(data_root / "nltk_data")) not in nltk.data.path:
-        nltk.data.path.append(folder)
+    Returns the folder that holds it.
+    """
+    places = [Path(place) for place in nltk.data.path]
+    if data_root:
+        places.append(data_root / "nltk_data")
+    folder = next(filter(_corpus_files, places), None) or cache.folder("wordnet", "3.0", _download)
+    if str(folder) not in nltk.data.path:
+        nltk.data.path.append(str(folder))
     try:
-        load_wordnet()
+        with warnings.catch_warnings(action="ignore"):
+            load_wordnet()
     except LookupError:
-        nltk.data.path.append(str(cache.folder("wordnet", "3.0", download)))
+        # nltk reads only what no other account can write to, since some of its data is code. WordNet is plain text.
+        private = Path(tempfile.mkdtemp(prefix="espalier-wordnet-"))
+        atexit.register(shutil.rmtree, private, ignore_errors=True)
+        _copy_corpus(folder, private)
+        for path in private.rglob("*"):
+            path.chmod(0o700)
+        nltk.data.path.insert(0, str(private))
+    return folder
+
+
+def _corpus_files(folder: Path) -> list[Path]:
+    """Unpacked, or else zipped."""
+    files = [*folder.glob("corpora/wordnet/*")] or [folder / "corpora/wordnet.zip"]
+    return [file for file in files if os.path.isfile(file)]
+
+
+def _copy_corpus(source: Path, destination: Path) -> None:
+    """The copies get this account's usual permissions."""
+    for file in _corpus_files(source):
+        copy = destination / file.relative_to(source)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            shutil.copyfile(file, copy)
+        except PermissionError as error:
+            raise UserError(f"Cannot read WordNet's {file}: {error.strerror}. Ask its owner for access.") from error
+
+
+def _download(folder: Path) -> None:
+    """By way of a private folder: nltk refuses to download into a shared one, and keeps its file from colleagues."""
+    with tempfile.TemporaryDirectory() as private:
+        try:
+            nltk.download("wordnet", private, quiet=True, raise_on_error=True)
+        except (ValueError, OSError) as error:
+            raise UserError(
+                f"WordNet is not installed, and nltk could not download it: {error} Run 'espalier fetch' where there "
+                "is a network, set NLTK_DATA to a folder that has it, or name a hierarchy with model.tree=FILE."
+            ) from error
+        _copy_corpus(Path(private), folder)
 
 
 @functools.cache

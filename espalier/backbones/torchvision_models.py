@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from espalier.backbones.base import Backbone, Standardise
+from espalier.backbones.pooling import average_pool
 from espalier.cache import Cache
 from espalier.errors import UserError
 
@@ -38,7 +38,7 @@ class TorchvisionBackbone(Backbone):
         return self.convolutions(self.standardise(images))
 
     def summary(self, images: Tensor) -> Tensor:
-        return self.dense(F.adaptive_avg_pool2d(self(images), self.grid).flatten(1))
+        return self.dense(average_pool(self(images), self.grid).flatten(1))
 
     @property
     def summary_size(self) -> int:

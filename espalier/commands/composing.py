@@ -18,21 +18,16 @@ from espalier.errors import UserError, did_you_mean
 from espalier.recipes import settle
 
 _FOLDER_FLAGS = {"--config-dir", "-cd"}
+_PATH_FLAGS = {*_FOLDER_FLAGS, "--config-path", "-cp"}
 
 
 def compose(arguments: list[str]) -> Config:
     """The config that `train` would run, for the commands that look at its data."""
-    words = [
-        overrides.quoted(part)
-        for word in arguments
-        if "=" in word and word[0] != "-"
-        for part in spelt_out(word, arguments)
-    ]
+    flags, settings = split_flags(arguments)
+    words = [overrides.quoted(part) for word in settings for part in spelt_out(word, arguments)]
     folders = [f"file://{folder.absolute()}" for folder in _own_folders(arguments)]
     search = [f"hydra.searchpath={json.dumps(folders, ensure_ascii=False)}"]
-    if strays := [
-        word for before, word in pairwise(["", *arguments]) if "=" not in word and not {before, word} & _FOLDER_FLAGS
-    ]:
+    if strays := [word for before, word in pairwise(["", *flags]) if not _names_a_folder(before, word)]:
         raise UserError(f"Cannot understand '{strays[0]}'. Settings are written key=value.")
     try:
         with hydra.initialize_config_dir(str(CONFIGS)):
@@ -43,6 +38,22 @@ def compose(arguments: list[str]) -> Config:
         ) | {"experiment": experiment}
     except (HydraException, OmegaConfBaseException) as error:
         raise UserError(explain(error, words)) from error
+
+
+def split_flags(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Hydra's flags with their values, and the settings."""
+    flags, settings = [], []
+    for before, word in pairwise(["", *arguments]):
+        is_setting = word.startswith("~") or ("=" in word and not word.startswith("-"))
+        if is_setting and before not in _PATH_FLAGS:
+            settings.append(word)
+        else:
+            flags.append(word)
+    return flags, settings
+
+
+def _names_a_folder(before: str, word: str) -> bool:
+    return before in _FOLDER_FLAGS or word.partition("=")[0] in _FOLDER_FLAGS
 
 
 def _own_folders(arguments: list[str]) -> list[Path]:

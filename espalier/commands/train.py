@@ -14,7 +14,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from espalier import overrides
 from espalier.cluster import under_srun
-from espalier.commands.composing import explain, spelt_out, typed_keys
+from espalier.commands.composing import explain, spelt_out, split_flags, typed_keys
 from espalier.components import CONFIGS
 from espalier.console import is_first_rank, say
 from espalier.errors import UserError, exit_on_mistake
@@ -29,17 +29,17 @@ _NO_HYDRA_OUTPUT = (
 
 def main(arguments: list[str]) -> None:
     typed = sys.argv
+    flags, settings = split_flags(arguments)
+    words = [overrides.quoted(part) for word in settings for part in spelt_out(word, arguments)]
 
     def job(composed: DictConfig) -> float | None:
-        sys.argv = typed
+        # Lightning starts the other ranks from this, with more settings at its end. Hydra wants them side by side.
+        sys.argv = [*typed[: len(typed) - len(arguments)], *flags, *settings]
         # Here, before Hydra adds words of its own. A sweep goes on to its other jobs, and fails at its end.
         with nullcontext() if HydraConfig.get().mode == RunMode.MULTIRUN else exit_on_mistake():
             return _run(composed, typed_keys(words))
 
-    words = [overrides.quoted(part) for word in arguments for part in spelt_out(word, arguments)]
-    # Hydra's parser wants all overrides side by side.
-    at = next((index for index, word in enumerate(words) if "=" in word and word[0] != "-"), len(words))
-    sys.argv = [typed[0], *words[:at], *_NO_HYDRA_OUTPUT, *words[at:]]
+    sys.argv = [typed[0], *flags, *_NO_HYDRA_OUTPUT, *words]
     if (CONFIGS.parent / "train.py").exists() and {"-m", "--multirun"} & set(arguments):
         # submitit's jobs must find a checkout that is not installed.
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(CONFIGS.parent)]))

@@ -30,9 +30,11 @@ class Saving(Callback):
 
     def on_train_start(self, trainer: Trainer, method: Any) -> None:
         self.folder = RunFolder(Path(trainer.default_root_dir))
+        self.first_step = trainer.global_step
 
     def on_train_batch_start(self, trainer: Trainer, method: Any, batch: Any, batch_idx: int) -> None:
-        if batch_idx % trainer.accumulate_grad_batches == 0:
+        has_moved = trainer.global_step > self.first_step  # or a job with a short time limit would requeue for ever
+        if has_moved and batch_idx % trainer.accumulate_grad_batches == 0:
             stopping.safe_point(lambda: self._save_last(trainer))
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:

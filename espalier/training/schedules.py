@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import numpy as np
+import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import nn, optim
 
@@ -51,10 +52,18 @@ class OptimizerSettings(Settings):
             for (boost, decays), values in alike.items()
         ]
         fused = not trainer.gradient_clip_val  # in mixed precision, Lightning refuses to clip for a fused optimiser
-        optimizer = (
-            optim.SGD(groups, lr, self.momentum, fused=fused)
-            if self.name == "sgd"
-            else optim.AdamW(groups, lr, (self.momentum, 0.999), fused=fused)
-        )
+        optimizer: optim.Optimizer
+        if self.name == "sgd":
+            optimizer = optim.SGD(groups, lr, self.momentum, fused=fused)
+            _start_at_rest(optimizer)
+        else:
+            optimizer = optim.AdamW(groups, lr, (self.momentum, 0.999), fused=fused)
         schedule = optim.lr_scheduler.LambdaLR(optimizer, lambda step: self.rate_factor(step, trainer.max_steps))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+
+def _start_at_rest(optimizer: optim.SGD) -> None:
+    """Fused SGD leaves its momentum for the first step to fill. In float16 the scaler usually skips that step."""
+    for group in optimizer.param_groups:
+        for weight in group["params"]:
+            optimizer.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
