@@ -1,20 +1,25 @@
 """The one decoder of pictures."""
 
+import struct
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image
+import pi_heif
+from PIL import ExifTags, Image, UnidentifiedImageError
 
-from espalier.errors import UserError
+from espalier.cut_jpegs import completed_jpeg
+from espalier.deep_images import as_bytes, has_deep_colour, read_deep_colour
+from espalier.errors import UserError, note, some_of
 from espalier.folders import files_below
 from espalier.records import Record
 
 SUFFIXES = (
     ".jpg",
     ".jpeg",
+    ".jpe",
     ".jfif",
     ".png",
     ".bmp",
@@ -26,7 +31,11 @@ SUFFIXES = (
     ".ppm",
     ".pgm",
     ".heic",
+    ".heif",
+    ".hif",
 )
+VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".wmv", ".3gp")
+RAW_SUFFIXES = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".rw2", ".raf", ".pef")
 MAX_PIXELS = 150_000_000
 # What makes each EXIF orientation upright. From 5 on, width and height swap.
 _TURNS = {
@@ -38,8 +47,18 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_DECODING_ERRORS = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
+_DECODING_ERRORS = (
+    OSError,
+    ValueError,
+    SyntaxError,
+    EOFError,
+    RuntimeError,
+    struct.error,
+    Image.DecompressionBombError,
+)
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # `MAX_PIXELS` is the limit
+warnings.filterwarnings("ignore", "Corrupt EXIF data")
+pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 
 
 class Picture(NamedTuple):
@@ -60,53 +79,104 @@ def find_pictures(source: str) -> list[Path]:
     folder = next(filter(Path.is_dir, (path, *path.parents)))
     pattern = Path("**") if folder == path else path.relative_to(folder)
     files = files_below(folder, depth=None if "**" in pattern.parts else len(pattern.parts))
-    found = sorted(folder / file for file in map(Path, files) if is_picture(file.name) and file.full_match(pattern))
+    matches = sorted(folder / file for file in map(Path, files) if file.full_match(pattern))
+    found = [match for match in matches if is_picture(match.name)]
+    unread = [match for match in matches if _needs_converting(match.name)]
+    if unread and not found:
+        raise UserError(f"source={source} matches no picture. {unread[0]} {_needs_converting(unread[0].name)}")
     if not found:
         raise UserError(f"source={source} matches no picture. Name a file, a folder or a pattern like 'photos/*.jpg'.")
+    if unread:
+        note(f"Videos and raw camera files are not read: {some_of(map(str, unread), 3)}.")
     return found
 
 
-def read_picture(path: Path, needed_side: int | None = None) -> Picture:
+def _needs_converting(name: str) -> str:
+    """The rest of a sentence about a file that users may take for an image, or nothing."""
+    if name.lower().endswith(VIDEO_SUFFIXES):
+        return "is a video, and only still images are read. Extract its frames: ffmpeg -i VIDEO frame_%06d.jpg"
+    if name.lower().endswith(RAW_SUFFIXES):  # Pillow would read the small preview inside some of them
+        return "is a raw camera file. Export it as JPEG or TIFF."
+    return ""
+
+
+def read_picture(source: Path | BinaryIO, needed_side: int | None = None) -> Picture:
     """Decode a picture upright, as RGB. It may be shrunk, quickly and without aliasing, down to `needed_side`."""
+    name = str(source if isinstance(source, Path) else getattr(source, "name", "in memory"))
+    if advice := _needs_converting(name):
+        raise UserError(f"{name} {advice}")
     try:
-        with Image.open(path) as file:
-            size = file.size
-            if needed_side:
-                file.draft("RGB", (needed_side, needed_side))
-            return picture_of(file, needed_side, size)
+        if not isinstance(source, Path):
+            return _decode(source, needed_side)
+        with source.open("rb") as stream:
+            return _decode(stream, needed_side)
+    except UnidentifiedImageError as error:
+        raise UserError(f"Cannot read the picture {name}: it is empty, damaged or no image file.") from error
     except _DECODING_ERRORS as error:
-        reason = getattr(error, "strerror", None) or error
-        raise UserError(f"Cannot read the picture {path}: {reason}. Replace it or leave it out.") from error
+        reason = getattr(error, "strerror", None) or str(error).strip()
+        raise UserError(f"Cannot read the picture {name}: {reason}. Replace it or leave it out.") from error
 
 
-def picture_of(image: Image.Image, needed_side: int | None = None, size: tuple[int, int] | None = None) -> Picture:
-    """`size` is the file's, if the image is being decoded smaller."""
-    width, height = size or image.size
-    if width * height > MAX_PIXELS:
+def _decode(stream: BinaryIO, needed_side: int | None, may_be_cut: bool = True) -> Picture:
+    with Image.open(stream) as file:
+        size = file.size
+        _check_size(size)
+        if has_deep_colour(file):
+            return _upright(read_deep_colour(stream), _orientation(file), size, needed_side)
+        if needed_side:
+            file.draft("RGB", (needed_side, needed_side))
+        try:
+            file.load()
+        except OSError as error:
+            if not (may_be_cut and file.format in ("JPEG", "MPO") and "truncated" in str(error)):
+                raise
+            stream.seek(0)
+            return _decode(completed_jpeg(stream.read()), needed_side, may_be_cut=False)
+        return _upright(file, _orientation(file), size, needed_side)
+
+
+def picture_of(image: Image.Image, needed_side: int | None = None) -> Picture:
+    _check_size(image.size)
+    return _upright(image, _orientation(image), image.size, needed_side)
+
+
+def _check_size(size: tuple[int, int]) -> None:
+    if size[0] * size[1] > MAX_PIXELS:
         raise ValueError(f"it has more than {MAX_PIXELS:,} pixels")
-    orientation, image = _orientation(image), _as_rgb(image)
+
+
+def _upright(image: Image.Image, orientation: int, size: tuple[int, int], needed_side: int | None) -> Picture:
+    """`size` is the file's: the image may have been decoded smaller."""
+    image = _as_rgb(image)
     if orientation in _TURNS:
         image = image.transpose(_TURNS[orientation])
-        width, height = (height, width) if orientation >= 5 else (width, height)
     if needed_side and min(image.size) >= 2 * needed_side:
         image = image.reduce(min(image.size) // needed_side)
-    return Picture(np.asarray(image), (width, height))
+    return Picture(np.asarray(image), _upright_size(size, orientation))
+
+
+def _upright_size(size: tuple[int, int], orientation: int) -> tuple[int, int]:
+    return size[::-1] if orientation in range(5, 9) else size
 
 
 def picture_size(path: Path) -> tuple[int, int] | None:
     """Upright, from the header alone. None if that cannot be read."""
     try:
         with Image.open(path) as file:
-            if file.width * file.height > MAX_PIXELS:
-                return None
-            return file.size[::-1] if _orientation(file) in range(5, 9) else file.size
+            _check_size(file.size)
+            return _upright_size(file.size, _orientation(file))
     except _DECODING_ERRORS:
         return None
 
 
 def _orientation(file: Image.Image) -> int:
     """Pillow turns a TIFF itself. Its exif_transpose also rewrites the tags, and fails on odd ones."""
-    return 1 if file.format == "TIFF" else file.getexif().get(ExifTags.Base.Orientation, 1)
+    if file.format == "TIFF":
+        return 1
+    try:
+        return file.getexif().get(ExifTags.Base.Orientation, 1)
+    except _DECODING_ERRORS:  # damaged EXIF says nothing about the pixels
+        return 1
 
 
 def record_size(root: Path, record: Record) -> tuple[int, int]:
@@ -128,8 +198,8 @@ def read_record_picture(root: Path, record: Record, needed_side: int | None = No
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):  # 16 bits, which Pillow would clip at 255
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255
+        image = Image.fromarray(as_bytes(np.asarray(image)))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
