@@ -18,6 +18,7 @@ from annotation.selection import CompletionSettings
 from annotation.sights import Sights, Viewer, tag_table
 from annotation.taggers import WEIGHTS_PREFIX, make_tagger, tagging_loss
 from espalier.batches import TagBatch
+from espalier.cache_room import CachedArray
 from espalier.checkpoints import Checkpoint
 from espalier.data_sets import Split, TagData
 from espalier.errors import UserError
@@ -77,6 +78,9 @@ class Annotation(Method):
 
     def prepare_inference(self) -> None:
         self.viewer = Viewer(self.tagger.for_inference(self.compute_dtype), self.cache)
+
+    def cached_arrays(self) -> list[CachedArray]:
+        return self.viewer.cached_arrays()
 
     def stages(self) -> dict[str, Callable[[], Any]]:
         settings, seed = self.settings, self.run_config["seed"]

@@ -13,6 +13,7 @@ from torch import Tensor
 from annotation.regions import Regions
 from annotation.taggers import KernelTagger
 from espalier.cache import Cache, content_key, fingerprint
+from espalier.cache_room import CachedArray
 from espalier.errors import UserError, some_of
 from espalier.hardware import usable_cores
 from espalier.pictures import Picture, read_picture
@@ -37,6 +38,11 @@ class Viewer:
         if isinstance(tagger, KernelTagger):
             dtype = str(next(tagger.parameters()).dtype)
             self.key = [fingerprint(tagger.backbone), repr(tagger.backbone), tagger.views, dtype]
+
+    def cached_arrays(self) -> list[CachedArray]:
+        if not self.key:
+            return []
+        return [CachedArray("summaries", self.key, len(self.tagger.emphasis()) * torch.float16.itemsize)]
 
     def __call__(self, paths: Sequence[Path], regions: Regions | None = None) -> Sights:
         contents = list(map(content_key, paths))

@@ -73,7 +73,7 @@ def _write_models(root: Path, folder: Path) -> float:
     images = paint_all([read_picture(path) for path in find_pictures(f"{folder}/photos")[:8]], SIZE, "stretch")[0]
     threshold = make_decisive(detector, torch.from_numpy(images), PASSING)
     content = {"state_dict": detector.state_dict(prefix=WEIGHTS_PREFIX), "global_step": 0}
-    write_checkpoint(folder / "ours.ckpt", content | header(stored, blueprint, {}))
+    write_checkpoint(folder / "ours.ckpt", content | header(stored, blueprint, {}, {}))
     torch.save(DenseDetector(detector).eval(), folder / "dense.pt")
     return threshold
 

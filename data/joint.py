@@ -4,9 +4,10 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch.utils.data import DataLoader
 
+from espalier.batch_size import MIN_STEPS_AN_EPOCH, LoaderSettings
 from espalier.batches import TrainBatch
 from espalier.cache import Cache
 from espalier.data_sets import DetectionData, Split
@@ -14,7 +15,7 @@ from espalier.datamodule import DataModule
 from espalier.errors import NoDataError, UserError
 from espalier.records import Splits
 from espalier.sampling import MixedStream
-from espalier.settings import InputSize, Settings
+from espalier.settings import InputSize
 
 from .augmentation import Augmentation, recolour_batch
 from .box_sets import BoxSet, read_box_set
@@ -24,12 +25,11 @@ from .locate import named_folder
 from .sample.files import TREE_FILE, sample_root
 from .splits import NO_SPLITS, check_boxes, describe_splits, make_splits
 
-BATCH_SIZES = (8, 16, 32, 64)
-MIN_STEPS_AN_EPOCH = 128  # below this, `batch_size: auto` steps down from darknet's 64
+SMALLEST_BATCH = 8
 EVAL_PIXELS = {"cpu": 2 * 544**2, "cuda": 32 * 544**2}  # in one evaluation batch
 
 
-class JointSettings(Settings):
+class JointSettings(LoaderSettings):
     root: str | None
     boxes: Path | None
     box_format: str | None
@@ -39,8 +39,6 @@ class JointSettings(Settings):
     max_label_classes: PositiveInt
     val_share: Annotated[float, Field(gt=0, lt=0.5)]
     memorise: PositiveInt | None
-    batch_size: PositiveInt | Literal["auto"]
-    workers: NonNegativeInt | Literal["auto"]
     train_sizes: Annotated[list[InputSize], Field(min_length=1)]
     size: InputSize
     fit: Literal["stretch", "letterbox"]
@@ -54,7 +52,6 @@ class JointDataModule(DataModule):
     def __init__(self, seed: int, cache_dir: str | None, **settings: Any) -> None:
         super().__init__()
         self.settings = given = JointSettings(**settings)
-        self.workers = given.workers
 
         is_sample = given.root is None and given.boxes is None
         if is_sample and given.labels not in (None, "none"):
@@ -87,8 +84,14 @@ class JointDataModule(DataModule):
         )
 
         self.seed = seed
-        fitting = [size for size in BATCH_SIZES if self.epoch_length >= size * MIN_STEPS_AN_EPOCH]
-        self.batch_size = max(fitting, default=BATCH_SIZES[0]) if given.batch_size == "auto" else given.batch_size
+        self.configure_loaders(given.model_copy(update={"base_batch_size": self._base_batch_size()}))
+
+    def _base_batch_size(self) -> int:
+        """Darknet's 64 would leave a small set few steps."""
+        size = self.settings.base_batch_size
+        while size >= 2 * SMALLEST_BATCH and self.epoch_length < size * MIN_STEPS_AN_EPOCH:
+            size //= 2
+        return size
 
     @property
     def stream(self) -> MixedStream:
@@ -115,11 +118,14 @@ class JointDataModule(DataModule):
         if self.settings.memorise:
             return f"Memorising {len(boxes.train)} pictures: validation and test figures are on those same pictures."
         without_labels = "No label-only pictures: training on boxes alone. To add some, set data.labels."
-        return (
-            describe_splits("Boxes", boxes)
-            + "\n"
-            + (describe_splits("Labels only", labels) if len(labels.train) else without_labels)
-        )
+        with_boxes = set(boxes.train.box_classes())
+        without_boxes = set(labels.train.label_classes()) - with_boxes
+        lines = [
+            describe_splits("Boxes", boxes),
+            describe_splits("Labels only", labels) if len(labels.train) else without_labels,
+            f"Classes: {len(with_boxes):,} with boxes and {len(without_boxes):,} without boxes.",
+        ]
+        return "\n".join(lines)
 
     def train_dataloader(self) -> DataLoader:
         given, data = self.settings, self.data

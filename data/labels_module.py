@@ -1,13 +1,14 @@
 """The datamodule of the classifier: pictures with one label each."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, PositiveInt
 from torch.utils.data import DataLoader, Dataset
 
+from espalier.batch_size import LoaderSettings
 from espalier.batches import Targets, TrainBatch
 from espalier.cache import Cache
 from espalier.data_sets import DetectionData
@@ -16,7 +17,7 @@ from espalier.errors import NoDataError
 from espalier.pictures import read_picture
 from espalier.records import Records
 from espalier.sampling import BatchPlan, MixedStream
-from espalier.settings import InputSize, Settings
+from espalier.settings import InputSize
 
 from . import imagenet
 from .augmentation import Cropping, Recolouring, recolour
@@ -29,13 +30,11 @@ from .splits import NO_SPLITS, describe_splits
 EVAL_BATCH = 16
 
 
-class LabelSettings(Settings):
+class LabelSettings(LoaderSettings):
     root: str | None
     labels: str | None
     max_label_classes: PositiveInt
     val_share: Annotated[float, Field(gt=0, lt=0.5)]
-    batch_size: PositiveInt
-    workers: NonNegativeInt | Literal["auto"]
     size: InputSize
     cropping: Cropping
     recolouring: Recolouring
@@ -78,14 +77,15 @@ class LabelDataModule(DataModule):
         classes = sorted({name for records in labels for name in records.label_classes()})
         tree_file = root / TREE_FILE if is_sample and root else None
         self.data = DetectionData(NO_SPLITS, labels, tuple(classes), tree_file, given.size, given.size, "crop", root)
-        self.batch_size, self.workers, self.seed = given.batch_size, given.workers, seed
+        self.seed = seed
+        self.configure_loaders(given)
 
     @property
     def epoch_length(self) -> int:
         return len(self.data.labels.train)
 
     def describe(self) -> str:
-        return describe_splits("Labels", self.data.labels)
+        return describe_splits("Labels", self.data.labels) + f"\nClasses: {len(self.data.classes):,} without boxes."
 
     def train_dataloader(self) -> DataLoader:
         records, index = self.data.labels.train, {name: index for index, name in enumerate(self.data.classes)}

@@ -35,7 +35,8 @@ class Truth(NamedTuple):
 
 
 class ResultsDataModule(BoxDataModule):
-    batch_size, workers = 256, 0
+    base_batch_size = batch_size = 256
+    workers = 0
 
     def __init__(self, seed: int, cache_dir: str | None, **settings: Any) -> None:
         super().__init__()

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, PositiveInt
 from torch.utils.data import DataLoader, Dataset
 
+from espalier.batch_size import LoaderSettings
 from espalier.batches import TagBatch
 from espalier.cache import Cache
 from espalier.data_sets import TagData
@@ -17,7 +18,6 @@ from espalier.errors import UserError
 from espalier.pictures import read_picture
 from espalier.records import Records
 from espalier.sampling import BatchPlan, MixedStream
-from espalier.settings import Settings
 
 from .augmentation import Cropping
 from .locate import named_folder
@@ -29,15 +29,13 @@ MAX_TAGS = 10_000  # scores are tables of pictures by tags
 EVAL_BATCH = 32
 
 
-class TagSettings(Settings):
+class TagSettings(LoaderSettings):
     root: str | None
     kind: str | None
     labels: Path | None
     year: int | None
     val_share: Annotated[float, Field(gt=0, lt=0.5)]
     limit: PositiveInt | None
-    batch_size: PositiveInt
-    workers: NonNegativeInt | Literal["auto"]
     size: Annotated[int, Field(ge=32, le=4096)]
     cropping: Cropping
 
@@ -80,7 +78,8 @@ class TagDataModule(DataModule):
         if not 2 <= len(tags) <= MAX_TAGS:
             raise UserError(f"{train.root} has {len(tags):,} different tags. There must be from 2 to {MAX_TAGS:,}.")
         self.data = TagData(splits, tuple(tags), given.size)
-        self.batch_size, self.workers, self.seed = given.batch_size, given.workers, seed
+        self.seed = seed
+        self.configure_loaders(given)
 
     def describe(self) -> str:
         data, (train, test) = self.data, self.untagged

@@ -2,13 +2,13 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, PositiveInt
 
+from espalier.batch_size import LoaderSettings
 from espalier.cache import Cache
 from espalier.data_sets import BoxData
 from espalier.datamodule import BoxDataModule
 from espalier.records import Records, Splits
-from espalier.settings import Settings
 
 from .locate import named_folder
 from .sample.files import sample_root
@@ -16,14 +16,12 @@ from .splits import check_boxes, describe_splits, hold_out, make_splits
 from .voc_splits import choose_year, read_lists
 
 
-class VocSettings(Settings):
+class VocSettings(LoaderSettings):
     root: str | None
     year: int | None
     split: Literal["official", "halves"]
     val_share: Annotated[float, Field(gt=0, lt=0.5)]
     limit: PositiveInt | None
-    batch_size: PositiveInt
-    workers: NonNegativeInt | Literal["auto"]
 
 
 class VocDataModule(BoxDataModule):
@@ -39,7 +37,8 @@ class VocDataModule(BoxDataModule):
         check_boxes(splits, folder)
         classes = sorted({name for records in splits for name in records.box_classes()})
         self.data = BoxData(splits, tuple(classes), "voc2007" if year == 2007 else "voc")
-        self.batch_size, self.workers, self.seed = given.batch_size, given.workers, seed
+        self.seed = seed
+        self.configure_loaders(given)
 
     def describe(self) -> str:
-        return describe_splits("Boxes", self.data.splits)
+        return describe_splits("Boxes", self.data.splits) + f"\nClasses: {len(self.data.classes):,} with boxes."

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 import shutil
 import socket
@@ -63,8 +64,7 @@ class Cache:
         self, name: str, key: Any, contents: Sequence[str], make: Callable[[list[int]], Iterable[np.ndarray]]
     ) -> list[np.ndarray]:
         """The same for several pictures, by their `content_key`. `make` is told the places of those that are new."""
-        folder = self.root / f"{name}-{_digest(key)}"
-        entries = [folder / content[:2] / f"{content}.npy" for content in contents]
+        entries = [self.array_file(name, key, content) for content in contents]
         arrays: list[Any] = list(map(_load, entries))
         if new := [place for place, array in enumerate(arrays) if array is None]:
             if get_worker_info() and torch.cuda._is_in_bad_fork():  # it could not use the GPU
@@ -73,9 +73,22 @@ class Cache:
                 )
             for place, array in zip(new, make(new), strict=True):
                 arrays[place] = array
-                with replacing(entries[place]) as file:
+                with replacing(entries[place], durable=False) as file:
                     np.save(file, array)
         return arrays
+
+    def array_file(self, name: str, key: Any, content: str) -> Path:
+        return self.root / f"{name}-{_digest(key)}" / content[:2] / f"{content}.npy"
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(next(filter(Path.exists, (self.root, *self.root.absolute().parents)))).free
+
+    def require_room(self, needed: int, what: str) -> None:
+        if needed > (free := self.free_bytes()):
+            raise UserError(
+                f"{what} would take {in_bytes(needed)} of the cache {self.root}, whose disk has {in_bytes(free)} free. "
+                "Set cache.dir to a folder on a larger disk."
+            )
 
     def download(self, url: str, check: Callable[[Path], object], mirrors: Sequence[str] = ()) -> Path:
         """Pretrained weights, fetched once. If `check` raises, as for an error page, they are not kept."""
@@ -90,6 +103,14 @@ class Cache:
             check(_download(last, folder / name))
 
         return self.folder("weights", url, fetch) / name
+
+
+def in_bytes(count: float) -> str:
+    """Such as 1.4 GB."""
+    for unit, size in (("TB", 1e12), ("GB", 1e9)):
+        if count >= size:
+            return f"{count / size:,.1f} {unit}"
+    return f"{math.ceil(count / 1e6)} MB"
 
 
 def _download(url: str, file: Path) -> Path:

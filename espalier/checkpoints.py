@@ -3,7 +3,7 @@
 import pickle
 import stat
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ class Checkpoint:
     weights: dict[str, torch.Tensor]
     step: int
     results: dict[str, Any]  # of the stages that follow gradient training, as far as they have got
+    data: dict[str, Any] = field(default_factory=dict)  # what the run made of its data. Empty before format 3
 
     @property
     def method(self) -> str:
@@ -53,7 +54,7 @@ def stored_config(config: Config) -> Config:
     return with_names({key: config[key] for key in _STORED_KEYS if key in config})
 
 
-def header(config: Config, blueprint: dict[str, Any], results: dict[str, Any]) -> dict[str, Any]:
+def header(config: Config, blueprint: dict[str, Any], results: dict[str, Any], data: dict[str, Any]) -> dict[str, Any]:
     """What we add to Lightning's checkpoint."""
     return {
         "espalier": {
@@ -61,6 +62,7 @@ def header(config: Config, blueprint: dict[str, Any], results: dict[str, Any]) -
             "config": stored_config(config),
             "blueprint": blueprint,
             "results": results,
+            "data": data,
         }
     }
 
@@ -118,4 +120,5 @@ def read_checkpoint(path: str | Path, typed: Config | None = None) -> Checkpoint
     if ours["format"] > FORMAT_VERSION:
         raise UserError(f"{path} has format {ours['format']}; this release reads up to {FORMAT_VERSION}. Upgrade it.")
     migrate(ours["format"], ours["config"], ours["blueprint"], ours["results"])
-    return Checkpoint(ours["config"], ours["blueprint"], content["state_dict"], content["global_step"], ours["results"])
+    weights, step = content["state_dict"], content["global_step"]
+    return Checkpoint(ours["config"], ours["blueprint"], weights, step, ours["results"], ours.get("data", {}))

@@ -8,7 +8,6 @@ import threading
 import time
 
 from espalier.console import say, say_error
-from espalier.hardware import usable_cores
 
 _LAUNCHER = "ESPALIER_LAUNCHER_PID"
 _WATCH_SECONDS = 0.5
@@ -62,11 +61,12 @@ def cores_of_a_rank(devices: int) -> int:
 
     `srun` may have bound the rank to its share already, or may have left it all of the machine.
     """
+    usable = os.process_cpu_count() or 1
     if not under_srun() or not (shape := launched_shape()):
-        return max(1, usable_cores() // devices)
-    node_cores = int(os.environ.get("SLURM_CPUS_ON_NODE", usable_cores()))
+        return max(1, usable // devices)
+    node_cores = int(os.environ.get("SLURM_CPUS_ON_NODE", usable))
     share = int(os.environ.get("SLURM_CPUS_PER_TASK", node_cores // shape[0]))
-    return max(1, min(share, usable_cores()))
+    return max(1, min(share, usable))
 
 
 def _count(*names: str) -> int:

@@ -14,6 +14,7 @@ from pytorch_lightning import LightningDataModule, Trainer
 from torch.utils.data import DataLoader, Dataset
 
 from espalier import cluster
+from espalier.batch_size import LoaderSettings, grown_batch_size
 from espalier.cache import Cache
 from espalier.data_sets import BoxData
 from espalier.records import Records, Splits
@@ -35,7 +36,9 @@ class DataModule(LightningDataModule):
     """
 
     trainer: Trainer
-    batch_size: int  # pictures in an optimiser step, over all ranks
+    base_batch_size: int  # what the recipe's learning rate and length are stated for
+    batch_size: int  # images in an optimiser step, over all ranks
+    batch_may_grow = False
     data: Any  # one of `espalier.data_sets`
     workers: int | Literal["auto"]
 
@@ -43,6 +46,29 @@ class DataModule(LightningDataModule):
         super().__init__()
         self.left_out: list[LeftOut] = []
         cv2.setNumThreads(0)  # the cores belong to PyTorch and to the workers, which fork from this process
+
+    def configure_loaders(self, settings: LoaderSettings) -> None:
+        self.workers = settings.workers
+        self.batch_may_grow = settings.batch_size == "auto"
+        self.base_batch_size = settings.base_batch_size if settings.batch_size == "auto" else settings.batch_size
+        self.batch_size = self.base_batch_size
+
+    def grow_batch(self, ranks: int) -> None:
+        if self.batch_may_grow:
+            self.batch_size = grown_batch_size(self.base_batch_size, ranks, self.epoch_length)
+
+    def keep_batch(self, earlier: int | None) -> None:
+        """A resumed run keeps its batch, whatever its devices are now. None stands for the recipe's own."""
+        self.batch_size = earlier or self.base_batch_size
+        self.batch_may_grow = False
+
+    @property
+    def batch_growth(self) -> float:
+        return self.batch_size / self.base_batch_size
+
+    def facts(self) -> dict[str, Any]:
+        """What a checkpoint records of the data."""
+        return {"batch_size": self.batch_size}
 
     def describe(self) -> str:
         raise NotImplementedError
@@ -146,10 +172,10 @@ class BoxDataModule(DataModule):
 
     def val_dataloader(self) -> DataLoader:
         records = self.data.splits.val
-        return self.shared_loader(self.batches_of(records), len(records), self.batch_size)
+        return self.shared_loader(self.batches_of(records), len(records), self.base_batch_size)
 
     def test_dataloader(self) -> DataLoader:
-        return self.shared_loader(Rows(), len(self.data.splits.test), self.batch_size, in_workers=False)
+        return self.shared_loader(Rows(), len(self.data.splits.test), self.base_batch_size, in_workers=False)
 
 
 class Rows(Dataset):

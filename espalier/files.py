@@ -75,15 +75,19 @@ def refuse_to_replace(*paths: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that becomes `path` once it is whole. It is staged beside it: a rename is atomic only on one disk."""
+def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
+    """A file that becomes `path` once it is whole. It is staged beside it: a rename is atomic only on one disk.
+
+    A file that can be made again need not be `durable`, which saves waiting for the disk.
+    """
     staged = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with staged.open("wb") as file:
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                os.fsync(file.fileno())
         staged.replace(path)
     except (OSError, RuntimeError) as error:
         cause = error if isinstance(error, OSError) else error.__context__  # PyTorch raises its own on top

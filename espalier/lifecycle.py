@@ -4,11 +4,12 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import Trainer, seed_everything
 
-from espalier import stopping
+from espalier import cluster, stopping
 from espalier.cache import Cache
 from espalier.checkpoints import Checkpoint, read_checkpoint
 from espalier.components import Config, build
@@ -18,13 +19,16 @@ from espalier.errors import UserError
 from espalier.files import write_json
 from espalier.indexing import indexing_into
 from espalier.method import Method
+from espalier.ranks import rank_and_count
 from espalier.records import Splits
 from espalier.report.page import write_report
 from espalier.report.sections import Evaluation, Table
 from espalier.run_folder import RunFolder
 from espalier.training.loggers import WandbLogger, log_galleries, read_curves
 from espalier.training.saving import Saving
-from espalier.training.trainer import check_trainer_settings, make_evaluator, make_trainer
+from espalier.training.trainer import check_trainer_settings, make_evaluator, make_trainer, sync_batch_norm
+
+_LOST_PEER = "Connection (closed|reset) by peer|Broken pipe"  # gloo has no class for it
 
 
 def train(config: Config, name: str) -> RunFolder:
@@ -32,20 +36,20 @@ def train(config: Config, name: str) -> RunFolder:
     folder = RunFolder.open(config["run"]["dir"], name, resumable=True)
     with folder.removed_if_unused():
         resumed = folder.checkpoint_to_resume(config)
+        if resumed:
+            data.keep_batch(resumed.data.get("batch_size"))
         first_step = resumed.step if resumed else 0
         trainer = make_trainer(config, folder, data, first_step, method.takes_steps)
         _prepare(method, data, resumed)
+        sync_batch_norm(method, config, trainer, data.batch_size)
     folder.write_config(config)
-    plan = f": steps {first_step:,} to {trainer.max_steps:,}, of {data.batch_size} pictures each" * bool(
-        trainer.max_steps
-    )
-    hardware = f"{trainer.world_size} x {trainer.strategy.root_device.type}, {trainer.precision}"
-    say(f"{'Resuming' if resumed else 'Starting'} {folder.path}{plan} ({hardware}).")
+    _announce(trainer, data, folder, resumed)
 
-    every_minutes = min((one.every_minutes for one in trainer.callbacks if isinstance(one, Saving)), default=math.inf)  # type: ignore[attr-defined]
+    savers = [callback for callback in trainer.callbacks if isinstance(callback, Saving)]  # type: ignore[attr-defined]
+    every_minutes = min((saver.every_minutes for saver in savers), default=math.inf)
     with _closing_loggers(trainer, folder), _ending_with_any_rank(), stopping.watching(folder.path, every_minutes):
         if first_step < trainer.max_steps:
-            trainer.fit(method, datamodule=data, ckpt_path=folder.last if resumed else None, weights_only=True)
+            _fit(trainer, method, data, folder.last if resumed else None)
         if trainer.max_steps:
             best = read_checkpoint(folder.best)
             method.load_weights(best)
@@ -54,12 +58,32 @@ def train(config: Config, name: str) -> RunFolder:
     return folder
 
 
+def _announce(trainer: Trainer, data: DataModule, folder: RunFolder, resumed: Checkpoint | None) -> None:
+    line = f"Resuming {folder.path}" if resumed else f"Starting {folder.path}"
+    if trainer.max_steps:
+        first_step = resumed.step if resumed else 0
+        line += f": steps {first_step:,} to {trainer.max_steps:,}, of {data.batch_size} pictures each"
+    say(f"{line} ({trainer.world_size} x {trainer.strategy.root_device.type}, {trainer.precision}).")
+    if trainer.max_steps and data.batch_growth > 1:
+        say(f"For these devices the batch has grown from {data.base_batch_size}, and the learning rate with it.")
+
+
+def _fit(trainer: Trainer, method: Method, data: DataModule, resumed: Path | None) -> None:
+    try:
+        trainer.fit(method, datamodule=data, ckpt_path=resumed, weights_only=True)
+    finally:
+        # After an error in validation Lightning leaves the training workers alive, and Python would wait for them.
+        trainer.fit_loop.teardown()
+
+
 @contextmanager
 def _ending_with_any_rank() -> Iterator[None]:
     try:
         yield
-    except RuntimeError as error:
-        if not re.search("Connection (closed|reset) by peer|Broken pipe", str(error)):
+    except BaseException as error:
+        if rank_and_count()[1] > 1:
+            cluster.limit_shutdown()
+        if not (isinstance(error, RuntimeError) and re.search(_LOST_PEER, str(error))):
             raise
         say_error("Another rank has stopped, so this one stops too.")
         raise SystemExit(1) from error

@@ -12,8 +12,10 @@ from torch import Tensor
 from espalier import stopping
 from espalier.backbones.base import Backbone
 from espalier.cache import Cache
+from espalier.cache_room import CachedArray, check_room
 from espalier.checkpoints import Checkpoint, amend_checkpoint, header
 from espalier.components import Config, build
+from espalier.console import say
 from espalier.data_sets import Split
 from espalier.errors import UserError
 from espalier.hardware import PRECISIONS
@@ -40,6 +42,7 @@ class Method(LightningModule):
         self.results: dict[str, Any] = {}  # of the finished stages
         self._loss_sums: dict[str, Tensor] = {}
         self._loss_count = 0
+        self._room_is_checked = False
         self._predictions: dict[Any, Any] = {}
 
     def survey(self, datamodule: Any) -> dict[str, Any]:
@@ -67,6 +70,10 @@ class Method(LightningModule):
     def prepare_inference(self) -> None:
         """Make what `infer` and the stages need from the present weights."""
 
+    def cached_arrays(self) -> list[CachedArray]:
+        """What the method will keep in the cache for each image. It is asked after `prepare_inference`."""
+        return []
+
     def stages(self) -> dict[str, Callable[[], Any]]:
         """Work that follows gradient training, in order. Every rank calls each, and may use `stages.shared_map`.
 
@@ -89,6 +96,18 @@ class Method(LightningModule):
     @property
     def cache(self) -> Cache:
         return Cache(self.run_config["cache"]["dir"])
+
+    def on_fit_start(self) -> None:
+        self.prepare_inference()
+        self._check_cache_room()
+
+    def _check_cache_room(self) -> None:
+        """Once, before the first step or stage. Every rank does it, so that all stop together."""
+        if not self._room_is_checked:
+            splits = [records for splits in self.trainer.datamodule.picture_sets().values() for records in splits]
+            say(check_room(self.cache, self.cached_arrays(), splits))
+            gather(None)  # no rank fills the cache while another still looks at it
+            self._room_is_checked = True
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         # Dropout follows from the step, like the data, so that a resumed run repeats an unbroken one.
@@ -145,6 +164,7 @@ class Method(LightningModule):
     def on_test_start(self) -> None:
         """The stages run here: the best weights are on the device, and all ranks are up even if fitting was over."""
         self.prepare_inference()
+        self._check_cache_room()
         folder = RunFolder(Path(self.trainer.default_root_dir))
         if left := {name: stage for name, stage in self.stages().items() if name not in self.results}:
             self._store_results(folder, only_if_new=True)
@@ -162,7 +182,10 @@ class Method(LightningModule):
         if self.trainer.is_global_zero and not (only_if_new and folder.last.exists()):
             for path in (folder.best, folder.last):
                 weights = None if folder.last.exists() else self.state_dict()
-                amend_checkpoint(path, header(self.run_config, self.blueprint, self.results), weights)
+                amend_checkpoint(path, self._header(), weights)
+
+    def _header(self) -> dict[str, Any]:
+        return header(self.run_config, self.blueprint, self.results, self.trainer.datamodule.facts())
 
     def on_validation_epoch_end(self) -> None:
         self.evaluation = self.evaluate("val", self._pool_predictions())
@@ -179,7 +202,7 @@ class Method(LightningModule):
         self.mean_losses(reset=False)  # diverged weights must not replace good ones
         if not torch.stack([weight.detach().sum() for weight in self.parameters()]).isfinite().all():
             raise UserError(f"The weights are not finite at step {self.global_step}. Lower the learning rate.")
-        checkpoint |= header(self.run_config, self.blueprint, self.results)
+        checkpoint |= self._header()
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         # Lightning counts batches. How many make a step depends on the devices, which may have changed.

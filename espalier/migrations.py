@@ -6,25 +6,31 @@ from typing import Any
 from espalier.components import Config, with_names
 
 
+def _add(group: dict[str, Any], **values: Any) -> None:
+    """Those that the group does not have yet."""
+    group |= values | group
+
+
 def _from_1(config: Config, blueprint: dict[str, Any], results: dict[str, Any]) -> None:
     """Settings that came later get the values that describe how format 1 worked."""
-
-    def add(group: dict[str, Any], **values: Any) -> None:
-        group |= values | group
-
     names = with_names(config)
-    add(config["trainer"], freeze_batch_norm=False, compile=False)
+    _add(config["trainer"], freeze_batch_norm=False, compile=False)
     if names["data"]["_target_"] == "data/coco_imagenet":
-        add(config["data"], box_format=None, year=None)
+        _add(config["data"], box_format=None, year=None)
     if names["model"]["_target_"] == "model/yolo9000":
-        add(config["model"], senses=None, frozen=False, backbone_rate=1, neck=None)
-        add(config["model"]["loss"], positives=1, spread=0, coordinates="squares")
-        add(blueprint, neck=None, reach=1, category_ids={})
+        _add(config["model"], senses=None, frozen=False, backbone_rate=1, neck=None)
+        _add(config["model"]["loss"], positives=1, spread=0, coordinates="squares")
+        _add(blueprint, neck=None, reach=1, category_ids={})
 
 
 def _from_2(config: Config, blueprint: dict[str, Any], results: dict[str, Any]) -> None:
-    """A tagger of format 2 knew its tags only in lower case, and added them whatever their scores."""
-    if with_names(config)["model"]["_target_"] == "model/annotation":
+    names = with_names(config)
+    _add(config["trainer"], sync_batchnorm=False)
+    if names["data"]["_target_"] in ("data/coco_imagenet", "data/imagenet", "data/tags", "data/voc"):
+        batch_size = config["data"]["batch_size"]
+        _add(config["data"], base_batch_size=64 if batch_size == "auto" else batch_size)
+    # A tagger knew its tags only in lower case, and added them whatever their scores.
+    if names["model"]["_target_"] == "model/annotation":
         blueprint.setdefault("spellings", {})
         if "completion" in results:
             results["completion"].setdefault("thresholds", {"annotation": 0.0, "completion": 0.0})

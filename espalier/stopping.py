@@ -13,7 +13,6 @@ from pathlib import Path
 
 from espalier import cluster
 from espalier.console import is_first_rank, say
-from espalier.ranks import largest
 
 
 def _signals(*names: str) -> list[int]:
@@ -77,6 +76,8 @@ def note_save() -> None:
 
 def safe_point(save: Callable[[], object] | None = None) -> None:
     """Every rank must come here. If any has had a signal, all save and exit with 128 plus its number."""
+    from espalier.ranks import largest  # the handlers are set before PyTorch is imported, which can take a minute
+
     number, is_due = largest(_watch.signal, time.monotonic() - _watch.saved_at > _watch.every_seconds)
     if save and (number or is_due):
         save()

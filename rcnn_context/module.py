@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
+from espalier.cache_room import CachedArray
 from espalier.checkpoints import Checkpoint
 from espalier.cluster import cores_of_a_rank
 from espalier.components import build
@@ -60,8 +61,11 @@ class RcnnContext(Rescore):
             raise UserError("The checkpoint was trained on other classes.")
         checkpoint.load_into(self.network, "network.")
 
+    def cached_arrays(self) -> list[CachedArray]:
+        return self.views.cached_arrays()
+
     def on_fit_start(self) -> None:
-        self.prepare_inference()
+        super().on_fit_start()
         self._fill_cache(self.data.splits.train, "training")
         self._fill_cache(self.data.splits.val, "validation")
 

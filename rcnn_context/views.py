@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from espalier.cache import Cache, fingerprint
+from espalier.cache_room import CachedArray
 from espalier.pictures import Picture, read_record_picture
 from espalier.proposals import SelectiveSearch
 from espalier.records import Record
@@ -31,6 +32,14 @@ class CachedViews:
         if network.is_shared:
             backbone, dtype = network.backbone, str(network.classifier.weight.dtype)
             self.map_key = [fingerprint(backbone, skip="dense."), repr(backbone), network.settings.size, dtype]
+
+    def cached_arrays(self) -> list[CachedArray]:
+        proposals = CachedArray("proposals", self.search.model_dump(), self.search.most * 4 * torch.float32.itemsize)
+        if not self.network.is_shared:
+            return [proposals]
+        backbone = self.network.backbone
+        cells = round(self.network.settings.size / backbone.stride) ** 2
+        return [proposals, CachedArray("features", self.map_key, cells * backbone.channels * torch.float16.itemsize)]
 
     def __call__(self, root: Path, record: Record) -> View:
         proposals, size = self.proposals(root, record)

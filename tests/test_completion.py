@@ -161,7 +161,9 @@ def test_vgg_loads_torchvisions_files_and_computes_the_same(monkeypatch, depth, 
     torch.save(theirs.state_dict(), "vgg.pth")
     asked = []
     monkeypatch.setattr(
-        torch.hub, "download_url_to_file", lambda url, path, **_: (asked.append(url), torch.save(theirs.state_dict(), path))
+        torch.hub,
+        "download_url_to_file",
+        lambda url, path, **_: (asked.append(url), torch.save(theirs.state_dict(), path)),
     )
 
     network = Vgg(depth=depth, batch_norm=batch_norm, width=0.125, grid=7, dropout=0.5, weights="pretrained").eval()

@@ -90,7 +90,9 @@ def test_alexnet_gives_torchvisions_fc7_from_its_weights(tmp_path, monkeypatch):
     theirs, images = torchvision.models.alexnet().eval(), torch.rand(2, 3, 224, 224)
     asked = []
     monkeypatch.setattr(
-        torch.hub, "download_url_to_file", lambda url, path, **_: asked.append(url) or torch.save(theirs.state_dict(), path)
+        torch.hub,
+        "download_url_to_file",
+        lambda url, path, **_: asked.append(url) or torch.save(theirs.state_dict(), path),
     )
     ours = AlexNet(width=1, response_norm=False, weights="pretrained")
     ours.load_pretrained(Cache(tmp_path))

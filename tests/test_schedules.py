@@ -11,7 +11,7 @@ from espalier.training.trainer import TrainerSettings
 from tests import twins
 
 DARKNET = OptimizerSettings(**shipped_config("model/yolo9000")["optimizer"])
-TRAINER = SimpleNamespace(max_steps=1, gradient_clip_val=None, datamodule=SimpleNamespace(batch_size=8))
+TRAINER = SimpleNamespace(max_steps=1, gradient_clip_val=None, datamodule=SimpleNamespace(batch_size=8, batch_growth=1))
 
 
 def test_a_full_run_has_darknets_schedule():

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from espalier.cache import Cache, content_key, fingerprint
+from espalier.cache_room import CachedArray
 from espalier.hardware import usable_cores
 from espalier.pictures import read_picture
 from espalier.placement import paint_all
@@ -23,6 +24,12 @@ class CachedMaps:
         weight = next(detector.backbone.parameters())
         self.detector, self.size, self.cache, self.device = detector, size, cache, weight.device
         self.key = [fingerprint(detector.backbone), repr(detector.backbone), size, str(weight.dtype)]
+
+    @property
+    def cached_array(self) -> CachedArray:
+        backbone = self.detector.backbone
+        cells = round(self.size / backbone.stride) ** 2
+        return CachedArray("maps", self.key, cells * backbone.channels * torch.float16.itemsize)
 
     def __call__(self, paths: Sequence[Path]) -> list[np.ndarray]:
         """(H, W, C) each, in float16."""

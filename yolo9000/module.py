@@ -7,6 +7,7 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor
 
 from espalier.batches import EvalBatch, TrainBatch
+from espalier.cache_room import CachedArray
 from espalier.data_sets import DetectionData, Split
 from espalier.errors import UserError
 from espalier.training.schedules import LONGEST_OPENING
@@ -52,7 +53,6 @@ class Yolo9000(TreeMethod):
 
     def assemble(self, datamodule: Any) -> None:
         super().assemble(datamodule)
-        self.batch_size: int = datamodule.batch_size
         if self.settings.frozen:
             if self.data.fit != "stretch":
                 raise UserError(
@@ -61,7 +61,16 @@ class Yolo9000(TreeMethod):
             self.learner.backbone = self.detector.backbone
             datamodule.maps = lambda paths: self.maps(paths)
 
+    def prepare_inference(self) -> None:
+        super().prepare_inference()
+        if self.settings.frozen:
+            self.maps = CachedMaps(self.painter.detector, self.data.size, self.cache)
+
+    def cached_arrays(self) -> list[CachedArray]:
+        return [self.maps.cached_array] if self.settings.frozen else []
+
     def on_fit_start(self) -> None:
+        super().on_fit_start()
         self._fill_cache("train", "training")
         self._fill_cache("val", "validation")
 
@@ -71,7 +80,6 @@ class Yolo9000(TreeMethod):
 
     def _fill_cache(self, split: Split | str, what: str) -> None:
         if self.settings.frozen:
-            self.maps = CachedMaps(self.detector.for_inference(self.compute_dtype), self.data.size, self.cache)
             self.maps.fill(getattr(self.data.boxes, split), f"{what} box")
             self.maps.fill(getattr(self.data.labels, split), f"{what} label-only")
 
@@ -84,7 +92,8 @@ class Yolo9000(TreeMethod):
         targets = targets._replace(
             box_classes=self.node_of_class[targets.box_classes], label_classes=self.node_of_class[targets.label_classes]
         )
-        prior_steps = min(self.settings.loss.prior_images / self.batch_size, LONGEST_OPENING * self.trainer.max_steps)
+        batch_size = self.trainer.datamodule.batch_size
+        prior_steps = min(self.settings.loss.prior_images / batch_size, LONGEST_OPENING * self.trainer.max_steps)
         features = self.learner.features(images) if self.settings.frozen else self.learner(images)
         with torch.autocast(self.device.type, enabled=False):
             terms = region_loss(

@@ -9,7 +9,8 @@ max_label_classes: 9000  # those with the most pictures. ILSVRC's 200 detection 
 val_share: 0.1           # of the training pictures, and at most 5,000, are held out for validation
 memorise: null           # see debug=memorise
 
-batch_size: auto         # over all devices. auto: 64, or down to 8 for a small data set
+batch_size: auto         # over all devices. auto: base_batch_size, and more on more than 4 devices
+base_batch_size: 64      # halved, down to 8, for a small data set
 workers: auto            # for each device
 train_sizes: [320, 352, 384, 416, 448, 480, 512, 544, 576, 608]
 size: 544                # for evaluation and prediction

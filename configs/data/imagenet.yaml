@@ -4,7 +4,8 @@ labels: null             # any folder of class folders, if it is not under root
 max_label_classes: 9000  # those with the most pictures
 val_share: 0.1           # of the training pictures, and at most 5,000, are held out for validation
 
-batch_size: 128          # over all devices
+batch_size: auto         # over all devices. auto: base_batch_size, and more on more than 4 devices
+base_batch_size: 128
 workers: auto            # for each device
 size: 256
 cropping:

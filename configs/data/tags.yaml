@@ -7,7 +7,8 @@ val_share: 0.1  # of the training pictures, and at most 5,000, are held out for 
 limit: null     # only so many training pictures, and test pictures, evenly spread
 
 # For fine-tuning:
-batch_size: 32  # over all devices
+batch_size: auto  # over all devices. auto: base_batch_size, and more on more than 4 devices
+base_batch_size: 32
 workers: auto
 size: 224       # pictures are stretched to this square
 cropping:

@@ -14,7 +14,7 @@ trainer:
 
 sample:
   data:
-    batch_size: 32
+    base_batch_size: 32
     size: 96
     cropping: {sides: [1.0, 1.4], aspect: 0.9}
     recolouring: {hue: 0.02}

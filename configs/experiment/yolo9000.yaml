@@ -13,7 +13,7 @@ sample:
   backbone:
     weights: none
   data:
-    batch_size: 16
+    base_batch_size: 16
     labels_per_box: 1
     train_sizes: [128, 160]
     size: 160

@@ -6,7 +6,7 @@ defaults:
   - override /backbone: timm
 
 data:
-  batch_size: 12
+  base_batch_size: 12
   labels_per_box: 0.5
   train_sizes: [352]
   size: 352

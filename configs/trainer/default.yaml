@@ -9,6 +9,7 @@ max_steps: null                # replaces both. Every schedule scales with the l
 validations: 20                # in a run, evenly spread, and at most one an epoch
 accumulate_grad_batches: auto  # passes that make up data.batch_size on a device
 freeze_batch_norm: false       # keep its statistics, so that a step is the same on any number of devices
+sync_batchnorm: null           # share batch norm's statistics between GPUs. Default: if a pass has under 8 images
 compile: false                 # torch.compile the backbone for training
 gradient_clip_val: null
 deterministic: false

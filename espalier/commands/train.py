@@ -12,7 +12,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
-from espalier import overrides
+from espalier import overrides, stopping
 from espalier.cluster import under_srun
 from espalier.commands.composing import explain, spelt_out, split_flags, typed_keys
 from espalier.components import CONFIGS
@@ -36,7 +36,8 @@ def main(arguments: list[str]) -> None:
         # Lightning starts the other ranks from this, with more settings at its end. Hydra wants them side by side.
         sys.argv = [*typed[: len(typed) - len(arguments)], *flags, *settings]
         # Here, before Hydra adds words of its own. A sweep goes on to its other jobs, and fails at its end.
-        with nullcontext() if HydraConfig.get().mode == RunMode.MULTIRUN else exit_on_mistake():
+        ending = nullcontext() if HydraConfig.get().mode == RunMode.MULTIRUN else exit_on_mistake()
+        with ending, stopping.noting_warnings():
             return _run(composed, typed_keys(words))
 
     sys.argv = [typed[0], *flags, *_NO_HYDRA_OUTPUT, *words]

@@ -1,5 +1,6 @@
 """Learning rates that scale with the length of the run."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
@@ -12,6 +13,7 @@ from torch import nn, optim
 from espalier.settings import Fraction, Settings
 
 LONGEST_OPENING = 0.1  # a warm-up or a burn-in takes at most this share of a run
+GROWN_WARMUP_STEPS = 500  # at least, for the higher rate of a grown batch
 
 
 class OptimizerSettings(Settings):
@@ -25,9 +27,19 @@ class OptimizerSettings(Settings):
     decay: Literal["steps", "cosine", "polynomial"]
     drops_at: list[Fraction]
 
-    def rate_factor(self, step: int, steps: int) -> float:
-        """The share of `lr` in force at `step`, counted from 0, in a run of `steps`."""
-        warmup = min(self.warmup_steps, LONGEST_OPENING * steps)
+    def peak_rate(self, batch_size: int, growth: float) -> float:
+        """`growth` is the factor by which many devices have enlarged the recipe's batch.
+
+        SGD's rate grows in proportion (Goyal et al., 2017), and Adam's with the square root (Malladi et al., 2022).
+        """
+        if self.lr_batch_size:
+            return self.lr * batch_size / self.lr_batch_size
+        return self.lr * (growth if self.name == "sgd" else math.sqrt(growth))
+
+    def rate_factor(self, step: int, steps: int, growth: float = 1) -> float:
+        """The share of the peak rate in force at `step`, counted from 0, in a run of `steps`."""
+        warmup_steps = max(self.warmup_steps, GROWN_WARMUP_STEPS) if growth > 1 else self.warmup_steps
+        warmup = min(warmup_steps, LONGEST_OPENING * steps)
         if step + 1 < warmup:
             return float(((step + 1) / warmup) ** self.warmup_power)
         if self.decay == "cosine":
@@ -41,8 +53,8 @@ class OptimizerSettings(Settings):
 
         Weight decay spares biases and normalisation.
         """
-        batch_size = trainer.datamodule.batch_size
-        lr = self.lr * batch_size / (self.lr_batch_size or batch_size)
+        growth = trainer.datamodule.batch_growth
+        lr = self.peak_rate(trainer.datamodule.batch_size, growth)
         alike = defaultdict(list)
         for name, value in network.named_parameters():
             if value.requires_grad:
@@ -58,7 +70,9 @@ class OptimizerSettings(Settings):
             _start_at_rest(optimizer)
         else:
             optimizer = optim.AdamW(groups, lr, (self.momentum, 0.999), fused=fused)
-        schedule = optim.lr_scheduler.LambdaLR(optimizer, lambda step: self.rate_factor(step, trainer.max_steps))
+        schedule = optim.lr_scheduler.LambdaLR(
+            optimizer, lambda step: self.rate_factor(step, trainer.max_steps, growth)
+        )
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
 

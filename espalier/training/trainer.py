@@ -8,26 +8,30 @@ import warnings
 from pathlib import Path
 from typing import Any, Literal
 
+import torch
 from pydantic import ConfigDict, PositiveFloat, PositiveInt
 from pytorch_lightning import Trainer
-from pytorch_lightning.plugins.environments import LightningEnvironment, SLURMEnvironment, TorchElasticEnvironment
+from pytorch_lightning.plugins import MixedPrecision, Precision
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
+from torch import nn
 
 from espalier import cluster
 from espalier.checkpoints import write_checkpoint
 from espalier.components import Config, build
 from espalier.datamodule import DataModule
 from espalier.errors import UserError, did_you_mean
-from espalier.hardware import choose_accelerator, choose_precision
+from espalier.hardware import choose_accelerator, choose_precision, keep_float32_exact
 from espalier.run_folder import RunFolder
 from espalier.settings import Settings, naming_keys
+from espalier.training.launchers import launched_devices, lightning_environment
 from espalier.training.loggers import CsvLogger
 from espalier.training.progress import Progress
 
 # The most pictures in one pass. With Darknet-19 at 608 pixels that is 3 GB on a CPU and 6 GB on a GPU in bf16.
 DEVICE_BATCH = {"cpu": 8, "cuda": 32}
+FEWEST_FOR_BATCH_NORM = 8  # darknet takes its statistics over so many images
 
 
 class TrainerSettings(Settings):
@@ -42,12 +46,15 @@ class TrainerSettings(Settings):
     max_steps: PositiveInt | None
     validations: PositiveInt
     freeze_batch_norm: bool
+    sync_batchnorm: bool | None
     compile: bool
     accumulate_grad_batches: PositiveInt | Literal["auto"]
 
-    def steps(self, steps_per_epoch: int) -> int:
+    def steps(self, steps_per_epoch: int, batch_growth: float = 1) -> int:
+        """With a grown batch, the longest schedule shows as many images as it would have."""
         by_epochs = math.ceil(self.max_epochs * steps_per_epoch)
-        return by_epochs and (self.max_steps or min(by_epochs, self.longest_schedule or by_epochs))
+        longest = math.ceil(self.longest_schedule / batch_growth) if self.longest_schedule else by_epochs
+        return by_epochs and (self.max_steps or min(by_epochs, longest))
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -67,7 +74,8 @@ def check_trainer_settings(config: Config) -> TrainerSettings:
 def make_trainer(config: Config, folder: RunFolder, data: DataModule, first_step: int, takes_steps: bool) -> Trainer:
     """A trainer that takes the whole run as one Lightning epoch (see `DataModule`)."""
     settings = check_trainer_settings(config)
-    steps = settings.steps(data.steps_per_epoch) if takes_steps else 0
+    data.grow_batch(ranks=make_evaluator(config, folder).world_size)
+    steps = settings.steps(data.steps_per_epoch, data.batch_growth) if takes_steps else 0
     callbacks = [build(callback, f"callbacks.{name}") for name, callback in config["callbacks"].items() if callback]
     loggers = [CsvLogger(folder.curves, first_step)]
     if config["logger"]:
@@ -79,6 +87,21 @@ def make_trainer(config: Config, folder: RunFolder, data: DataModule, first_step
     steps_between_validations = min(steps, max(data.steps_per_epoch, math.ceil(steps / settings.validations)))
     trainer.val_check_interval = steps_between_validations * trainer.accumulate_grad_batches
     return trainer
+
+
+def sync_batch_norm(method: nn.Module, config: Config, trainer: Trainer, batch_size: int) -> None:
+    """Where it is asked for, or where a GPU's pass is too small for statistics of its own."""
+    settings = check_trainer_settings(config)
+    is_on_gpus = trainer.strategy.root_device.type == "cuda"
+    if trainer.world_size == 1 or settings.freeze_batch_norm or settings.sync_batchnorm is False:
+        return
+    if settings.sync_batchnorm and not is_on_gpus:
+        raise UserError("trainer.sync_batchnorm=true needs GPUs: PyTorch cannot share these statistics between CPUs.")
+    images_a_pass = batch_size // (trainer.world_size * trainer.accumulate_grad_batches)
+    if settings.sync_batchnorm or (is_on_gpus and images_a_pass < FEWEST_FOR_BATCH_NORM):
+        from timm.layers import convert_sync_batchnorm  # PyTorch's would drop the activations inside timm's layers
+
+        convert_sync_batchnorm(method)
 
 
 def make_evaluator(config: Config, folder: RunFolder) -> Trainer:
@@ -94,16 +117,17 @@ def _trainer(settings: TrainerSettings, folder: RunFolder, **ours: Any) -> Train
     if taken := sorted(theirs.keys() & {"val_check_interval", "check_val_every_n_epoch", "limit_train_batches"}):
         raise UserError(f"trainer.{taken[0]} is worked out for you. Set trainer.validations or trainer.max_steps.")
     accelerator = choose_accelerator(settings.accelerator)
-    if (theirs["devices"], theirs["num_nodes"]) == (1, 1) and (shape := cluster.launched_shape()):
-        theirs = theirs | {"devices": shape[0], "num_nodes": shape[1]}
+    environment = lightning_environment(accelerator)
+    theirs = theirs | launched_devices(environment, theirs["devices"], theirs["num_nodes"])
     several = theirs["devices"] != 1 or theirs["num_nodes"] != 1
+    precision = choose_precision(settings.precision, accelerator)
+    keep_float32_exact(precision)
     defaults: dict[str, Any] = {
         "accelerator": accelerator,
-        "precision": choose_precision(settings.precision, accelerator),
         # Ranks evaluate shares of unequal length, so a forward pass must not wait for the others.
         "strategy": DDPStrategy(broadcast_buffers=False, gradient_as_bucket_view=True) if several else "auto",
         "default_root_dir": folder.path,
-        "plugins": [AtomicCheckpointIO(), _environment()],
+        "plugins": [AtomicCheckpointIO(), environment, _precision_plugin(precision, accelerator)],
         "max_epochs": 1,
         "num_sanity_val_steps": 0,
         "use_distributed_sampler": False,
@@ -119,17 +143,17 @@ def _trainer(settings: TrainerSettings, folder: RunFolder, **ours: Any) -> Train
         raise UserError(f"trainer.num_nodes={theirs['num_nodes']} needs a launcher. Start it with srun or torchrun.")
     # Lightning's SIGTERM handler talks to the other ranks from inside the handler, which can hang. See `stopping`.
     trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+    if cluster.under_srun():  # Lightning would divide the cores that `srun` gave this rank once more
+        threads = os.environ.setdefault("OMP_NUM_THREADS", str(cluster.cores_of_a_rank(trainer.num_devices)))
+        torch.set_num_threads(int(threads))
     return trainer
 
 
-def _environment() -> Any:
-    if cluster.under_torchrun():
-        return TorchElasticEnvironment()
-    try:
-        # Lightning's requeue would leave a checkpoint of its own, and later load it over the best weights.
-        return SLURMEnvironment(auto_requeue=False) if cluster.under_srun() else LightningEnvironment()
-    except RuntimeError as error:
-        raise UserError(str(error)) from error
+def _precision_plugin(precision: str, accelerator: str) -> Precision:
+    """Given only a name, Lightning would replace float16 on a CPU by bf16."""
+    if precision == "16-mixed":
+        return MixedPrecision("16-mixed", accelerator, torch.amp.GradScaler(accelerator))
+    return MixedPrecision("bf16-mixed", accelerator) if precision == "bf16-mixed" else Precision()
 
 
 def _accumulation(settings: TrainerSettings, batch_size: int, ranks: int) -> int:
