@@ -1,114 +1,131 @@
-import io
-from pathlib import Path
-
-import cv2
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageFile
+from torch.testing import assert_close
 
-from espalier.drawing import Mark, draw_marks, fitted
 from espalier.errors import UserError
-from espalier.pictures import Picture, find_pictures, picture_size, read_picture
+from espalier.placement import Placement
+from tests import twins
+from yolo9000.decoding import ClassScorer, Passing, descend, find_candidates
+from yolo9000.head import WordTreeHead
+from yolo9000.naming import NamingSettings, ObjectNamer
+from yolo9000.tree_files import read_tree
+from yolo9000.wordtree import WordTree
 
-RAMP = np.tile(np.arange(256), (8, 1))
-NOISE = Image.fromarray(np.random.default_rng(0).integers(256, size=(240, 320, 3), dtype=np.uint8))
+pytestmark = pytest.mark.usefixtures("_without_gradients")
 
 
-def encoded(image, kind="JPEG", **options):
-    content = io.BytesIO()
-    image.save(content, kind, **options)
-    return content.getvalue()
+@pytest.fixture
+def _without_gradients():
+    with torch.no_grad():
+        yield
+
+
+def ends_of(paths):
+    return [[node for node in path if node >= 0][-1] for path in paths.nodes.tolist()]
+
+
+def test_descent_matches_darknet(shared, tree9k):
+    recorded = np.load(shared / "reference/darknet/tree9k.npz")
+    head, zeros = WordTreeHead(9, torch.ones(1, 2), tree9k), torch.zeros(9, dtype=torch.long)
+    head.class_weight[0] = torch.from_numpy(recorded["logits"]).T
+    candidates = Passing(zeros, torch.zeros(9, 4), torch.ones(9), torch.eye(9), zeros)
+    found = [ends_of(descend(head, candidates, threshold)) for threshold in recorded["thresholds"].tolist()]
+    np.testing.assert_array_equal(np.transpose(found), recorded["top_single_product"])
+
+
+def test_boxes_match_darknet(shared):
+    recorded = np.load(shared / "reference/darknet/region.npz")
+    head = twins.passthrough_head(read_tree(shared / "reference/darknet/small.tree"), recorded["anchors"])
+    boxes = head.boxes(torch.from_numpy(recorded["decode.raw"]).permute(0, 2, 3, 1))
+    corners, objectness = (values[0].unflatten(0, (20, 3)).transpose(0, 1).flatten(0, 1) for values in boxes[:0:-1])
+    centres_and_sides = torch.cat([(corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]], dim=1)
+    np.testing.assert_allclose(centres_and_sides, recorded["decode.boxes"], atol=1e-5)
+    np.testing.assert_allclose(objectness * (objectness > 0.3), recorded["decode.scores"].sum(1), atol=1e-5)
+
+
+@given(twins.seeds, st.sampled_from([0.05, 0.3, 0.6]))
+def test_detections_equal_those_of_a_dense_head(seed, threshold):
+    head = twins.random_head(seed)
+    tree, features = head.tree, 2 * torch.randn(2, 3, 4, 6)
+    raw = twins.dense_outputs(head, features)
+    passing = (raw[..., 4].sigmoid() > 0.5).nonzero().tolist()
+    absolute = twins.probabilities(tree, raw[..., 5:])[raw[..., 4].sigmoid() > 0.5]
+
+    candidates = find_candidates(head, features, 0.5)
+    paths = descend(head, candidates, threshold)
+
+    corners = [twins.corners_of(raw[image], head.anchors, tuple(place)) for image, *place in passing]
+    assert_close(candidates.corners, torch.tensor(corners).view(-1, 4), rtol=1e-4, atol=1e-4)
+    assert ends_of(paths) == [twins.descent(tree, row, threshold) for row in absolute]
+    assert_close(paths.probabilities, absolute.gather(1, paths.nodes.clamp(min=0)) * (paths.nodes >= 0))
+    classes = np.random.default_rng(seed).integers(0, len(tree), 3).tolist()
+    assert_close(ClassScorer(head, classes)(candidates), absolute[:, classes])
+
+
+def test_scoring_coco_reads_only_its_part_of_the_9k_tree(shared, tree9k):
+    nodes = np.loadtxt(shared / "data/darknet/coco9k.map", int).tolist()
+    assert len(tree9k.around(nodes)[0]) == 1172
+
+
+PETS = WordTree.from_parents(
+    {"animal": None, "car": None, "dog": "animal", "cat": "animal", "terrier": "dog", "pug": "dog"}
+)
+
+
+def name_objects(terrier=0.52, labels=range(6), **options):
+    """One animal, seen by two anchors. P(animal) = 0.9, P(dog) = 0.72."""
+    head = twins.passthrough_head(PETS, [[0.5, 0.5], [0.5, 0.55]])
+    head.softmax.close_untrained_groups(labels)
+    first = [0, 0, 0, 0, 3, *np.log([0.9, 0.1, 0.8, 0.2, terrier, 1 - terrier])]
+    second = [0, 0, 0, 0, 2, *np.log([0.99, 0.01, 0.99, 0.01, 0.99, 0.01])]
+    defaults = {
+        "threshold": 0.1,
+        "tree_threshold": 0.5,
+        "nms_iou": 0.45,
+        "nms": None,
+        "leaves": False,
+        "depth": None,
+        "classes": None,
+    }
+    namer = ObjectNamer(head, {}, NamingSettings(**defaults | options))
+    return namer(torch.tensor(first + second).float().view(1, 1, 1, -1), [Placement()], [(200, 100)])[0]
+
+
+def test_one_object_gets_one_box_with_its_path():
+    path = [{"label": "animal", "id": "animal", "probability": 0.9}, {"label": "dog", "id": "dog", "probability": 0.72}]
+    assert name_objects() == [
+        path[-1] | {"objectness": 0.9526, "score": 0.6859, "box": [50, 25, 150, 75], "path": path}
+    ]
 
 
 @pytest.mark.parametrize(
-    ("values", "kind"),
+    ("options", "labels"),
     [
-        *(((RAMP * (2**bits - 1) // 255).astype(np.uint16), "PNG") for bits in (8, 10, 12, 14, 16)),
-        ((RAMP * 16).astype(">u2"), "TIFF"),
-        ((RAMP + 8000).astype(np.uint16), "TIFF"),  # a thermal camera
-        (RAMP.astype(np.int32), "TIFF"),
-        ((RAMP * 10 - 1000).astype(np.int32), "TIFF"),
-        ((RAMP * 100_000).astype(np.int32), "TIFF"),
-        *(((RAMP / 255 * top).astype(np.float32), "TIFF") for top in (0.001, 1, 1.02, 10, 255)),
+        ({"terrier": 0.9}, ["terrier"]),
+        ({"terrier": 0.9, "labels": [PETS.find("dog")], "leaves": True}, ["dog"]),  # no breed was ever taught
+        ({"tree_threshold": 0.95}, ["animal"]),
+        ({"leaves": True}, ["terrier"]),
+        ({"depth": 1}, ["animal"]),
+        ({"depth": 9}, ["terrier"]),
+        ({"classes": ["pug", "cat"]}, ["pug"]),
+        ({"classes": "Cat"}, ["cat"]),
+        ({"classes": ["animal", "dog", "terrier"]}, ["dog"]),
+        ({"classes": ["car"]}, []),
+        ({"threshold": 0.99}, []),
+        ({"threshold": 0.99, "classes": ["dog"]}, []),
     ],
 )
-def test_deep_values_fill_the_range_of_bytes(values, kind):
-    pixels = read_picture(io.BytesIO(encoded(Image.fromarray(values), kind))).pixels
-    np.testing.assert_allclose(pixels[..., 0], RAMP, atol=1)
+def test_choosing_how_specific_labels_are(options, labels):
+    assert [found["label"] for found in name_objects(**options)] == labels
 
 
-def test_values_that_are_no_numbers_are_black_unless_all_are():
-    values = np.array([[np.nan, 0.2, 0.8]], np.float32)
-    assert read_picture(io.BytesIO(encoded(Image.fromarray(values), "TIFF"))).pixels[0, :, 0].tolist() == [0, 51, 204]
-    with pytest.raises(UserError, match="finite"):
-        read_picture(io.BytesIO(encoded(Image.fromarray(values * np.nan), "TIFF")))
-
-
-@pytest.mark.parametrize("name", ["a.png", "a.tif"])
-@pytest.mark.parametrize("factor", [16, 257])
-def test_deep_colours_keep_their_brightness_and_order(name, factor):
-    colours = np.stack([RAMP, RAMP // 2, RAMP * 0], axis=2)
-    cv2.imwrite(name, (colours[..., ::-1] * factor).astype(np.uint16))
-    np.testing.assert_allclose(read_picture(Path(name)).pixels, colours, atol=1)
-
-
-@pytest.mark.parametrize("progressive", [False, True])
-def test_a_jpeg_may_lack_its_last_bytes_but_not_half_of_them(progressive):
-    content = encoded(NOISE, progressive=progressive)
-    whole = read_picture(io.BytesIO(content)).pixels
-    for lost in (1, 2, 25, 400):
-        np.testing.assert_array_equal(read_picture(io.BytesIO(content[:-lost])).pixels[:200], whole[:200])
-    with pytest.raises(UserError, match="cut short"):
-        read_picture(io.BytesIO(content[: len(content) // 2]), needed_side=1)
-    assert not ImageFile.LOAD_TRUNCATED_IMAGES
-
-
-@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
-@pytest.mark.parametrize("exif", [b"Exif\0\0not a header", b"Exif\0\0II*\0", b"Exif\0\0II*\0\x08\0\0\0\xff\xff"])
-def test_damaged_exif_means_upright(exif):
-    Path("a.jpg").write_bytes(encoded(NOISE, exif=exif, dpi=(72, 72)))
-    assert read_picture(Path("a.jpg")).size == picture_size(Path("a.jpg")) == NOISE.size
-
-
-def test_a_phones_heic_is_turned_once():
-    path = Path(__file__).parent / "fixtures/turned.heic"  # 128 x 64, white on the left, to be turned clockwise
-    picture = read_picture(path)
-    assert picture.size == picture_size(path) == (64, 128)
-    assert picture.pixels[:60].min() > 230 > 25 > picture.pixels[68:].max()
-    with pytest.raises(UserError, match="Cannot read"):
-        read_picture(io.BytesIO(path.read_bytes()[:-20]))
-
-
-@given(st.sampled_from(["JPEG", "PNG", "TIFF", "WEBP", "GIF", "BMP"]), st.integers(0, 400), st.binary(max_size=4))
-def test_a_damaged_file_gives_an_image_or_a_message(kind, place, damage):
-    content = encoded(NOISE.resize((16, 16)), kind)
-    try:
-        picture = read_picture(io.BytesIO(content[:place] + damage + content[place + 4 :]))
-    except UserError:
-        return
-    assert picture.pixels.shape == (*picture.size[::-1], 3)
-
-
-def test_videos_and_raw_files_are_named_as_such(capsys):
-    Path("clip.MOV").touch()
-    with pytest.raises(UserError, match=r"clip\.MOV is a video"):
-        read_picture(*find_pictures("clip.MOV"))
-    with pytest.raises(UserError, match=r"clip\.MOV is a video"):
-        find_pictures(".")
-    NOISE.save("a.dng", "TIFF")
-    with pytest.raises(UserError, match="raw camera file"):
-        read_picture(Path("a.dng"))
-    NOISE.save("a.jpg")
-    assert find_pictures(".") == [Path("a.jpg")]
-    assert "a.dng, clip.MOV" in capsys.readouterr().out
-
-
-@pytest.mark.parametrize("size", [(3000, 2), (2, 3000), (1000, 1), (1, 1), (1, 100)])
-def test_a_drawing_of_a_thin_image_can_be_shrunk_and_saved(size):
-    picture = Picture(np.zeros((*size[::-1], 3), np.uint8), size)
-    drawn = draw_marks(picture, [Mark((0, 0, *size), "cat", ["cat"]), Mark((1, 1, 0, 0), "reversed", [])])
-    drawn.thumbnail((480, 480))
-    assert min(Image.open(io.BytesIO(encoded(drawn))).size) >= 29
-    assert min(fitted(Image.new("RGB", size), (480, 480)).size) >= 1
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"classes": ["terier"]}, "Did you mean terrier"), ({"leaves": True, "depth": 2}, "one of")],
+)
+def test_mistaken_options(options, message):
+    with pytest.raises(UserError, match=message):
+        name_objects(**options)
