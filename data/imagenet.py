@@ -1,119 +1,109 @@
-"""Pictures with one label each: a folder a class, or Kaggle's layout of ImageNet."""
+"""Finding the splits of a set with one label an image: class folders, or ImageNet as Kaggle or its authors give it."""
 
-import csv
-import math
-import os
-import re
-from collections.abc import Iterator
 from pathlib import Path
 
-from espalier.cache import file_stamp
-from espalier.console import progress
-from espalier.errors import UserError
-from espalier.files import read_lines
-from espalier.indexing import indexed
-from espalier.picture_index import pictures_below
+from espalier.cache import Cache
+from espalier.errors import UserError, note, some_of
+from espalier.folders import user_entries
+from espalier.picture_index import is_data_folder
 from espalier.pictures import is_picture
-from espalier.records import Box, Record, Records
+from espalier.records import Records
+
+from .class_folders import SPLIT_NAMES, read_class_folders, subfolders
+from .imagenet_archives import WORDNET_ID, class_archives, read_official_train
+from .imagenet_validation import KAGGLE_SOLUTION, read_validation
 
 KAGGLE_PICTURES = Path("ILSVRC/Data/CLS-LOC")
-KAGGLE_SOLUTION = "LOC_val_solution.csv"
-SOLUTION_COLUMNS = ("imageid", "predictionstring")
+OFFICIAL_TRAIN = ("winter21_whole", "fall11_whole", "ILSVRC2012_img_train")  # the full release comes first
+OFFICIAL_VAL = "ILSVRC2012_img_val"
+Parts = tuple[Records, Records | None, Records | None]
 
 
 def is_imagenet(folder: Path) -> bool:
-    return (folder / KAGGLE_PICTURES).is_dir() or folder.name.lower().startswith(("imagenet", "ilsvrc"))
+    if any((folder / place).is_dir() for place in (KAGGLE_PICTURES, *OFFICIAL_TRAIN)) or class_archives(folder):
+        return True
+    return folder.name.lower().startswith(("imagenet", "ilsvrc")) or folder.name in OFFICIAL_TRAIN
 
 
 def has_class_folders(folder: Path) -> bool:
     """A folder of several data sets has pictures further down, and must not pass for classes."""
-    places = _folders(folder / "train" if (folder / "train").is_dir() else folder)
-    return len(places) > 1 and all(any(map(is_picture, os.listdir(place))) for place in places)
+    places = list(filter(is_data_folder, subfolders(_split_folders(folder).get("train", folder))))
+    return len(places) > 1 and all(map(_images_in, places))
 
 
-def read_imagenet_folder(folder: Path) -> tuple[Records, Records | None, Records | None]:
+def read_imagenet_folder(named: Path, cache: Cache | None = None) -> Parts:
     """The training set, and `val` and `test` if their labels are there."""
-    pictures = folder / KAGGLE_PICTURES if (folder / KAGGLE_PICTURES).is_dir() else folder
-    splits = {path.name.lower(): path for path in _folders(pictures)}
-    # ImageNet has a class "train" too, but only a split has folders inside.
-    if "train" not in splits or not _folders(splits["train"]):
-        return read_class_folders(pictures), None, None
-    train, val = (
-        read_class_folders(splits["train"]),
-        splits.get("val") or splits.get("valid") or splits.get("validation"),
-    )
-    if val and (folder / KAGGLE_SOLUTION).is_file():
-        return train, read_solution(folder / KAGGLE_SOLUTION, val), None
-    held_out = (read_class_folders(split) if split and _folders(split) else None for split in (val, splits.get("test")))
-    return train, next(held_out), next(held_out)
+    cache, folder = cache or Cache(), _top_folder(named)
+    images = folder / KAGGLE_PICTURES if (folder / KAGGLE_PICTURES).is_dir() else folder
+    splits = _split_folders(images)
+    official = [folder / name for name in OFFICIAL_TRAIN if (folder / name).is_dir()]
+    if named.name in OFFICIAL_TRAIN:
+        official = [named]
+    train_folder = official[0] if official else splits.get("train", images)
+    if len(official) > 1:
+        note(f"Training takes {train_folder}. For {official[1].name} instead, name it as data.labels.")
+
+    is_official = _has_official_names(train_folder)
+    train = read_official_train(train_folder, cache) if is_official else None
+    train = train or read_class_folders(train_folder)
+    if train_folder == images and not is_official:
+        return train, None, None
+    if not is_official and train_folder.parent == images:
+        others = [place.name for place in subfolders(images) if place not in splits.values() and is_data_folder(place)]
+        if others:
+            note(f"{images} also has images in {some_of(others)}, which is no split and is not used.")
+    return train, _read_val(folder, splits.get("val")), _read_test(splits.get("test"))
 
 
-def read_class_folders(folder: Path) -> Records:
-    def records() -> Iterator[Record]:
-        for class_folder in progress(_folders(folder), f"Listing {folder}", unit="class"):
-            labels = (class_folder.name,)
-            for file in pictures_below(class_folder):
-                yield Record(f"{class_folder.name}/{file}", (), labels)
-
-    # A folder's stamp changes when a file enters or leaves it. One with folders inside has more than two links.
-    classes = _folders(folder)
-    if all(place.stat().st_nlink == 2 for place in classes):
-        stamps = [[place.name, file_stamp(place)] for place in classes]
-        packed = indexed(folder, stamps, lambda: (Records.pack(folder, records()), None))[0]
-    else:
-        packed = Records.pack(folder, records())
-    if not len(packed):
-        raise UserError(f"{folder} holds no pictures in class folders, such as {folder / 'n02084071' / 'a.jpg'}.")
-    return packed
+def _top_folder(named: Path) -> Path:
+    """Users also name a folder inside a set, from where the labels of its validation images cannot be seen."""
+    if named.name in OFFICIAL_TRAIN:
+        return named.parent
+    for above in named.parents[: len(KAGGLE_PICTURES.parts)]:
+        if (above / KAGGLE_PICTURES).is_relative_to(named) and (above / KAGGLE_PICTURES).is_dir():
+            return above
+    return named
 
 
-def read_solution(file: Path, pictures: Path) -> Records:
-    """Rows of `picture,label x1 y1 x2 y2 label ...`. Coordinates count from 0 and include both ends."""
-    files = {Path(name).stem: name for name in pictures_below(pictures)}
-    records: dict[str, Record] = {}
-    for number, name, prediction in _solution_rows(file):
-        try:
-            boxes = _boxes(prediction.split())
-        except ValueError as error:
-            raise UserError(f"{file}, line {number}: expected 'picture,label x1 y1 x2 y2 ...'.") from error
-        if name not in files:
-            raise UserError(f"{file}, line {number}: there is no picture {name} in {pictures}.")
-        record = Record(files[name], boxes, (boxes[0].label,))
-        if records.setdefault(name, record) != record:
-            raise UserError(f"{file}, line {number}: {name} is listed twice. Put all its boxes on one line.")
-    return Records.pack(pictures, (records[name] for name in sorted(records)))
+def _split_folders(folder: Path) -> dict[str, Path]:
+    """ImageNet has a class "train" too, but only a split has classes inside."""
+    named = [place for place in subfolders(folder) if place.name.lower() in SPLIT_NAMES]
+    splits = {SPLIT_NAMES[place.name.lower()]: place for place in named}
+    if len(splits) < len(named):
+        raise UserError(f"{folder} has several folders for one split: {some_of(one.name for one in named)}. Join them.")
+    if "train" in splits and not (subfolders(splits["train"]) or _has_official_names(splits["train"])):
+        return {}
+    return splits
 
 
-def _solution_rows(file: Path) -> list[tuple[int, str, str]]:
-    """Line number, ImageId and PredictionString. Without a header, those are the first two columns."""
-    rows: list[tuple[int, str, str]] = []
-    columns = [0, 1]
-    for number, line in read_lines(file):
-        # A spreadsheet may have saved it with semicolons or tabs, which no name or number here contains.
-        cells = [cell.strip() for cell in next(csv.reader([re.sub("[;\t]", ",", line)], skipinitialspace=True))]
-        titles = [re.sub("[^a-z]", "", cell.lower()) for cell in cells]
-        if set(SOLUTION_COLUMNS) <= set(titles):
-            rows, columns = [], [titles.index(title) for title in SOLUTION_COLUMNS]  # anything above was a title
-        elif any(cells):
-            name, prediction = (cells[column] if column < len(cells) else "" for column in columns)
-            rows.append((number, name, prediction))
-    if not rows:
-        raise UserError(f"{file} lists no pictures.")
-    return rows
+def _has_official_names(folder: Path) -> bool:
+    """Classes that are named by WordNet ids, with nothing beside them but the rest of ImageNet."""
+    entries = list(user_entries(folder))
+    folders = [entry.name for entry in entries if entry.is_dir()]
+    if not all(WORDNET_ID.fullmatch(name) or name.startswith("ILSVRC") or name == "val" for name in folders):
+        return False
+    return any(WORDNET_ID.match(entry.name) for entry in entries)
 
 
-def _boxes(words: list[str]) -> tuple[Box, ...]:
-    if not words or len(words) % 5:
-        raise ValueError
-    boxes = []
-    for start in range(0, len(words), 5):
-        x1, y1, x2, y2 = map(float, words[start + 1 : start + 5])
-        if not (0 <= x2 - x1 < math.inf and 0 <= y2 - y1 < math.inf):
-            raise ValueError
-        boxes.append(Box(words[start], x1, y1, x2 + 1, y2 + 1))
-    return tuple(boxes)
+def _read_val(folder: Path, named: Path | None) -> Records | None:
+    for place in filter(None, (folder / OFFICIAL_VAL, named)):
+        if not place.is_dir():
+            continue
+        if not (folder / KAGGLE_SOLUTION).is_file() and any(map(is_data_folder, subfolders(place))):
+            return read_class_folders(place)
+        if is_data_folder(place):
+            return read_validation(folder, place, _images_in(place))
+    loose = [name for name in _images_in(folder) if name.startswith("ILSVRC2012_val_")]
+    return read_validation(folder, folder, loose) if loose else None
 
 
-def _folders(folder: Path) -> list[Path]:
-    with os.scandir(folder) as entries:
-        return sorted(Path(entry) for entry in entries if entry.is_dir() and not entry.name.startswith((".", "__")))
+def _read_test(place: Path | None) -> Records | None:
+    if place and subfolders(place):
+        return read_class_folders(place)
+    if place:
+        note(f"The images in {place} are not in class folders, so they have no labels and are not used.")
+    return None
+
+
+def _images_in(folder: Path) -> list[str]:
+    return sorted(entry.name for entry in user_entries(folder) if is_picture(entry.name))

@@ -62,7 +62,9 @@ class JointDataModule(DataModule):
         key, place = ("data.boxes", given.boxes) if given.boxes else ("data.root", root or Path())
         found, labels = read_box_set(place, key, given.box_format, given.year), None
         if given.labels != "none" and given.labels_per_box and not given.memorise:
-            labels = read_label_set(root, given.labels, given.max_label_classes, given.val_share, seed)
+            labels = read_label_set(
+                root, given.labels, given.max_label_classes, given.val_share, seed, Cache(cache_dir)
+            )
         boxes, labels = self._split_boxes(found, seed), labels or NO_SPLITS
         classes = sorted(
             {name for records in (*boxes, *labels) for name in records.box_classes() + records.label_classes()}

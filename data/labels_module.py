@@ -67,9 +67,9 @@ class LabelDataModule(DataModule):
         self.settings = given = LabelSettings(**settings)
         is_sample = given.root is None and given.labels is None
         root = sample_root(Cache(cache_dir)) if is_sample else named_folder("data.root", given.root)
-        labels = read_label_set(root, given.labels, given.max_label_classes, given.val_share, seed)
+        labels = read_label_set(root, given.labels, given.max_label_classes, given.val_share, seed, Cache(cache_dir))
         if labels is None and root and imagenet.has_class_folders(root):
-            labels = read_label_set(None, str(root), given.max_label_classes, given.val_share, seed)
+            labels = read_label_set(None, str(root), given.max_label_classes, given.val_share, seed, Cache(cache_dir))
         if labels is None:
             raise NoDataError(
                 f"data.root={root} holds no ImageNet, nor folders of pictures that are named after their classes."

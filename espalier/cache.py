@@ -34,7 +34,10 @@ class Cache:
 
         An entry gets its name only when it is whole, and jobs that share a cache wait for each other.
         """
-        entry = self.root / f"{name}-{_digest(key)}"
+        return self.fill(self.root / f"{name}-{_digest(key)}", make)
+
+    def fill(self, entry: Path, make: Callable[[Path], object]) -> Path:
+        """The same for a folder that the caller has named."""
         if entry.is_dir():
             return entry
         try:
@@ -48,9 +51,9 @@ class Cache:
 
     @staticmethod
     def _make(entry: Path, make: Callable[[Path], object]) -> None:
-        with FileLock(f"{entry}.lock"):
+        with FileLock(entry.with_name(f".{entry.name}.lock")):
             if not entry.is_dir():
-                staged = Path(f"{entry}.part")
+                staged = entry.with_name(f".{entry.name}.part")
                 shutil.rmtree(staged, ignore_errors=True)
                 staged.mkdir()
                 make(staged)

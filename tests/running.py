@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import shlex
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -89,6 +90,12 @@ def run_process(script, *words, timeout=600):
     done = subprocess.run(command(script, *words), capture_output=True, text=True, timeout=timeout)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
 
 
 def metrics(folder):

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from espalier.data.box_sets import read_box_set
 from espalier.data.coco import read_coco
-from espalier.data.imagenet import read_imagenet_folder, read_solution
+from espalier.data.imagenet import read_imagenet_folder
+from espalier.data.imagenet_validation import read_solution
 from espalier.data.splits import commonest_classes, make_splits, only_classes
 from espalier.errors import UserError
 from espalier.pictures import read_picture

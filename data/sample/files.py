@@ -11,7 +11,8 @@ from espalier.cache import Cache
 from espalier.console import progress
 from espalier.records import Box
 
-from ..imagenet import KAGGLE_PICTURES, KAGGLE_SOLUTION
+from ..imagenet import KAGGLE_PICTURES
+from ..imagenet_validation import KAGGLE_SOLUTION
 from .scenes import HEIGHT, WIDTH, Scene, crowded_scene, portrait
 from .things import BOX_CLASSES, LABEL_CLASSES, PARENTS, box_class
 
