@@ -1,20 +1,15 @@
 """Real ranks, joined by gloo on loopback."""
 
 import json
-import os
 import signal
-import socket
 import subprocess
 import sys
-import time
-from pathlib import Path
 
 import pytest
 from torch.testing import assert_close
 
 from benchmarks.faults import Fault, survive
-from espalier.training.loggers import read_curves
-from tests.running import CHECKOUT, last_weights, metrics, run, tiny
+from tests.running import CHECKOUT, free_port, last_weights, metrics, run, tiny
 
 METHODS = ["yolo9000", "rcnn_context", "annotation"]
 CPU = ["trainer.accelerator=cpu", "trainer.precision=32"]
@@ -30,12 +25,6 @@ NO_DROPOUT = {
     "rcnn_context": ["backbone=test_resnet", "model.regions.dropout=0", "model.shift_weight=1"],
     "annotation": ["backbone.dropout=0"],
 }
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def torchrun(commands, folder, nodes, ranks):
@@ -90,42 +79,6 @@ def test_ranks_share_one_folder_and_one_wandb_run_and_outlast_batches_without_bo
     assert len(list(folder.glob("wandb/offline-run-*"))) == 1
     assert "test/map50" in metrics(folder)
     assert "test/f1" in metrics(runs / "few")
-
-
-SRUN = """#!/bin/bash
-shift
-for task in 0 1; do
-  SLURM_PROCID=$task SLURM_LOCALID=$task SLURM_NODEID=0 SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NUM_NODES=1 "$@" &
-  pids+=($!)
-done
-trap : USR1 TERM
-for pid in "${pids[@]}"; do while kill -0 $pid 2>/dev/null; do wait $pid; status=$?; done; done
-exit $status
-"""
-
-
-def test_the_sbatch_script_requeues_on_usr1_alone_and_resumes(tiny_data):
-    Path("bin").mkdir()
-    for name, text in {"srun": SRUN, "scontrol": f'#!/bin/sh\necho "$@" >> {Path.cwd()}/asked\n'}.items():
-        Path("bin", name).write_text(text)
-        Path("bin", name).chmod(0o755)
-    environment = os.environ | {"PATH": f"{Path.cwd()}/bin:{os.environ['PATH']}", "PYTHON": sys.executable}
-    environment |= {"SLURM_JOB_ID": "12", "SLURM_ARRAY_JOB_ID": "9", "SLURM_ARRAY_TASK_ID": "3", "SLURM_NTASKS": "2"}
-    environment |= {"SLURM_NTASKS_PER_NODE": "2", "SLURM_NODELIST": "127.0.0.1", "PYTHONPATH": str(CHECKOUT)}
-    curves, words = Path("runs/yolo9000-9-3/metrics.csv"), [*tiny(tiny_data, "null"), "trainer.max_steps=100"]
-
-    for number in (signal.SIGUSR1, signal.SIGTERM):
-        rows, environment["MASTER_PORT"] = len(read_curves(curves)), str(free_port())
-        with subprocess.Popen(
-            ["bash", CHECKOUT / "scripts/train.sbatch", *words], env=environment, process_group=0
-        ) as job:
-            while len(read_curves(curves)) < rows + 3 and job.poll() is None:
-                time.sleep(0.01)
-            os.killpg(job.pid, number)
-            assert job.wait(120) == 128 + number
-        assert Path("asked").read_text() == "requeue 9_3\n"
-    run("train", *words, "run.dir=runs/yolo9000-9-3")  # on fewer ranks, too
-    assert [row["step"] for row in read_curves(curves) if "loss/total" in row] == list(range(1, 101))
 
 
 def test_killed_runs_resume_to_the_result_of_unbroken_ones(tmp_path):
