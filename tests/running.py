@@ -44,6 +44,7 @@ def tiny(root, folder, experiment="yolo9000"):
     """The words of a run that takes a second or two."""
     words = [f"experiment={experiment}", f"data.root={root}", f"run.dir={folder}", "logger=csv"]
     words += ["trainer.accelerator=cpu", "trainer.precision=32", "trainer.max_steps=12", "trainer.validations=2"]
+    words.append("data.workers=1")  # as on a GPU
     return words + [word.format(root=root) for word in TINY[experiment].split()]
 
 

@@ -3,7 +3,6 @@ import json
 import shutil
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import nltk
 import pytest
@@ -155,15 +154,10 @@ def test_fetch_fills_the_cache_and_later_runs_download_nothing(monkeypatch, tmp_
         fetched.extend([name] * pretrained)
         return model
 
-    def missing():
-        if not any("wordnet-" in place for place in nltk.data.path):
-            raise LookupError
-        return SimpleNamespace(root=nltk.data.path[-1])
-
     monkeypatch.setattr(timm, "create_model", hub)
-    monkeypatch.setattr(wordnet, "load_wordnet", missing)
+    monkeypatch.setattr(wordnet, "load_wordnet", lambda: None)
     monkeypatch.setattr(nltk.data, "path", [])
-    monkeypatch.setattr(nltk, "download", lambda name, folder, quiet: fetched.append(name) or True)
+    monkeypatch.setattr(nltk, "download", lambda name, folder, **options: fetched.append(name))
     for _ in range(2):
         run("fetch", "experiment=yolo9000_fast", "backbone.name=test_resnet", "cache.dir=cache")
     assert fetched == ["test_resnet", "wordnet"]

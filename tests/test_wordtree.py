@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import nltk
 import pytest
 from hypothesis import given
@@ -84,19 +87,23 @@ def test_a_label_that_wordnet_lacks_is_named(wordnet, label):
         tree_for(["dog", label], ["dog"], None)
 
 
-def test_wordnet_is_downloaded_on_first_use_or_the_cure_is_given(monkeypatch):
-    class Absent:
-        def ensure_loaded(self):
-            raise LookupError
+def test_wordnet_is_downloaded_on_first_use_or_nltks_reason_is_given(monkeypatch):
+    def download(name, folder, **options):
+        assert Path(folder).stat().st_mode & 0o077 == 0, "nltk refuses a folder that others can write to"
+        Path(folder, "corpora").mkdir()
+        Path(folder, "corpora", f"{name}.zip").touch(0o600)
 
-    asked = []
-    monkeypatch.setattr("yolo9000.wordnet.load_wordnet", Absent().ensure_loaded)
+    monkeypatch.setattr("yolo9000.wordnet.load_wordnet", lambda: None)
     monkeypatch.setattr(nltk.data, "path", [])
-    with pytest.raises(UserError, match="NLTK_DATA"):
+    with pytest.raises(UserError, match=r"There is no network\..*NLTK_DATA"):
         find_wordnet(Cache("cache"))
-    monkeypatch.setattr(nltk, "download", lambda name, folder, quiet: asked.append(name) or True)
-    find_wordnet(Cache("cache"))
-    assert asked == ["wordnet"]
+    monkeypatch.setattr(nltk, "download", download)
+    umask = os.umask(0o002)
+    try:
+        folder = find_wordnet(Cache("cache"))
+    finally:
+        os.umask(umask)
+    assert (folder / "corpora/wordnet.zip").stat().st_mode & 0o777 == 0o664  # colleagues can read it
 
 
 def test_darknets_tree(tree9k):
