@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# pip compiles nothing, so Python must keep what it compiles. Otherwise each command takes seconds longer to start.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint constraints
 

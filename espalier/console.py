@@ -2,10 +2,18 @@
 
 import os
 import sys
+import threading
 from collections.abc import Iterable
 from typing import Any
 
 from tqdm import tqdm
+
+
+class _Bar(tqdm):
+    """With a lock for threads. tqdm's own is for processes, and starts a helper process that a stop signal kills."""
+
+
+_Bar.set_lock(threading.RLock())
 
 
 def is_first_rank() -> bool:
@@ -22,19 +30,19 @@ def launcher_rank() -> int:
 
 def say(message: str) -> None:
     if is_first_rank():
-        tqdm.write(message)
+        _Bar.write(message)
         sys.stdout.flush()
 
 
 def say_error(message: str) -> None:
     """From any rank, and clear of any progress bar."""
-    tqdm.write(f"error: {message}", sys.stderr)
+    _Bar.write(f"error: {message}", sys.stderr)
 
 
 def progress(items: Iterable[Any] | None, what: str, **options: Any) -> tqdm:
     """A progress bar. It stays away from quick work, and writes seldom to a log file."""
     interval = 0.1 if sys.stderr.isatty() else 20
-    return tqdm(
+    return _Bar(
         items,
         what,
         disable=not is_first_rank(),
