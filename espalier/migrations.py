@@ -29,6 +29,8 @@ def _from_2(config: Config, blueprint: dict[str, Any], results: dict[str, Any]) 
     if names["data"]["_target_"] in ("data/coco_imagenet", "data/imagenet", "data/tags", "data/voc"):
         batch_size = config["data"]["batch_size"]
         _add(config["data"], base_batch_size=64 if batch_size == "auto" else batch_size)
+    if names["model"]["_target_"].startswith("model/") and "optimizer" in config["model"]:
+        _add(config["model"]["optimizer"], lr_scales_down=True)
     # A tagger knew its tags only in lower case, and added them whatever their scores.
     if names["model"]["_target_"] == "model/annotation":
         blueprint.setdefault("spellings", {})

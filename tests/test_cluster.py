@@ -28,7 +28,6 @@ from espalier.components import build
 from espalier.console import is_first_rank
 from espalier.datamodule import DataModule
 from espalier.training.launchers import launched_devices, lightning_environment
-from espalier.training.loggers import read_curves
 from espalier.training.trainer import check_trainer_settings, sync_batch_norm
 from tests.mishaps import FailInValidation, Pause, planted
 from tests.running import CHECKOUT, command, metrics, refusal, run, tiny
@@ -113,7 +112,6 @@ def test_a_resumed_run_keeps_its_grown_batch(tiny_data, monkeypatch, capsys):
         patch.setattr("espalier.datamodule.grown_batch_size", lambda base, ranks, images: 2 * base)
         patch.setattr(lifecycle, "_test", lambda *_: None)
         run("train", *tiny(tiny_data, "run"), "trainer.max_steps=2")
-    assert read_curves(Path("run/metrics.csv"))[0]["learning_rate"] == pytest.approx(0.001 * 16 / 64)
     capsys.readouterr()
     run("train", *tiny(tiny_data, "run"), "trainer.max_steps=2")
     assert "of 16 pictures each" in capsys.readouterr().out

@@ -29,11 +29,13 @@ def test_the_length_of_a_run(epoch, max_steps, steps):
     assert TrainerSettings(**config | {"max_steps": max_steps}).steps(epoch) == steps
 
 
-@pytest.mark.parametrize(("stated_for", "lr"), [(64, 0.000125), (None, 0.001)])
-def test_the_rate_scales_with_the_batch(stated_for, lr):
-    optimizer = DARKNET.model_copy(update={"lr_batch_size": stated_for}).build(twins.random_head(0), TRAINER)[
-        "optimizer"
-    ]
+@pytest.mark.parametrize(
+    ("stated_for", "scales_down", "lr"),
+    [(64, True, 0.000125), (64, False, 0.001), (4, False, 0.002), (None, True, 0.001)],
+)
+def test_the_rate_scales_with_the_batch(stated_for, scales_down, lr):
+    settings = DARKNET.model_copy(update={"lr_batch_size": stated_for, "lr_scales_down": scales_down})
+    optimizer = settings.build(twins.random_head(0), TRAINER)["optimizer"]
     assert optimizer.param_groups[0]["lr"] == pytest.approx(lr)
 
 

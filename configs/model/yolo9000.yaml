@@ -29,6 +29,7 @@ optimizer:
   name: sgd             # or adamw
   lr: 0.001
   lr_batch_size: 64     # lr is for this batch size, and scales in proportion to the real one; null: it does not
+  lr_scales_down: false # a smaller batch keeps lr: a short run learns little at an eighth of it
   momentum: 0.9
   weight_decay: 0.0005
   warmup_steps: 1000    # or a tenth of a shorter run

@@ -20,6 +20,7 @@ class OptimizerSettings(Settings):
     name: Literal["sgd", "adamw"]
     lr: PositiveFloat
     lr_batch_size: PositiveInt | None
+    lr_scales_down: bool
     momentum: Annotated[float, Field(ge=0, lt=1)]
     weight_decay: NonNegativeFloat
     warmup_steps: NonNegativeInt
@@ -33,7 +34,8 @@ class OptimizerSettings(Settings):
         SGD's rate grows in proportion (Goyal et al., 2017), and Adam's with the square root (Malladi et al., 2022).
         """
         if self.lr_batch_size:
-            return self.lr * batch_size / self.lr_batch_size
+            ratio = batch_size / self.lr_batch_size
+            return self.lr * (ratio if self.lr_scales_down else max(1, ratio))
         return self.lr * (growth if self.name == "sgd" else math.sqrt(growth))
 
     def rate_factor(self, step: int, steps: int, growth: float = 1) -> float:
