@@ -2,3 +2,4 @@
 _target_: rcnn_context.predictor.ResultRescorer
 reader: espalier.data.results.read_results
 rescorer: null  # default: the one that validated best; or nms, soft_nms, structured or boosted
+threshold: null # the lowest new score to keep. Default: all that the rescorer does not suppress
