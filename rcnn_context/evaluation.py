@@ -1,4 +1,4 @@
-"""Every rescorer on the same test candidates: figures, tables and charts."""
+"""Every rescorer on the same candidates: figures, tables and charts."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +13,6 @@ from rcnn_context.structured import StructuredModel
 
 TITLES = {"input": "as given", "nms": "NMS", "soft_nms": "Soft-NMS", "structured": "structured", "boosted": "boosted"}
 RECALLS = np.linspace(0, 1, 101)
-CHARTED_CLASSES = 3  # those that gain most
 SHOWN_RELATIONS = 15  # of each sign
 
 
@@ -33,16 +32,22 @@ def compare(
         elif protocol == "voc2007":
             own["map50_11pt"] = float(np.mean([curve.eleven_points() for curve in curves[name].values()]))
         figures |= {f"{key}_{name}": value for key, value in own.items()} | (own if name == use else {})
-    # A threshold that validated best can still lose on the test. Leaving the input alone is always an option.
-    figures["map50_nms"] = max(figures["map50_nms"], figures.get("map50_input", 0))
 
     rows: list[list] = [[label, *(own[label] for own in ap50.values())] for label in ap50[use]]
     rows.append(["mean", *(float(np.mean(list(own.values()))) for own in ap50.values())])
     columns = [TITLES[name] + " (in use)" * (name == use) for name in scores]
-    gains = sorted(curves[use], key=lambda index: curves["nms"][index].area() - curves[use][index].area())
-    charts = [_precision_chart("all classes", curves, gains)]
-    charts += [_precision_chart(classes[index], curves, [index]) for index in gains[:CHARTED_CLASSES]]
-    return figures, [*charts, Table("AP50 of each class", ["class", *columns], rows)]
+    return figures, [*_charts(curves, use, classes), Table("AP50 of each class", ["class", *columns], rows)]
+
+
+def _charts(curves: dict[str, dict[int, PrecisionRecall]], use: str, classes: Sequence[str]) -> list[Chart]:
+    """All classes, then both extremes: the winners alone would flatter the rescorer."""
+    gains = {index: curve.area() - curves["nms"][index].area() for index, curve in curves[use].items()}
+    ranked = sorted(gains, key=gains.__getitem__)
+    charts = [_precision_chart("all classes", curves, ranked)]
+    if len(ranked) > 1 and any(gains.values()):
+        for end, index in (("best", ranked[-1]), ("worst", ranked[0])):
+            charts.append(_precision_chart(f"{classes[index]}, the {end} class against NMS", curves, [index]))
+    return charts
 
 
 def _precision_chart(title: str, curves: dict[str, dict[int, PrecisionRecall]], indices: Sequence[int]) -> Chart:
@@ -64,5 +69,5 @@ def describe_fit(fitted: dict[str, Any], classes: tuple[str, ...]) -> list[Secti
     return [
         Chart("Relative gap of the cutting planes", "round", dict(gaps), logarithmic=True),
         Table("The structured model's strongest relations", ["added to a layout's score"], relations),
-        Table("Cross-validation on the held-out pictures", ["rescorer", "settings", "mean AP50"], trials),
+        Table("Cross-validation on the held-out images", ["rescorer", "settings", "mean AP50"], trials),
     ]

@@ -5,17 +5,26 @@ from typing import Any
 
 import numpy as np
 
+from espalier.console import say
 from espalier.data_sets import BoxData, Split
 from espalier.errors import UserError, some_of
 from espalier.method import Method
 from espalier.metrics.voc import match
-from espalier.records import Candidates, Detections
+from espalier.records import Candidates, Detections, Records
 from espalier.report.sections import Evaluation
 from espalier.settings import Settings
 from espalier.stages import shared_map
 from rcnn_context.evaluation import compare, describe_fit
 from rcnn_context.gallery import layout_galleries
-from rcnn_context.selection import RESCORERS, RescoringSettings, fit_rescorers, load_rescorer, name_of
+from rcnn_context.selection import (
+    RESCORERS,
+    RescoringSettings,
+    best_trial,
+    cross_validated_scores,
+    fit_rescorers,
+    load_rescorer,
+    name_of,
+)
 
 HEADLINE = (
     "map50",
@@ -70,19 +79,28 @@ class Rescore(Method):
         return {row: self.detections("test", row) for row in batch}
 
     def evaluate(self, split: Split, predictions: dict[int, Any]) -> Evaluation:
-        truth, fitted = self.data.splits.test.take(list(predictions)), self.results["rescorers"]
+        fitted = self.results["rescorers"]
+        truth = getattr(self.data.splits, split).take(list(predictions))
         found = Candidates.join(list(predictions.values()))
         scores = {"input": found.scores} if self.data.given else {}
-        scores |= {name: load_rescorer(fitted, name)(found) for name in RESCORERS}
-        use = name_of(fitted, self.settings.rescoring.use)
+        scores |= self._new_scores(split, truth, found)
+
+        wish = self.settings.rescoring.use
+        use = name_of(fitted, wish)
+        reason = "which validated best" if wish == "best" else "as model.rescoring.use asks"
+        say(f"The rescorer in use is {use}, {reason}.")
+
         figures, sections = compare(truth, found, scores, use, self.classes, self.data.protocol)
-        sections += [
-            *describe_fit(fitted, self.classes),
-            *layout_galleries(truth, found, scores[use], fitted["cuts"][use], self.classes),
-        ]
-        validated = max(trial["map50"] for trial in fitted["trials"] if trial["name"] == use)
-        return Evaluation(
-            {f"test/{key}": value for key, value in figures.items()} | {"val/score": validated},
-            [f"test/{key}" for key in HEADLINE],
-            sections,
-        )
+        sections += describe_fit(fitted, self.classes)
+        sections += layout_galleries(truth, found, scores[use], fitted["cuts"][use], self.classes)
+        named = {f"{split}/{key}": value for key, value in figures.items()}
+        named["val/score"] = best_trial(fitted["trials"], use)["map50"]
+        return Evaluation(named, [f"{split}/{key}" for key in HEADLINE], sections)
+
+    def _new_scores(self, split: Split, truth: Records, found: Candidates) -> dict[str, np.ndarray]:
+        fitted = self.results["rescorers"]
+        if split == "test":
+            return {name: load_rescorer(fitted, name)(found) for name in RESCORERS}
+        say("Rescorers are fitted on the validation images, so their figures there are cross-validated.")
+        matches = match(truth, found, self.classes)
+        return cross_validated_scores(fitted, found, matches, self.settings.rescoring.folds, self.run_config["seed"])

@@ -1,4 +1,4 @@
-"""Choosing each rescorer's settings by cross-validation, then fitting it on all held-out pictures."""
+"""Choosing each rescorer's settings by cross-validation, then fitting it on all held-out images."""
 
 import itertools
 from typing import Annotated, Any, Literal
@@ -60,14 +60,11 @@ def fit_rescorers(found: Candidates, matches: Matches, settings: RescoringSettin
 
     `cuts` has, for each kind, the score above which a candidate is shown as an object.
     """
-    folds = np.random.default_rng(seed).permutation(len(found.starts) - 1)[found.pictures] % settings.folds
+    folds = _folds(found, settings.folds, seed)
 
     def cross_validate(trial: tuple[str, dict[str, Any]]) -> dict[str, Any]:
-        (name, options), scores = trial, np.empty(len(folds))
-        for fold in np.unique(folds):
-            is_held = folds == fold
-            model = RESCORERS[name].fit(found.where(~is_held), matches.where(~is_held), **options)
-            scores[is_held] = model(found.where(is_held))
+        name, options = trial
+        scores = _out_of_fold_scores(name, options, found, matches, folds)
         # The structured model says itself which candidates are on. The others only rank them.
         cut = ON_ABOVE if name == "structured" else _best_cut(scores, matches)
         return {"name": name, "options": options, "map50": matches.mean_area(scores), "cut": cut}
@@ -76,7 +73,7 @@ def fit_rescorers(found: Candidates, matches: Matches, settings: RescoringSettin
         return RESCORERS[trial["name"]].fit(found, matches, **trial["options"]).as_plain()
 
     trials = shared_map(cross_validate, settings.trials(), "Cross-validating the rescorers")
-    winners = [_best([trial for trial in trials if trial["name"] == name]) for name in RESCORERS]
+    winners = [best_trial(trials, name) for name in RESCORERS]
     return {
         "best": _best(winners)["name"],
         "trials": trials,
@@ -85,12 +82,44 @@ def fit_rescorers(found: Candidates, matches: Matches, settings: RescoringSettin
     }
 
 
+def cross_validated_scores(
+    fitted: dict[str, Any], found: Candidates, matches: Matches, fold_count: int, seed: int
+) -> dict[str, np.ndarray]:
+    """Each rescorer's scores for the images that it was fitted on: a fold's come from a fit on the other folds."""
+    folds = _folds(found, fold_count, seed)
+    return {
+        name: _out_of_fold_scores(name, best_trial(fitted["trials"], name)["options"], found, matches, folds)
+        for name in RESCORERS
+    }
+
+
+def best_trial(trials: list[dict[str, Any]], name: str) -> dict[str, Any]:
+    return _best([trial for trial in trials if trial["name"] == name])
+
+
 def name_of(fitted: dict[str, Any], wish: str) -> str:
     return fitted["best"] if wish == "best" else wish
 
 
 def load_rescorer(fitted: dict[str, Any], name: str) -> Rescorer:
     return RESCORERS[name].from_plain(fitted["models"][name])
+
+
+def _folds(found: Candidates, fold_count: int, seed: int) -> np.ndarray:
+    """The fold of each candidate. Those of one image share it."""
+    image_folds = np.random.default_rng(seed).permutation(len(found.starts) - 1) % fold_count
+    return image_folds[found.pictures]
+
+
+def _out_of_fold_scores(
+    name: str, options: dict[str, Any], found: Candidates, matches: Matches, folds: np.ndarray
+) -> np.ndarray:
+    scores = np.empty(len(folds))
+    for fold in np.unique(folds):
+        is_held = folds == fold
+        model = RESCORERS[name].fit(found.where(~is_held), matches.where(~is_held), **options)
+        scores[is_held] = model(found.where(is_held))
+    return scores
 
 
 def _best_cut(scores: np.ndarray, matches: Matches) -> float:

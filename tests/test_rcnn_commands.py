@@ -113,7 +113,7 @@ def test_rescoring_real_detections_gains_three_points(voc_detections):
     )
     figures = metrics("run")
     assert figures["test/map50"] >= figures["test/map50_input"] + 0.03
-    assert figures["test/map50_nms"] >= figures["test/map50_input"]
+    assert figures["test/map50_nms"] == pytest.approx(figures["test/map50_input"], abs=0.005)  # it has had its NMS
 
     # What predict.py writes is what was scored.
     run("predict", "ckpt=run/checkpoints/best.ckpt", f"source={detections}", "run.dir=out")
