@@ -31,15 +31,20 @@ def cues(
 ) -> np.ndarray:
     """A row of CUE_COUNT for each candidate that `rows` marks."""
     table, filled = np.zeros((rows.sum(), CUE_COUNT), np.float32), 0
+    # These have an entry for each class. Clearing them whole for each box would cost time with the number of classes.
+    leaders = np.full(class_count, -1)  # the image's best box
+    seen = np.zeros(class_count)  # how many rows of the image are filled
+    claims = np.zeros(class_count)  # the largest IoU x confidence of a neighbour
+    claimed_box = np.full(class_count, -1)  # the box that `claims` is about
     for picture in range(len(starts) - 1):
         start, end = starts[picture], starts[picture + 1]
         # Result files do not state a picture's size. Its candidates reach about as far.
         width, height = 1.0, 1.0
-        leaders, seen, in_place = np.full(class_count, -1), np.zeros(class_count), np.zeros(class_count)
         for i in range(start, end):
             width, height = max(width, boxes[i, 2]), max(height, boxes[i, 3])
-            if leaders[classes[i]] < 0:
+            if leaders[classes[i]] < start:
                 leaders[classes[i]] = i
+                seen[classes[i]] = 0
 
         for i in range(start, end):
             if not rows[i]:
@@ -65,7 +70,7 @@ def cues(
             # The vote is the mean of the boxes that lie about here, weighted by overlap and confidence.
             votes = max(confidences[i], 1e-9)
             x1, y1, x2, y2 = box[0] * votes, box[1] * votes, box[2] * votes, box[3] * votes
-            in_place[:] = 0
+            all_claims = 0.0
             for j in range(start, min(end, start + MAX_NEIGHBOURS)):
                 other, weight = corners(boxes, j), confidences[j]
                 common = intersection(box, other)
@@ -83,7 +88,10 @@ def cues(
                 row[at + 4], row[at + 5] = max(row[at + 4], inside), max(row[at + 5], inside * weight)
                 row[at + 6] = max(row[at + 6], around * weight)
                 row[at + 7] += around * weight
-                in_place[classes[j]] = max(in_place[classes[j]], overlap * weight)
+                earlier_claim = claims[classes[j]] if claimed_box[classes[j]] == i else 0.0
+                claims[classes[j]] = max(earlier_claim, overlap * weight)
+                claimed_box[classes[j]] = i
+                all_claims += claims[classes[j]] - earlier_claim
                 if overlap > 0.3:
                     vote = overlap * weight
                     x1, y1, x2, y2 = (
@@ -97,5 +105,5 @@ def cues(
             voted, at = (x1 / votes, y1 / votes, x2 / votes, y2 / votes), _OWN + 3 * _GROUP
             common = intersection(box, voted)
             row[at], row[at + 1] = common / (area(box) + area(voted) - common), np.log(area(box) / area(voted))
-            row[at + 2] = confidences[i] / (confidences[i] + in_place.sum() + 1e-9)
+            row[at + 2] = confidences[i] / (confidences[i] + all_claims + 1e-9)
     return table

@@ -49,15 +49,17 @@ def solve(oracle: Oracle, pictures: int, dimensions: int, c: float, tolerance: f
             break
 
         idle = np.where(alphas > 0, 0, idle + 1)
-        kept, added = (
-            np.flatnonzero((idle <= IDLE_ROUNDS) | (np.diff(planes.indptr) + losses == 0)),
-            np.flatnonzero(found > known + 1e-9),
-        )
-        owners = np.concatenate([owners[kept], added])
-        order = np.argsort(owners, kind="stable")
-        planes, owners = sparse.vstack([planes[kept], new_planes[added]], format="csr")[order], owners[order]
-        losses = np.concatenate([losses[kept], new_losses[added]])[order]
-        alphas, idle = (np.pad(column[kept], (0, len(added)))[order] for column in (alphas, idle))
+        is_zero = (np.diff(planes.indptr) == 0) & (losses == 0)
+        is_kept = np.concatenate([(idle <= IDLE_ROUNDS) | is_zero, found > known + 1e-9])
+        owners = np.concatenate([owners, np.arange(pictures)])
+        kept = np.flatnonzero(is_kept)
+        kept = kept[np.argsort(owners[kept], kind="stable")]
+        planes = sparse.vstack([planes, new_planes], format="csr")  # apart, to free the old planes before the next copy
+        planes = planes[kept]
+        owners = owners[kept]
+        losses = np.concatenate([losses, new_losses])[kept]
+        alphas = np.pad(alphas, (0, pictures))[kept]
+        idle = np.pad(idle, (0, pictures))[kept]
         starts = np.searchsorted(owners, np.arange(pictures + 1))
         rows = planes.data, planes.indices.astype(np.uint32), planes.indptr.astype(np.int64)
         _ascend(*rows, losses, starts, alphas, weights, SHARE_OF_GAP * gap, len(best.gaps))

@@ -8,13 +8,15 @@ from scipy import sparse
 
 from espalier.metrics.voc import IGNORED, NOTHING
 from rcnn_context import layouts
+from rcnn_context.class_pairs import ClassPairs
 from rcnn_context.cutting_planes import solve
 from rcnn_context.relations import RELATIONS, relations
 from rcnn_context.structured import StructuredModel
 from tests import twins
 
 CLASSES = 2
-DIMENSIONS = layouts.weight_count(CLASSES)
+PAIRS = ClassPairs.of(np.arange(CLASSES**2), CLASSES)
+DIMENSIONS = layouts.weight_count(PAIRS)
 
 
 def table_relations(i, j):
@@ -61,7 +63,7 @@ def first_claims(objects):
 
 
 def infer(picture, weights):
-    return layouts.infer(*picture, np.array([0, len(picture[1])]), weights, CLASSES)
+    return layouts.infer(*picture, np.array([0, len(picture[1])]), weights, PAIRS)
 
 
 @given(twins.seeds)
@@ -74,8 +76,8 @@ def test_a_rider_is_above_the_horse():
     found = relations((0.0, 50.0, 100.0, 130.0), (35.0, 0.0, 65.0, 70.0))
     assert [name for bit, name in enumerate(RELATIONS) if found >> bit & 1] == ["near", "above"]
     weights = np.zeros(DIMENSIONS)
-    layouts.pair_weights(weights, CLASSES)[0, 1, RELATIONS.index("above")] = 0.8
-    assert StructuredModel(1, CLASSES, weights, []).strongest_relations(("horse", "person"), 3) == [
+    layouts.pair_weights(weights, CLASSES)[1, RELATIONS.index("above")] = 0.8
+    assert StructuredModel(1, CLASSES, PAIRS.keys, weights, []).strongest_relations(("horse", "person"), 3) == [
         ("person above horse", 0.8)
     ]
 
@@ -116,7 +118,7 @@ def test_the_worst_layout_is_exact_without_pair_weights(seed):
     weights[CLASSES : 2 * CLASSES] += rng.choice([-1, 0, 0.3])  # gains stay under 1: no object is ever worth finding
     weights[: 2 * CLASSES] = weights[: 2 * CLASSES].clip(max=0.49)
     truth = np.isin(np.arange(7), first_claims(objects))
-    *rows, losses = layouts.worst_layouts(*picture, np.array([0, 7]), objects, truth, weights, CLASSES)
+    *rows, losses = layouts.worst_layouts(*picture, np.array([0, 7]), objects, truth, weights, PAIRS)
     violation = losses[0] - (sparse.csr_array(tuple(rows), (1, DIMENSIONS)) @ weights)[0]
 
     def exact(layout):
@@ -133,8 +135,8 @@ def test_a_plane_belongs_to_a_real_layout_and_charges_duplicates(seed):
     rng, picture = np.random.default_rng(seed), random_picture(seed)
     objects, weights = rng.integers(IGNORED, 2, 7), rng.normal(0.3, 1, DIMENSIONS)
     truth = np.isin(np.arange(7), first_claims(objects))
-    layout = np.flatnonzero(layouts.greedy(*picture, objects, weights, CLASSES)[1])
-    *rows, losses = layouts.worst_layouts(*picture, np.array([0, 7]), objects, truth, weights, CLASSES)
+    layout = np.flatnonzero(layouts.greedy(*picture, objects, weights, PAIRS)[1])
+    *rows, losses = layouts.worst_layouts(*picture, np.array([0, 7]), objects, truth, weights, PAIRS)
     assert losses[0] == loss(objects, layout)
     plane = sparse.csr_array(tuple(rows), (1, DIMENSIONS)).toarray()[0]
     np.testing.assert_allclose(plane, psi(picture, first_claims(objects)) - psi(picture, layout), atol=1e-12)
