@@ -1,10 +1,16 @@
 """The parts that a box set brings, as splits that share no image."""
 
 import os
+from functools import cache
 from pathlib import Path
 
-from espalier.errors import UserError, note
+from espalier.errors import OddRows, UserError, note
+from espalier.files import read_lines
+from espalier.picture_index import PictureIndex
 from espalier.records import Records
+
+from .box_checks import check_plausible
+from .split_names import SPLITS, is_split_name, split_of, split_of_folder
 
 Parts = tuple[Records, Records | None, Records | None]  # training, validation and test images
 
@@ -18,6 +24,8 @@ def arrange(source: Path, train: Records | None, val: Records | None, test: Reco
     if len(parts) > 1 and test and not len(test.boxes.values):
         note(f"The {len(test):,} test images of {source} have no labels, so they are not used.")
         del parts["test"]
+    for name, records in parts.items():
+        check_plausible(records, f"the {name} part of {source}" if len(parts) > 1 else str(source))
     first, *held_out = _kept_apart(source, parts).items()
     if first[0] != "train":
         note(f"{source} has no train part, so its {first[0]} part takes that place.")
@@ -28,6 +36,56 @@ def arrange(source: Path, train: Records | None, val: Records | None, test: Reco
             return first[1], None, final
         case _:
             return first[1], None, None
+
+
+def divide(folder: Path, records: Records) -> Parts:
+    """For a set whose annotations say nothing of splits: by its lists, such as val.txt, or else by its folders."""
+    files = [os.fsdecode(name) for name in records.names()]
+    rows = _rows_by_list(folder, files) or _rows_by_folder(folder, files)
+    if not rows:
+        return arrange(folder, records, None, None)
+    return arrange(folder, *(records.take(rows.get(split, [])) for split in SPLITS))
+
+
+def _rows_by_list(folder: Path, files: list[str]) -> dict[str, list[int]]:
+    places = (folder, folder / "ImageSets", folder / "ImageSets/Main")
+    lists = [file for place in places for file in sorted(place.glob("*.txt")) if is_split_name(file.stem)]
+    lists = [file for file in lists if file.stem.isalpha()]  # test1.txt holds the labels of test1.jpg
+    if all(split_of(file.stem) == "train" for file in lists):
+        return {}
+    index, row_of = PictureIndex(files), {file: row for row, file in enumerate(files)}
+    rows: dict[str, list[int]] = {}
+    for file in lists:
+        lines = read_lines(file)
+        found = index.find_all((line for _, line in lines), folder / file.name)
+        odd = OddRows(f"lines of {file}")
+        for number, line in lines:
+            if image := found[line]:
+                rows.setdefault(file.stem.lower(), []).append(row_of[image])
+            else:
+                odd.add(f"{file}, line {number}: {line} is not one of the set's labelled images.")
+        odd.settle(len(lines))
+
+    both = rows.pop("trainval", range(len(files)))
+    by_split = {str(split_of(name)): list(dict.fromkeys(listed)) for name, listed in rows.items()}
+    held_out = {row for listed in by_split.values() for row in listed}
+    by_split.setdefault("train", [row for row in both if row not in held_out])
+    if unlisted := len(files) - len(held_out.union(by_split["train"])):
+        note(f"{unlisted:,} images of {folder} are in none of its lists, and are not used.")
+    return by_split
+
+
+def _rows_by_folder(folder: Path, files: list[str]) -> dict[str, list[int]]:
+    folder_split = cache(split_of_folder)
+    splits = [folder_split(file.rpartition("/")[0]) for file in files]
+    if len(set(splits) - {None}) < 2:  # a lone folder `train` may well hold locomotives
+        return {}
+    if None in splits:
+        note(f"{splits.count(None):,} images of {folder} lie in no split's folder. They are training images.")
+    rows: dict[str, list[int]] = {}
+    for row, split in enumerate(splits):
+        rows.setdefault(split or "train", []).append(row)
+    return rows
 
 
 def _kept_apart(source: Path, parts: dict[str, Records]) -> dict[str, Records]:

@@ -4,17 +4,20 @@ import json
 import math
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 
-from espalier.errors import OddRows, UserError, some_of
+from espalier.errors import OddRows, UserError, note, some_of
 from espalier.files import read_json, read_lines, write_text
 from espalier.pictures import is_picture
 from espalier.records import Detections
 from espalier.result_files import ResultFiles
 
+from .box_checks import are_fractions, look_like_corners
 from .coco import id_text
+from .locate import entries
 
 
 def read_results(path: Path, classes: Sequence[str], category_ids: Mapping[str, str]) -> ResultFiles:
@@ -23,6 +26,10 @@ def read_results(path: Path, classes: Sequence[str], category_ids: Mapping[str, 
     results = CocoResults(path, classes, category_ids) if path.suffix.lower() == ".json" else VocResults(path, classes)
     if not len(results.pictures):
         raise UserError(f"{path} holds no detections.")
+    if are_fractions(results.found.boxes):
+        raise UserError(f"Most boxes in {path} are no larger than a pixel. Write them in pixels, not in fractions.")
+    if isinstance(results, CocoResults) and look_like_corners(results.found.boxes):
+        note(f"Every bbox in {path} could be corners. It is read as x, y, width, height, as COCO defines it.")
     return results
 
 
@@ -30,24 +37,33 @@ class CocoResults(ResultFiles):
     """A list of {"image_id", "category_id", "bbox": [x, y, width, height], "score"}. Other keys are kept."""
 
     def __init__(self, path: Path, classes: Sequence[str], category_ids: Mapping[str, str]) -> None:
-        self.name, self.entries = path.name, read_json(path)
+        self.name = path.name
+        listed = read_json(path)
+        if not isinstance(listed, list):
+            raise UserError(f"{path} should be a list of entries with image_id, category_id, bbox and score.")
         # VOC has no ids. Its results in this format count the classes from 1, in alphabetical order.
         index = {category_ids.get(name, str(number + 1)): number for number, name in enumerate(classes)}
-        try:
-            categories = [id_text(entry["category_id"]) for entry in self.entries]
-            self.pictures = [id_text(entry["image_id"]) for entry in self.entries]
-            numbers = np.array([(*entry["bbox"], entry["score"]) for entry in self.entries], float)
-            numbers = numbers.reshape(len(categories), 5)
-        except (KeyError, TypeError, ValueError) as error:
-            raise UserError(
-                f"{path} should be a list of entries with image_id, category_id, bbox and score."
-            ) from error
-        if unknown := sorted(set(categories) - index.keys()):
-            raise UserError(f"{path} has category ids that the ground truth lacks: {some_of(unknown)}.")
-        if (is_bad := ~np.isfinite(numbers).all(1) | (numbers[:, 2:4] < 0).any(1)).any():
-            raise UserError(f"{path}, entry {is_bad.argmax() + 1}: expected a score and bbox = x, y, width, height.")
-        boxes = np.hstack([numbers[:, :2], numbers[:, :2] + numbers[:, 2:4]])
-        self.found = Detections(boxes, numbers[:, 4], np.array([index[category] for category in categories], int))
+        odd = OddRows(f"entries of {path}")
+        self.entries: list[dict[str, Any]] = []
+        self.pictures = []
+        rows = []
+        for number, entry in enumerate(listed, start=1):
+            try:
+                image = id_text(entry["image_id"])
+                row = (*_box_and_score(entry), _class_index(id_text(entry["category_id"]), index))
+            except KeyError as error:
+                odd.add(f"{path}, entry {number}: it has no {error}.")
+            except TypeError:
+                odd.add(f"{path}, entry {number}: expected image_id, category_id, bbox and score.")
+            except (ValueError, OverflowError) as error:
+                odd.add(f"{path}, entry {number}: {error}.")
+            else:
+                self.entries.append(entry)
+                self.pictures.append(image)
+                rows.append(row)
+        odd.settle(len(listed))
+        numbers = np.array(rows, float).reshape(-1, 6)
+        self.found = Detections(numbers[:, :4], numbers[:, 4], numbers[:, 5].astype(int))
 
     def write(self, folder: Path, scores: np.ndarray) -> None:
         pairs = zip(self.entries, scores.tolist(), strict=True)
@@ -59,21 +75,54 @@ class CocoResults(ResultFiles):
         return folder / self.name
 
 
+def _box_and_score(entry: dict[str, Any]) -> tuple[float, ...]:
+    bbox = entry["bbox"]
+    if len(bbox) != 4:
+        raise ValueError(f"the bbox {bbox} is not x, y, width, height")
+    x, y, width, height = map(float, bbox)
+    score = float(entry["score"])
+    if not math.isfinite(x + y + width + height + score):
+        raise ValueError("a number is not finite")
+    if width < 0 or height < 0:
+        raise ValueError(f"the bbox {bbox} has a negative width or height, as when a box outside the image is clipped")
+    return x, y, x + width, y + height, score
+
+
+def _class_index(category: str, index: Mapping[str, int]) -> int:
+    if category in index:
+        return index[category]
+    may_be_index = category.isdecimal() and int(category) <= len(index)
+    hint = ". The detector may have written the index of each class, from 0, in place of its id" if may_be_index else ""
+    raise ValueError(f"the ground truth's category ids do not include {category}{hint}")
+
+
 class VocResults(ResultFiles):
-    """Files named like comp4_det_test_dog.txt or dog.txt, with lines of `picture score x1 y1 x2 y2`."""
+    """Files named like comp4_det_test_dog.txt or dog.txt, with lines of `image score x1 y1 x2 y2`."""
 
     def __init__(self, path: Path, classes: Sequence[str]) -> None:
-        listed = sorted(path.iterdir()) if path.is_dir() else [path]
-        files = [file for file in listed if file.suffix.lower() == ".txt" and file.name[0] != "."]
+        files = [file for file in (entries(path) if path.is_dir() else [path]) if file.suffix.lower() == ".txt"]
+        indices = [_class_of(file, classes) for file in files]
         odd = OddRows(f"lines in {path}")
         self.files = {file.name: self._rows(file, odd) for file in files}
-        odd.settle(len(odd.causes) + sum(map(len, self.files.values())))
-        indices = [_class_of(path / name if path.is_dir() else path, classes) for name in self.files]
         rows = [row for rows in self.files.values() for row in rows]
-        self.pictures = [Path(row[0]).stem if is_picture(row[0]) else row[0] for row in rows]
+        odd.settle(len(odd.causes) + len(rows))
+        self._refuse_two_detectors(path, indices)
+        if files and (absent := [name for index, name in enumerate(classes) if index not in indices]):
+            note(f"{path} has no file for {some_of(absent)}. Those classes count as never detected.")
+
+        ids = {name: _image_id(name) for name in {row[0] for row in rows}}
+        self.pictures = [ids[row[0]] for row in rows]
         numbers = np.array([row[1:] for row in rows], float).reshape(-1, 5)
         counts = [len(rows) for rows in self.files.values()]
         self.found = Detections(numbers[:, 1:] - (1, 1, 0, 0), numbers[:, 0], np.repeat(np.array(indices, int), counts))
+
+    def _refuse_two_detectors(self, path: Path, indices: list[int]) -> None:
+        """A class may have a file for each split, but not two for the same images."""
+        owners: dict[tuple[int, str], str] = {}
+        for index, (name, rows) in zip(indices, self.files.items(), strict=True):
+            for image in {row[0] for row in rows}:
+                if (other := owners.setdefault((index, image), name)) != name:
+                    raise UserError(f"{path}: {other} and {name} are of the same class and images. Keep one of them.")
 
     @staticmethod
     def _rows(file: Path, odd: OddRows) -> list[list[str]]:
@@ -106,8 +155,16 @@ def _fault_of_line(row: list[str]) -> str | None:
     if not math.isfinite(score + x1 + y1 + x2 + y2):
         return "a number is not finite"
     if min(x2 - x1, y2 - y1) < -1:
-        return f"the box {' '.join(row[2:])} ends before it starts, as when one outside the image is clipped"
+        cause = "it lay outside the image and was clipped"
+        if min(x2, y2) >= 1:
+            cause += ", or its last two numbers are a width and a height"
+        return f"the box {' '.join(row[2:])} ends before it starts: {cause}"
     return None
+
+
+def _image_id(name: str) -> str:
+    path = PurePosixPath(name.replace("\\", "/"))
+    return path.stem if is_picture(path.name) else name
 
 
 def _class_of(file: Path, classes: Sequence[str]) -> int:
@@ -118,5 +175,8 @@ def _class_of(file: Path, classes: Sequence[str]) -> int:
 
     fitting = [index for index, name in enumerate(classes) if plain(file.stem).endswith(plain(name))]
     if not fitting:
-        raise UserError(f"{file} is named after no class. Expected names like comp4_det_test_{classes[0]}.txt.")
+        raise UserError(
+            f"{file} is named after no class. Expected a file for each class, such as comp4_det_test_{classes[0]}.txt, "
+            "and not one for each image."
+        )
     return max(fitting, key=lambda index: len(classes[index]))

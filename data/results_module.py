@@ -7,13 +7,14 @@ from espalier.cache import Cache
 from espalier.console import say
 from espalier.data_sets import BoxData, Split
 from espalier.datamodule import BoxDataModule
-from espalier.errors import UserError, some_of
+from espalier.errors import OddRows, UserError, note, skippable, some_of
 from espalier.records import Protocol, Records, Splits
-from espalier.result_files import picture_key
+from espalier.result_files import ResultFiles, picture_key
 from espalier.settings import Settings
 
-from . import coco
+from . import coco, coco_layouts
 from .locate import find_set, named_folder
+from .result_checks import check_against_truth
 from .results import read_results
 from .sample.files import RESULTS_FOLDER, sample_root
 from .splits import hold_out
@@ -49,14 +50,18 @@ class ResultsDataModule(BoxDataModule):
         classes = sorted(truth.category_ids or {name for records in truth.parts for name in records.classes})
         results = read_results(path, classes, truth.category_ids)
 
+        truth = _with_ids_of_results(truth, results)
+        _account_for_strays(path, truth, results)
         covered = set(map(picture_key, set(results.pictures)))
-        if strays := covered - set(map(picture_key, truth.ids.values())):
-            raise UserError(f"{path} has results for pictures that the ground truth lacks: {some_of(sorted(strays))}.")
         parts = [
             records
             for records in truth.parts
             if any(picture_key(truth.ids[record.file]) in covered for record in records)
         ]
+        for records in parts:
+            candidates, _ = results.candidates([truth.ids[record.file] for record in records])
+            with skippable():
+                check_against_truth(path, records, candidates, classes, truth.category_ids)
         if len(parts) == 1:
             say("The results cover one split. A seeded half of it fits the rescorers, and the other half is the test.")
             parts = list(hold_out(parts[0], len(parts[0]) // 2, seed))
@@ -87,13 +92,47 @@ class ResultsDataModule(BoxDataModule):
         return line("To fit", "val") + "\n" + line("To test", "test")
 
 
+def _with_ids_of_results(truth: Truth, results: ResultFiles) -> Truth:
+    """A detector that was given only images, as Ultralytics' is, writes their names for their ids."""
+    covered = set(map(picture_key, set(results.pictures)))
+
+    def matched(ids: dict[str, str]) -> int:
+        keys = set(map(picture_key, ids.values()))
+        return len(covered & keys) if len(keys) == len(ids) else 0
+
+    if covered <= set(map(picture_key, truth.ids.values())):
+        return truth
+    stems = {file: Path(file).stem for file in truth.ids}
+    names = {file: Path(file).name for file in truth.ids}
+    ids = max(truth.ids, stems, names, key=matched)
+    if ids is not truth.ids:
+        note("The results name their images by file, not by id, and are matched so.")
+    return truth._replace(ids=ids)
+
+
+def _account_for_strays(path: Path, truth: Truth, results: ResultFiles) -> None:
+    known = set(map(picture_key, truth.ids.values()))
+    strays = {image for image in set(results.pictures) if picture_key(image) not in known}
+    odd = OddRows(f"detections in {path}")
+    for image in filter(strays.__contains__, results.pictures):
+        odd.add(f"{path} has a detection in an image that the ground truth lacks: {image}.")
+    if len(strays) == len(set(results.pictures)):
+        raise UserError(
+            f"{path} has results only for images that the ground truth lacks: {some_of(sorted(strays))}. "
+            f"The ground truth has ids such as {some_of(truth.ids.values(), 3)}."
+        )
+    odd.settle(len(results.pictures))
+
+
 def _read_truth(root: Path, year: int | None, prefer_coco: bool) -> Truth:
     if root.is_file():
         return _coco_truth([root])
     named_folder("data.root", str(root))
-    coco_folder = find_set(root, "coco", coco.annotation_files, "data.root")
-    if coco_folder and (prefer_coco or not find_years(root)):
-        return _coco_truth(coco.annotation_files(coco_folder))
+    if prefer_coco or not find_years(root):
+        if folder := find_set(root, "coco", coco_layouts.official_files, "data.root"):
+            return _coco_truth(list(coco_layouts.official_files(folder).values()))
+        if not find_years(root) and (folder := find_set(root, "coco", coco_layouts.is_coco, "data.root")):
+            return _coco_truth(list(coco_layouts.split_files(folder).values()))
     year, folder = choose_year(root, year)
     parts = [records for records in read_lists(folder) if records]
     ids = {record.file: Path(record.file).stem for records in parts for record in records}

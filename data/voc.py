@@ -1,32 +1,37 @@
-"""PASCAL VOC: an XML file for each picture, and lists of pictures for the splits."""
+"""Sets of VOC's XML files: in PASCAL's folders with their lists, or loose as labelling tools leave them."""
 
-import itertools
-import math
 import re
 from collections.abc import Iterator
-from pathlib import Path
-from xml.etree import ElementTree
+from pathlib import Path, PurePosixPath
 
 from espalier.console import progress
-from espalier.errors import UserError, skippable
-from espalier.files import MAX_NESTING, read_lines
+from espalier.errors import OddRows, note
+from espalier.files import head_of, read_lines
+from espalier.folders import files_below
 from espalier.picture_index import PictureIndex, pictures_below
 from espalier.pictures import is_picture
-from espalier.records import Box, Record, Records
+from espalier.records import Record, Records
 
-LAYOUT = "Annotations/ and ImageSets/Main/"
-MAX_XML_BYTES = 5_000_000  # VOC's largest file has 14,000
+from .box_checks import BoxAccount
+from .locate import annotation_candidates
+from .split_names import IMAGE_FOLDERS, is_layout_folder, shared_stem, split_of
+from .voc_xml import read_xml
+
 # The 2011 archive unpacks to TrainVal/VOCdevkit/VOC2011. Other years have no TrainVal.
-_PLACES = ("VOC*", "VOCdevkit/VOC*", "*/VOCdevkit/VOC*", "*/TrainVal/VOCdevkit/VOC*")
+_PLACES = ("*", "VOCdevkit/VOC*", "*/VOCdevkit/VOC*", "*/TrainVal/VOCdevkit/VOC*")
+_FIRST_TAG = re.compile(rb"<([A-Za-z][\w:.-]*)")
+LAYOUT = "Annotations/ and ImageSets/Main/"
 
 
 def find_years(root: Path) -> dict[int | None, list[Path]]:
     """The VOC folders at or below `root`, by the year in their names."""
     years: dict[int | None, list[Path]] = {}
     folders = [root] if _is_voc(root) else [path for place in _PLACES for path in sorted(root.glob(place))]
-    for resolved, folder in {folder.resolve(): folder for folder in folders if _is_voc(folder)}.items():
-        year = re.search(r"\d{4}", resolved.name)
-        years.setdefault(int(year[0]) if year else None, []).append(folder)
+    found = {folder.resolve(): folder for folder in folders if _is_voc(folder)}
+    named_voc = {resolved: folder for resolved, folder in found.items() if folder.name.startswith("VOC")}
+    for resolved, folder in (named_voc or found).items():
+        year = re.search(r"(?i)voc\D?(\d{4})(?!\d)", resolved.name)
+        years.setdefault(int(year[1]) if year else None, []).append(folder)
     return years
 
 
@@ -34,95 +39,126 @@ def _is_voc(folder: Path) -> bool:
     return (folder / "Annotations").is_dir() and (folder / "ImageSets" / "Main").is_dir()
 
 
+def annotations_of(folder: Path) -> dict[str, Path]:
+    """The XML files in a VOC folder, by the name that its lists give each."""
+    place = folder / "Annotations"
+    return {file[:-4]: place / file for file in sorted(files_below(place)) if file.lower().endswith(".xml")}
+
+
 def read_list(folder: Path, split: str) -> list[str] | None:
-    """The pictures of a split. None if there is no such list, or no labels for it, as with the test sets after 2007."""
+    """The images of a split. None if there is no such list, or no labels for it, as with the test sets after 2007."""
     file = folder / "ImageSets" / "Main" / f"{split}.txt"
     if not file.is_file():
         return None
-    names = list(dict.fromkeys(Path(line).stem if is_picture(line) else line for _, line in read_lines(file)))
-    missing = [name for name in names if not _xml(folder, name).is_file()]
-    if not names:
-        raise UserError(f"{file} lists no pictures. Fill it in, or delete it.")
-    if split == "test" and len(missing) > len(names) / 2:
+    lines = {_without_suffix(line.strip('"')): number for number, line in read_lines(file)}
+    if not lines:
+        note(f"{file} is empty, so it is passed over.")
         return None
-    for name in missing:
-        with skippable():
-            raise UserError(f"{file} lists {name}, but there is no {_xml(folder, name)}.")
-    return list(itertools.filterfalse(set(missing).__contains__, names))
+    annotations = annotations_of(folder)
+    found = {name: name for name in lines if name in annotations}
+    if len(found) < len(lines):
+        index = PictureIndex(f"{name}.xml" for name in annotations)
+        # A leading slash says that the folders in front of a name need not exist here.
+        matches = {name: index.find(f"/{name}.xml", file) for name in lines if name not in found}
+        found |= {name: match.removesuffix(".xml") for name, match in matches.items() if match}
+    missing = [
+        f"{file}, line {number}: there is no {folder / 'Annotations' / PurePosixPath(name).name}.xml."
+        for name, number in lines.items()
+        if name not in found
+    ]
+    if split_of(split) == "test" and len(missing) > len(lines) / 2:
+        message = f"Only {len(found):,} of the {len(lines):,} images in {file} have labels, so it is passed over."
+        note(message, [message] if found else [])
+        return None
+    odd = OddRows(f"lines of {file}")
+    for cause in missing:
+        odd.add(cause)
+    odd.settle(len(lines))
+    return list(dict.fromkeys(found[name] for name in lines if name in found))
+
+
+def _without_suffix(name: str) -> str:
+    has_suffix = is_picture(name.rpartition("/")[2]) or name.lower().endswith(".xml")
+    return (name.rpartition(".")[0] if has_suffix else name).replace("\\", "/")
 
 
 def read_voc(folder: Path, names: list[str]) -> Records:
-    """Pictures are matched by stem: the XML's own file name is often wrong. They need not exist."""
-    pictures = folder / "JPEGImages"
-    files = {path.stem: path.name for path in sorted(pictures.glob("*")) if is_picture(path.name)}
-    return _read_all(pictures, {_xml(folder, name): files.get(name, f"{name}.jpg") for name in names})
+    """Images are matched by stem: the XML's own file name is often wrong. They need not exist."""
+    root = next(filter(Path.is_dir, (folder / name for name in ("JPEGImages", *IMAGE_FOLDERS))), folder / "JPEGImages")
+    annotations = annotations_of(folder)
+    files = pictures_below(root)
+    by_stem = {file.rpartition(".")[0]: file for file in files}
+    unmatched = [name for name in names if name not in by_stem]
+    found = PictureIndex(files).find_all(unmatched, root / "Annotations") if unmatched else {}
+    images = {annotations[name]: by_stem.get(name) or found[name] or f"{name}.jpg" for name in names}
+    return _read_all(root, images, folder / "Annotations")
 
 
-def _read_all(root: Path, pictures: dict[Path, str]) -> Records:
+def _read_all(root: Path, images: dict[Path, str], source: Path) -> Records:
+    account, odd_files = BoxAccount(source), OddRows(f"XML files in {source}")
+
     def records() -> Iterator[Record]:
-        for file, picture in progress(pictures.items(), "Reading VOC"):
-            with skippable():
-                yield read_xml(file, picture)
+        for file, image in progress(images.items(), "Reading VOC"):
+            with odd_files.skipping():
+                yield read_xml(file, image, account)
 
-    return Records.pack(root, records())
+    packed = Records.pack(root, records())
+    odd_files.settle(len(images))
+    account.settle()
+    return packed
 
 
-def loose_files(folder: Path) -> list[Path]:
-    """The XML files of a set without lists, as labelImg leaves it."""
-    places = [folder, *(folder / name for name in ("Annotations", "annotations", "images") if (folder / name).is_dir())]
-    return sorted({file.resolve(): file for place in places for file in place.glob("[!.]*.[xX][mM][lL]")}.values())
+def has_usual_loose_files(folder: Path) -> bool:
+    """As labelImg leaves them."""
+    places = (folder, folder / "Annotations", folder / "annotations", folder / "images")
+    return any(_may_be_voc(file) for place in places for file in place.glob("[!.]*.[xX][mM][lL]"))
+
+
+def has_loose_files(folder: Path) -> bool:
+    return any(map(_may_be_voc, annotation_candidates(folder, ".xml")))
+
+
+def _may_be_voc(file: Path) -> bool:
+    """A file that is broken may be, so that it is explained. Another program's XML is not."""
+    first_tag = _FIRST_TAG.search(head_of(file))
+    return first_tag is None or first_tag[1] == b"annotation"
 
 
 def read_loose(folder: Path) -> Records:
-    index = PictureIndex(pictures_below(folder))
-    return _read_all(folder, {file: index.find(file.stem, file) or f"{file.stem}.jpg" for file in loose_files(folder)})
+    """All XML files below a folder, each with the image of its name."""
+    all_xml = sorted(folder / file for file in files_below(folder) if file.lower().endswith(".xml"))
+    files = list(filter(_may_be_voc, all_xml))
+    if others := sorted(set(all_xml) - set(files)):
+        note(f"{len(others):,} XML files are not VOC annotations, and are passed over. The first: {others[0]}")
+    images = pictures_below(folder)
+    matches, problems = _match(folder, files, images)
+    if problems:
+        note(f"{len(problems):,} XML files have no image of their own. {problems[0]}", problems)
+    if unlabelled := sorted(set(images) - set(matches.values())):
+        note(f"{len(unlabelled):,} images have no XML file, and are not used. The first: {folder / unlabelled[0]}")
+    return _read_all(folder, dict(sorted(matches.items())), folder)
 
 
-def read_xml(path: Path, picture: str) -> Record:
-    """VOC's coordinates count from 1 and include both ends."""
-    if path.stat().st_size > MAX_XML_BYTES:
-        raise UserError(f"{path} is larger than {MAX_XML_BYTES:,} bytes: too large for one picture's annotation.")
-    try:
-        root = _parse(path)
-        if root.tag != "annotation":
-            raise ValueError(f"it starts with <{root.tag}>, not <annotation>")
-        width, height = (
-            round(float((root.findtext(f"size/{side}") or "").strip() or 0)) for side in ("width", "height")
-        )
-        return Record(picture, tuple(map(_box, root.findall("object"))), size=(width, height))
-    except (ElementTree.ParseError, ValueError, OverflowError, LookupError) as error:
-        raise UserError(f"{path} is not a VOC annotation: {error}.") from error
+def _match(folder: Path, files: list[Path], images: list[str]) -> tuple[dict[Path, str], list[str]]:
+    """The image of each XML file, and what is wrong with the others."""
+    by_stem: dict[str, list[str]] = {}
+    for name in images:
+        by_stem.setdefault(shared_stem(name), []).append(name)
+    index = PictureIndex(images)
 
+    def namesakes(file: Path) -> list[str]:
+        return by_stem.get(shared_stem(file.relative_to(folder).as_posix()), [])
 
-def database_of(folder: Path, name: str) -> str:
-    """The collection that an image's annotation says it is from."""
-    return (_parse(_xml(folder, name)).findtext("source/database") or "").strip()
+    def is_out_of_place(file: Path) -> tuple[bool, bool]:
+        return not namesakes(file), not all(map(is_layout_folder, file.relative_to(folder).parts[:-1]))
 
-
-def _parse(path: Path) -> ElementTree.Element:
-    depth = 0
-    with path.open("rb") as file:
-        for event, _ in (events := ElementTree.iterparse(file, ("start", "end"))):
-            if (depth := depth + (1 if event == "start" else -1)) > MAX_NESTING:
-                raise ValueError(f"it is nested more than {MAX_NESTING} deep")
-    return events.root  # type: ignore[attr-defined]
-
-
-def _box(element: ElementTree.Element) -> Box:
-    """Only direct children are read, so a <part>'s name and box are never taken for the object's."""
-
-    def text(tag: str) -> str:
-        if not (found := (element.findtext(tag) or "").strip()):
-            raise ValueError(f"an object has no <{tag}>")
-        return found
-
-    x1, y1, x2, y2 = (float(text(f"bndbox/{tag}")) for tag in ("xmin", "ymin", "xmax", "ymax"))
-    if not (0 <= x2 - x1 < math.inf and 0 <= y2 - y1 < math.inf):
-        raise ValueError(f"the box of a {text('name')} ends before it starts")
-    is_difficult = (element.findtext("difficult") or "").strip().lower() in ("1", "true", "yes")
-    return Box(text("name"), x1 - 1, y1 - 1, x2, y2, is_difficult)
-
-
-def _xml(folder: Path, name: str) -> Path:
-    file = folder / "Annotations" / f"{name}.xml"
-    return file if file.exists() or not file.with_suffix(".XML").exists() else file.with_suffix(".XML")
+    owners: dict[str, Path] = {}
+    problems = []
+    for file in sorted(files, key=is_out_of_place):
+        image = namesakes(file)[0] if len(namesakes(file)) == 1 else index.find(file.stem, file)
+        if image is None:
+            problems.append(f"{file} has no image of the same name.")
+            image = file.relative_to(folder).stem + ".jpg"  # screening leaves it out, or stops if there are many
+        if owners.setdefault(image, file) != file:
+            problems.append(f"{file} is not used, because {owners[image]} describes {image} too.")
+    return {file: image for image, file in owners.items()}, problems

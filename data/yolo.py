@@ -1,133 +1,200 @@
-"""YOLO's text labels: a file for each picture, with lines of `class centre_x centre_y width height` in fractions."""
+"""YOLO sets: a text file of labels for each image, and a description or a list of class names."""
 
 import os
-import re
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from espalier.console import progress
-from espalier.errors import UserError, skippable
-from espalier.files import read_lines, read_yaml
-from espalier.picture_index import pictures_below
+from espalier.errors import OddRows, UserError, note, skippable, some_of
+from espalier.files import head_of, mentions
+from espalier.folders import files_below
+from espalier.picture_index import PictureIndex, pictures_below
 from espalier.pictures import is_picture, picture_size
-from espalier.records import Box, Record, Records
+from espalier.records import Record, Records
 
 from . import voc
+from .box_checks import warn
+from .box_splits import Parts, arrange, divide
+from .locate import LAYOUT_DEPTH, annotation_candidates, entries
+from .split_names import IMAGE_FOLDERS, SPLITS
+from .yolo_descriptions import Description, read_description, read_names
+from .yolo_lines import LABEL_LINE, LabelReader
 
-LAYOUT = "data.yaml"
-SLACK = 0.5  # how far outside the picture a fraction may lie before it is taken for pixels
+DESCRIPTION_SUFFIXES = (".yaml", ".yml", ".data")
+_USUAL_DESCRIPTIONS = ("data.yaml", "data.yml", "dataset.yaml")
+_NAMES_FILES = ("classes.txt", "_darknet.labels", "obj.names", "classes.names")
 
 
-def find_description(folder: Path) -> Path | None:
+def has_usual_description(folder: Path) -> bool:
     """labelImg writes no YAML, only `classes.txt`."""
-    names = [LAYOUT, "data.yml", "dataset.yaml"]
-    names += ["classes.txt", "labels/classes.txt"] * (not voc.loose_files(folder))
-    return next((folder / name for name in names if (folder / name).is_file()), None)
+    if any((folder / name).is_file() for name in _USUAL_DESCRIPTIONS):
+        return True
+    has_names = (folder / "classes.txt").is_file() or (folder / "labels/classes.txt").is_file()
+    return has_names and not voc.has_usual_loose_files(folder)
 
 
-def read_yolo(file: Path) -> tuple[Records, Records | None, Records | None]:
-    """Training, validation and test pictures, as far as the set has them."""
-    if file.suffix == ".txt":
-        root, listed = file.parent.parent if file.parent.name == "labels" else file.parent, read_lines(file)
-        return _records(root, _listed(root), dict(enumerate(name for _, name in listed))), None, None
-    content = read_yaml(file)
-    if not isinstance(content, dict) or not content.get("names") or not content.get("train"):
-        raise UserError(f"{file} is not a YOLO data file: it needs `train` and `names`.")
-    names, content["val"] = _names(file, content["names"]), content.get("val") or content.get("valid")
-
-    def pictures(split: str) -> list[Path]:
-        places = content.get(split) or []
-        places = [place for place in (places if isinstance(places, list) else [places]) if place not in ("null", "~")]
-        return list(
-            dict.fromkeys(path for place in places for path in _listed(_locate(file, content.get("path"), place)))
-        )
-
-    train, val, test = map(pictures, ("train", "val", "test"))
-    if not train:
-        raise UserError(f"{file}: there are no pictures in train: {content['train']}.")
-    val = [] if val == train else val  # a common way to say that there is no validation set
-    test = [] if test in (train, val) else test
-    held_out = (_records(file.parent, paths, names) if paths else None for paths in (val, test))
-    return _records(file.parent, train, names), next(held_out), next(held_out)
+def is_yolo(folder: Path) -> bool:
+    """Darknet's own folder has descriptions and names too, but no labels."""
+    if not (_descriptions(folder) or _names_files(folder)):
+        return False
+    return any(_holds_labels(folder / file) for file in files_below(folder, LAYOUT_DEPTH))
 
 
-def _names(file: Path, names: Any) -> dict[int, str]:
-    pairs = list(names.items() if isinstance(names, dict) else enumerate(names) if isinstance(names, list) else ())
-    if not pairs or not all(str(key).isdecimal() and isinstance(name, str) and name.strip() for key, name in pairs):
-        raise UserError(f"{file}: names should be a list, or numbers with a name each.")
-    return {int(key): name.strip() for key, name in pairs}
+def _descriptions(folder: Path) -> list[Path]:
+    if usual := [folder / name for name in _USUAL_DESCRIPTIONS if (folder / name).is_file()]:
+        return usual[:1]
+    files = [file for file in entries(folder) if file.suffix.lower() in DESCRIPTION_SUFFIXES]
+    return [file for file in files if mentions(file, "names") and (mentions(file, "train") or mentions(file, "val"))]
 
 
-def _locate(file: Path, base: Any, place: Any) -> Path:
-    """`path` often names the machine where the set was made, and Roboflow writes ../train for train."""
-    place = str(place).replace("\\", "/")
-    tried = [file.parent / str(base or "") / place, file.parent / place, file.parent / place.removeprefix("../")]
-    if not (found := next(filter(Path.exists, tried), None)):
-        raise UserError(f"{file} names {place}, but there is no {os.path.normpath(tried[0])}.")
-    return Path(os.path.normpath(found))
+def _names_files(folder: Path) -> list[Path]:
+    files = annotation_candidates(folder, (".txt", ".labels", ".names"))
+    found = [file for file in files if file.name.lower() in _NAMES_FILES or file.suffix == ".names"]
+    return sorted(found, key=lambda file: len(file.parts))
 
 
-def _listed(place: Path) -> list[Path]:
-    if place.is_dir():
-        return [place / name for name in pictures_below(place)]
-    return [Path(os.path.normpath(place.parent / line.replace("\\", "/"))) for _, line in read_lines(place)]
+def _holds_labels(file: Path) -> bool:
+    return file.suffix.lower() == ".txt" and bool(LABEL_LINE.match(head_of(file)))
 
 
-def _records(root: Path, pictures: list[Path], names: dict[int, str]) -> Records:
-    """A picture without a label file shows no object."""
-
-    listed = {picture.stem for picture in pictures}
-    labels = {folder: _label_files(folder) for folder in {picture.parent for picture in pictures}}
-
-    def records() -> Iterator[Record]:
-        for folder in sorted(labels):  # a picture that is gone is then reported like any that cannot be read
-            for stem in sorted(
-                labels[folder].keys() - {path.stem for path in folder.glob("*") if is_picture(path.name)}
-            ):
-                if labels[folder][stem].parent != folder and stem != "classes" and stem not in listed:
-                    yield Record(os.path.relpath(folder / f"{stem}.jpg", root))
-        for picture in progress(pictures, "Reading YOLO labels"):
-            size = picture_size(picture) or (0, 0)
-            file = labels[picture.parent].get(picture.stem)
-            yield Record(os.path.relpath(picture, root), tuple(_boxes(file, names, size) if file else ()), size=size)
-
-    return Records.pack(root, records())
+def read_yolo(place: Path) -> Parts:
+    """`place` is a set's folder, or the file that describes it."""
+    files = [place] if place.is_file() else _descriptions(place)
+    if len(files) > 1:
+        raise UserError(f"{place} has {some_of(file.name for file in files)}. Choose with data.boxes=FILE.")
+    if not files:
+        images = {"train": [place / file for file in pictures_below(place)]}
+        description = Description(place, images, read_names(_names_files(place)[0]))
+        return divide(place, _SetReader(description, None).read()["train"])
+    parts = _SetReader(read_description(files[0]), files[0]).read()
+    return arrange(files[0], *map(parts.get, SPLITS))
 
 
-def _label_files(pictures: Path) -> dict[str, Path]:
-    """By stem: those beside the pictures, and those in `labels` for the last `images` of their path."""
-    places = [
-        re.sub(r"(?i)(.*/|^)images(/|$)", rf"\1{word}\2", pictures.as_posix(), count=1) for word in ("Labels", "labels")
-    ]
-    return {file.stem: file for place in (pictures, *map(Path, places)) for file in place.glob("[!.]*.[tT][xX][tT]")}
+class _FolderLabels(NamedTuple):
+    """Of one folder of images."""
+
+    files: dict[str, Path]  # by the name of the image
+    strays: list[Path]  # that hold labels, but match no image
 
 
-def _boxes(file: Path, names: dict[int, str], size: tuple[int, int]) -> Iterator[Box]:
-    for number, line in read_lines(file):
+class _SetReader:
+    def __init__(self, description: Description, file: Path | None) -> None:
+        self.description = description
+        self.file = file  # None if the set has only a list of names
+        self.source = file or description.root
+        self.lines = LabelReader(self.source, description.keypoint_values)
+        self.odd_files = OddRows(f"label files of {self.source}")
+        self.used: set[Path] = set()
+        self.labels_of = cache(_labels_of)
+        self.names_for = cache(self._names_for)
+
+    def read(self) -> dict[str, Records]:
+        root = self.description.root
+        pack = cache(lambda images: Records.pack(root, self._records(images)))  # `val` may repeat `train`
+        parts = {split: pack(tuple(images)) for split, images in self.description.images.items()}
+        self._account_for_label_files()
+        for split, images in self.description.images.items():
+            self._account_for_images(split, images)
+        self.lines.settle()
+        return parts
+
+    def _label_file(self, image: Path) -> Path | None:
+        return self.labels_of(image.parent).files.get(image.name)
+
+    def _records(self, images: tuple[Path, ...]) -> Iterator[Record]:
+        """An image without a label file shows no object."""
+        for image in progress(images, "Reading YOLO labels"):
+            record = Record(os.path.relpath(image, self.description.root), size=picture_size(image) or (0, 0))
+            if (file := self._label_file(image)) is None:
+                yield record
+                continue
+            self.used.add(file)
+            names = self.names_for(file.parent)
+            with self.odd_files.skipping():
+                yield record._replace(boxes=tuple(self.lines.boxes(file, names, record.size)))
+
+    def _names_for(self, folder: Path) -> dict[int, str]:
+        """labelImg writes a list into every folder, with the classes in the order in which it met them."""
+        names = self.description.names
+        own = next(filter(Path.is_file, (folder / name for name in _NAMES_FILES)), None)
+        if own is None:
+            is_below_root = self.description.root in folder.parents
+            return self.names_for(folder.parent) if is_below_root else names
+        if self.file is None:
+            return read_names(own)
+        numbers = {name: number for number, name in names.items()}
         with skippable():
-            yield _box(file, number, line, names, size)
+            if moved := [name for number, name in read_names(own).items() if numbers.get(name, number) != number]:
+                raise UserError(
+                    f"{own} and {self.file} give {some_of(moved)} different numbers. "
+                    "Correct the names, or delete the list that the labels do not follow."
+                )
+        return names
+
+    def _account_for_label_files(self) -> None:
+        """A label file without an image does harm where an image lacks its file, and so seems to show nothing."""
+        images = [image for listed in self.description.images.values() for image in listed]
+        bare_images = {image.parent: image for image in images if not self._label_file(image)}
+        misnamed = {file: bare for folder, bare in bare_images.items() for file in self.labels_of(folder).strays}
+        for file, bare in misnamed.items():
+            self.odd_files.add(f"{file} matches no image, while images such as {bare.name} have no label file.")
+        self.odd_files.settle(len(self.used) + len(misnamed))
+
+        root = self.description.root
+        present = {root / file for file in files_below(root, LAYOUT_DEPTH) if file.lower().endswith(".txt")}
+        present.update(file for folder in {image.parent for image in images} for file in self.labels_of(folder).strays)
+        unused = sorted(filter(_holds_labels, present - self.used - misnamed.keys()))
+        if problems := [f"{file} is not used: no split has an image for it." for file in unused]:
+            note(f"{len(problems):,} label files are left over. {problems[0]}", problems)
+
+    def _account_for_images(self, split: str, images: list[Path]) -> None:
+        bare = [image for image in images if not self._label_file(image)]
+        part = f"{self.source}, {split}" if self.file else str(self.source)
+        if bare and len(bare) == len(images):
+            with skippable():
+                if split != "test" or len(self.description.images) == 1:
+                    raise UserError(
+                        f"{part}: no image has a label file. That of {bare[0]} is {bare[0].stem}.txt, beside it or in "
+                        "a folder `labels` in place of `images`."
+                    )
+        elif bare:
+            say = warn if len(bare) > len(images) / 2 else note
+            say(f"{part}: {len(bare):,} of {len(images):,} images have no label file, so they count as empty.")
 
 
-def _box(file: Path, number: int, line: str, names: dict[int, str], size: tuple[int, int]) -> Box:
-    """A polygon becomes the box round it."""
-    words = (
-        [word.strip(",;") for word in line.split()]
-        if len(line.split()) > 1
-        else re.split(";" if ";" in line else ",", line)
-    )
-    try:
-        index, *values = (float(word.replace(",", ".")) for word in words)
-        if len(values) == 4 and min(values[2:]) >= 0:
-            x, y, width, height = values
-            values = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
-        elif len(values) < 6 or len(values) % 2:
-            raise ValueError
-    except ValueError as error:
-        raise UserError(f"{file}, line {number}: expected 'class centre_x centre_y width height'.") from error
-    if index not in names:
-        raise UserError(f"{file}, line {number}: class {words[0]} has no name. There are {len(names)}, counted from 0.")
-    if not all(-SLACK <= value <= 1 + SLACK for value in values):
-        raise UserError(f"{file}, line {number}: coordinates are fractions of the picture, from 0 to 1.")
-    xs, ys = [value * size[0] for value in values[::2]], [value * size[1] for value in values[1::2]]
-    return Box(names[int(index)], min(xs), min(ys), max(xs), max(ys))
+def _labels_of(folder: Path) -> _FolderLabels:
+    images = [file.name for file in entries(folder) if is_picture(file.name)]
+    texts = {
+        file.stem: file
+        for place in _label_folders(folder)
+        for file in entries(place)
+        if file.suffix.lower() == ".txt" and file.name.lower() not in _NAMES_FILES
+    }
+    stems = {image: image.rpartition(".")[0] for image in images}
+    files = {image: texts[stem] for image, stem in stems.items() if stem in texts}
+    strays = []
+    index = PictureIndex(image for image in images if image not in files)
+    for stem in sorted(texts.keys() - set(stems.values())):
+        if (image := index.find(stem, texts[stem])) and image not in files:
+            files[image] = texts[stem]
+        elif _holds_labels(texts[stem]):
+            strays.append(texts[stem])
+    return _FolderLabels(files, strays)
+
+
+def _label_folders(folder: Path) -> list[Path]:
+    """Where the labels of a folder of images may lie. Of two files for one image, that in the later folder counts."""
+
+    def labels_in(parent: Path) -> list[Path]:
+        return [parent / name for name in ("Annotations", "annotations", "Labels", "labels")]
+
+    kinds = {name.casefold() for name in IMAGE_FOLDERS}
+    places = [*labels_in(folder), folder]
+    for depth in range(len(folder.parts) - 1, -1, -1):
+        if folder.parts[depth].casefold() in kinds:
+            mirrors = (parent.joinpath(*folder.parts[depth + 1 :]) for parent in labels_in(Path(*folder.parts[:depth])))
+            if found := list(filter(Path.is_dir, mirrors)):
+                return places + found
+    return places

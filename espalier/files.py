@@ -1,18 +1,44 @@
 """Reading users' text files, and writing ours so that a crash never leaves half of one."""
 
+import codecs
+import io
 import json
+import mmap
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
+from xml.etree import ElementTree
 
 import yaml
 
 from espalier.errors import UserError
 
 MAX_NESTING = 130  # of YAML and XML: a tree of the greatest depth, with a list and a mapping at each level
+
+
+_DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding=["']([\w.-]+)""")
+
+
+def head_of(path: Path, length: int = 1024) -> bytes:
+    """The start of a file, to tell its format by. Empty if it cannot be read."""
+    try:
+        with path.open("rb") as file:
+            return file.read(length)
+    except OSError:
+        return b""
+
+
+def mentions(path: Path, *words: str) -> bool:
+    """Whether a file holds all these words. This tells the format of a large file much sooner than parsing it."""
+    try:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            return all(content.find(word.encode()) >= 0 for word in words)
+    except OSError, ValueError:  # an empty file cannot be mapped
+        return False
 
 
 def read_text(path: Path) -> str:
@@ -62,11 +88,40 @@ def read_yaml_nodes(path: Path) -> yaml.Node | None:
 
 def read_yaml(path: Path) -> Any:
     def plain(node: Any) -> Any:
-        if isinstance(node, yaml.MappingNode):
-            return {str(plain(key)): plain(value) for key, value in node.value}
-        return list(map(plain, node.value)) if isinstance(node, yaml.SequenceNode) else node and node.value
+        if not isinstance(node, yaml.MappingNode):
+            return list(map(plain, node.value)) if isinstance(node, yaml.SequenceNode) else node and node.value
+        mapping: dict[str, Any] = {}
+        for key, child in node.value:
+            name, value = str(plain(key)), plain(child)
+            if mapping.setdefault(name, value) != value:
+                raise UserError(f"{path}, line {key.start_mark.line + 1}: {name} is given twice. Keep one.")
+        return mapping
 
     return plain(read_yaml_nodes(path))
+
+
+def read_xml_tree(path: Path, most_bytes: int) -> ElementTree.Element:
+    try:
+        if path.stat().st_size > most_bytes:
+            raise UserError(f"{path} is larger than {most_bytes:,} bytes: too large for this kind of XML file.")
+        content = path.read_bytes()
+        # The parser knows no encoding of several bytes but Unicode's, so it is given text.
+        declared = _DECLARED_ENCODING.match(content)
+        unicode_form = "UTF-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "UTF-8"
+        encoding = declared[1].decode() if declared else unicode_form
+        events = ElementTree.iterparse(io.StringIO(content.decode(encoding).lstrip("\ufeff \t\r\n")), ("start", "end"))
+        depth = 0
+        for event, _ in events:
+            depth += 1 if event == "start" else -1
+            if depth > MAX_NESTING:
+                raise UserError(f"{path} is nested more than {MAX_NESTING} deep.")
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+    except (UnicodeError, LookupError) as error:
+        raise UserError(f"{path} is not {encoding} text. Save it as UTF-8, or declare its encoding.") from error
+    except ElementTree.ParseError as error:
+        raise UserError(f"{path} is not valid XML: {error}.") from error
+    return events.root  # type: ignore[attr-defined]
 
 
 def refuse_to_replace(*paths: Path) -> None:

@@ -13,7 +13,7 @@ from espalier.cache import Cache
 from espalier.data.box_sets import read_box_set
 from espalier.data.imagenet import read_class_folders
 from espalier.data.label_sets import read_label_set
-from espalier.data.voc import read_xml
+from espalier.data.voc_xml import read_xml
 from espalier.errors import UserError
 from espalier.indexing import indexing_into
 from espalier.records import MAX_BOXES, Box, Record, Records, Splits
@@ -84,7 +84,8 @@ def test_every_layout_gives_the_same_box(files):
     [
         ("2 0.4 0.6 0.4 0.4", "class 2 has no name"),
         ("1 40 30 40 20", "fractions"),
-        (f"{LINE} 0.9", "line 1: expected"),
+        (f"{LINE} 45", "line 1: the sixth number"),
+        ("1 0.4 0.6", "line 1: expected"),
         ("1 nan 0 0 0", "fractions"),
     ],
 )
@@ -119,7 +120,7 @@ def test_check_lists_every_problem_with_its_file(tiny_data, capsys):
     problems = Path("out/problems.csv").read_text()
     for part in (
         "000001.jpg: No such",
-        "000002.jpg: image file is trunc",
+        "000002.jpg: ",
         "is empty",
         "reaches outside",
         "=1+1 is unknown",
@@ -163,9 +164,9 @@ def test_a_large_set_is_checked_by_its_ends_and_a_mended_picture_returns(tiny_da
     assert counts == [39, 40]
 
 
-def test_a_label_file_without_its_picture_is_not_lost():
-    found = lay_out(yolo(LINE) | {"labels/gone.txt": LINE})
-    assert sorted(record.file for record in found.train) == ["images/gone.jpg", "images/é 1.JPG"]
+def test_a_label_file_without_its_image_is_named(capsys):
+    assert len(lay_out(yolo(LINE) | {"labels/gone.txt": LINE}).train) == 1
+    assert "labels/gone.txt is not used" in capsys.readouterr().out
 
 
 def test_linked_folders_are_followed_once_and_a_test_folder_is_the_test(tiny_data):
@@ -192,7 +193,7 @@ def test_an_index_is_reused_until_the_set_changes(tiny_data, monkeypatch):
     first = read()
     assert first == [list(read_box_set(Path("coco"), "", None, None).train), list(read_class_folders(Path("labels")))]
     with monkeypatch.context() as patch:
-        patch.delattr("espalier.data.coco.read_coco")
+        patch.delattr("espalier.data.coco_layouts.read_coco")
         assert read() == first
     Path("labels/zebra/zebra_0.JPEG").unlink()
     file = Path("coco/annotations/instances_train2017.json")

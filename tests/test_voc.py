@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from espalier.data.box_sets import read_box_set
 from espalier.data.results import read_results
-from espalier.data.voc import read_list, read_voc, read_xml
+from espalier.data.voc import read_list, read_voc
 from espalier.data.voc_splits import choose_year, read_lists
+from espalier.data.voc_xml import read_xml
 from espalier.errors import UserError
 from espalier.metrics.voc import match
 from espalier.records import Box
@@ -70,7 +71,7 @@ def test_xml_round_trip_without_size_or_flags(objects):
     [
         ("<annotation><object>", "no element found"),
         ("<html/>", "starts with <html>"),
-        ("<annotation><object><name>a</name></object></annotation>", "no <bndbox/xmin>"),
+        ("<annotation><object><name>a</name></object></annotation>", "no <bndbox>"),
         (f"<annotation>{OBJECT.format('a', '', 9, 1, 2, 2)}</annotation>", "ends before it starts"),
         (" " * 5_000_001, "too large"),
     ],

@@ -57,7 +57,10 @@ def _supercategory_tree(supercategories: Mapping[str, str]) -> WordTree:
         for name, above in supercategories.items()
     ]
     if not any(above for _, above in links):
-        raise UserError("model.tree=supercategory needs a COCO set whose categories have a supercategory.")
+        raise UserError(
+            "model.tree=supercategory needs a COCO set whose categories have a supercategory, other than the "
+            "placeholder that Roboflow writes. Name a hierarchy file, or set model.tree=none."
+        )
     return tree_from_links(links, "COCO's supercategories")
 
 

@@ -59,6 +59,8 @@ def main(arguments: list[str]) -> None:
     rows = [[problem] for problem in problems]
     write_table(folder.path / "problems.csv", [["problem"], *rows])
     sections.insert(0, Table(f"Problems: {len(rows):,}", ["problem"], rows))
+    if found.notes:
+        sections.insert(1, Table("How the data was read", ["note"], [[said] for said in found.notes]))
     write_report(folder.report, config | {"experiment": "Data check"}, Evaluation({}, [], sections), [])
     say("\n".join(["", f"Problems: {len(problems):,}", *_shortened(problems, PRINTED), f"Report: {folder.report}"]))
     if config["model"].get("tree") == "none" and "model.tree=none" not in arguments:
@@ -70,16 +72,20 @@ def main(arguments: list[str]) -> None:
 def _read(arguments: list[str]) -> tuple[Config, Any]:
     from espalier.lifecycle import read_data
 
-    is_chosen, first_error = any(word.startswith(("experiment=", "data=")) for word in arguments), None
+    is_chosen = any(word.startswith(("experiment=", "data=")) for word in arguments)
+    absent: list[str] = []
+    unfitting: list[UserError] = []
     for words in [[]] if is_chosen else shipped_config("check")["tried"]:
         try:
             config = compose([*words, *arguments])
+        except UserError as error:  # the settings may be those of another experiment
+            unfitting.append(error)
+            continue
+        try:
             return config, read_data(config)
-        except UserError as error:
-            first_error = first_error or error
-            if not isinstance(error, NoDataError):
-                raise (first_error if "There is no setting" in str(error) else error) from None
-    raise first_error or UserError("No experiment was tried.")
+        except NoDataError as error:
+            absent.append(str(error))
+    raise UserError("\n".join(absent)) if absent else unfitting[0]
 
 
 def _faults(splits: Splits, marks: dict[str, np.ndarray]) -> Iterator[str]:
@@ -92,8 +98,9 @@ def _faults(splits: Splits, marks: dict[str, np.ndarray]) -> Iterator[str]:
     for record in splits.test:
         for label in sorted({*record.labels, *(box.label for box in record.boxes)} - known):
             yield f"{splits.test.root / record.file}: {label} is unknown: no training picture has it."
-    for train, test in copies(splits.train, marks["train"], splits.test, marks["test"]):
-        yield f"{test}: this test picture is the same as the training picture {train}."
+    for split, purpose in (("val", "validation"), ("test", "test")):
+        for original, copy in copies(splits.train, marks["train"], getattr(splits, split), marks[split]):
+            yield f"{copy}: this {purpose} image is the same as the training image {original}."
 
 
 def _tally(records: Records) -> Counter[str]:
