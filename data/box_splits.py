@@ -21,7 +21,7 @@ def arrange(source: Path, train: Records | None, val: Records | None, test: Reco
     parts = {name: records for name, records in named.items() if records}
     if not parts:
         raise UserError(f"{source} lists no images.")
-    if len(parts) > 1 and test and not len(test.boxes.values):
+    if len(parts) > 1 and test and not (len(test.boxes.values) or len(test.labels.values)):
         note(f"The {len(test):,} test images of {source} have no labels, so they are not used.")
         del parts["test"]
     for name, records in parts.items():

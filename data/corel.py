@@ -10,7 +10,6 @@ from espalier.errors import UserError
 from espalier.files import read_json, read_lines
 from espalier.picture_index import PictureIndex, pictures_below
 from espalier.records import Record, Records
-from espalier.tag_tables import plain_tag
 
 LAYOUT = "corel5k_train_annot.mat, corel5k_train_annot.hvecs or train.json"
 WORD_FILES = ("corel5k_words.txt", "corel5k_dictionary.txt")
@@ -32,8 +31,10 @@ def read_corel(folder: Path, labels: Path) -> tuple[Records, Records]:
     def records(split: str) -> Iterator[Record]:
         if (file := _label_file(labels, split)) is None:
             raise UserError(f"{labels} has no Corel5k labels: no {LAYOUT.replace('train', split)}.")
-        for name, tags in _read_json(file) if file.suffix == ".json" else _read_matrix(file, split, folder):
-            yield Record(index.find(name, file) or name, labels=tuple(sorted(set(map(plain_tag, tags)))))
+        tagged = _read_json(file) if file.suffix == ".json" else _read_matrix(file, split, folder)
+        images = index.find_all((name for name, _ in tagged), file)
+        for name, tags in tagged:
+            yield Record(images[name] or name, labels=tuple(tags))
 
     return Records.pack(folder, records("train")), Records.pack(folder, records("test"))
 

@@ -3,17 +3,9 @@
 import re
 from pathlib import PurePosixPath
 
+from espalier.split_words import SPLIT_OF_WORD
+
 SPLITS = ("train", "val", "test")
-_SPLIT_OF_WORD = {
-    "train": "train",
-    "training": "train",
-    "trainval": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "test": "test",
-    "testing": "test",
-}
 IMAGE_FOLDERS = ("images", "JPEGImages", "PNGImages", "image", "imgs", "img", "data")
 LABEL_FOLDERS = ("labels", "label", "annotations", "annotation", "xmls", "xml")
 _KINDS_OF_FILE = {name.casefold() for name in (*IMAGE_FOLDERS, *LABEL_FOLDERS)}
@@ -21,13 +13,13 @@ _KINDS_OF_FILE = {name.casefold() for name in (*IMAGE_FOLDERS, *LABEL_FOLDERS)}
 
 def split_of(name: str) -> str | None:
     """`Valid`, `instances_val2017.json` and `obj_valid_data` all stand for `val`."""
-    splits = {_SPLIT_OF_WORD[word] for word in re.findall("[a-z]+", name.lower()) if word in _SPLIT_OF_WORD}
+    splits = {SPLIT_OF_WORD[word] for word in re.findall("[a-z]+", name.lower()) if word in SPLIT_OF_WORD}
     return splits.pop() if len(splits) == 1 else None
 
 
 def is_split_name(name: str) -> bool:
     """With nothing else in it but a year."""
-    return name.lower().rstrip("0123456789") in _SPLIT_OF_WORD
+    return name.lower().rstrip("0123456789") in SPLIT_OF_WORD
 
 
 def split_of_folder(folder: str) -> str | None:

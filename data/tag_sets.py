@@ -1,27 +1,27 @@
 """Each kind of data set as pictures with tags."""
 
-import os
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from espalier.errors import NoDataError, UserError, some_of
-from espalier.picture_index import PictureIndex, pictures_below
+from espalier.errors import NoDataError, UserError, note, some_of
 from espalier.records import Record, Records
-from espalier.tag_tables import plain_tag, read_tag_table
+from espalier.tag_tables import plain_tag
 
 from . import corel
 from .box_sets import box_readers
 from .imagenet import KAGGLE_SOLUTION
 from .locate import find_set
-
-TABLE_SUFFIXES = (".csv", ".tsv")
+from .tag_files import find_tag_files, read_tag_files
 
 
 class TagSet(NamedTuple):
     train: Records
     test: Records | None
+    val: Records | None = None  # only beside a test split
+    spellings: Mapping[str, str] = {}  # how the user most often wrote each plain tag
 
 
 def read_tag_set(root: Path, kind: str | None, labels: Path | None, year: int | None) -> TagSet:
@@ -40,7 +40,7 @@ def read_tag_set(root: Path, kind: str | None, labels: Path | None, year: int | 
         if found := read():
             return found
     raise NoDataError(
-        f"data.root={root} holds no {kind or 'tagged'} set. It needs pictures with a .csv or .tsv of their tags, "
+        f"data.root={root} holds no {kind or 'tagged'} set. It needs pictures with a table or an export of their tags, "
         f"or Corel5k ({corel.LAYOUT}), or a set with boxes."
     )
 
@@ -49,46 +49,48 @@ def _corel(root: Path, labels: Path | None) -> TagSet | None:
     folder = find_set(root, "corel5k", corel.is_corel, "data.root") or (
         root if labels and corel.is_corel(labels) else None
     )
-    return TagSet(*corel.read_corel(folder, labels or folder)) if folder else None
+    if not folder:
+        return None
+    train, test = corel.read_corel(folder, labels or folder)
+    return _with_plain_tags(train, None, test)
 
 
 def _table(root: Path, named: Path | None) -> TagSet | None:
-    """One table, or a `train` and a `test` one. Pictures that are in none are untagged."""
-    found = [path for path in sorted(root.iterdir()) if path.suffix.lower() in TABLE_SUFFIXES and path.name[0] != "."]
-    tables = {path.stem.lower(): path for path in ([named] if named else found)}
-    if not tables or (not named and (root / KAGGLE_SOLUTION).exists()):
+    found = find_tag_files(root)
+    if not named and (not found or (root / KAGGLE_SOLUTION).exists()):
         return None
-    if len(tables) > 1 and "tags" not in tables and tables.keys() != {"train", "test"}:
-        raise UserError(f"{root} has several tables: {some_of(path.name for path in found)}. Set data.labels=FILE.")
-    index, listed = PictureIndex(files := pictures_below(root)), set[str]()
-
-    def read(table: Path, with_the_rest: bool = True) -> Records:
-        tags: dict[str, set[str]] = {}
-        for name, typed in read_tag_table(table, index).items():
-            tags.setdefault(index.find(name, table) or name, set()).update(map(plain_tag, typed))
-        listed.update(tags)
-        tags |= {file: set() for file in files if with_the_rest and file not in listed}
-        return Records.pack(root, (Record(file, labels=tuple(sorted(tags[file]))) for file in sorted(tags)))
-
-    if tables.keys() == {"train", "test"}:
-        test = read(tables["test"], with_the_rest=False)
-        return TagSet(read(tables["train"]), test)
-    return TagSet(read(tables.get("tags") or next(iter(tables.values()))), None)
+    if named and (others := [str(file) for file in found if not file.samefile(named)]):
+        note(f"Only data.labels={named} is read, and not {some_of(others)}.")
+    return _with_plain_tags(*read_tag_files(root, [named] if named else found))
 
 
 def _box_set(root: Path, kind: str, year: int | None) -> TagSet | None:
     found = box_readers()[kind](root, year)
-    return found and TagSet(_classes_as_tags(found.train, found.val), found.test and _classes_as_tags(found.test))
+    if not found:
+        return None
+    train, val, test = found[:3]
+    return _with_plain_tags(_classes_as_tags(train), val and _classes_as_tags(val), test and _classes_as_tags(test))
 
 
-def _classes_as_tags(records: Records, more: Records | None = None) -> Records:
+def _classes_as_tags(records: Records) -> Records:
     """A crowd or a difficult object is in the picture all the same."""
-    tagged = (
-        Record(
-            os.path.relpath(part.root / record.file, records.root),
-            labels=tuple(sorted({plain_tag(box.label) for box in record.boxes})),
-        )
-        for part in filter(None, (records, more))
-        for record in part
-    )
+    tagged = (Record(record.file, labels=tuple({box.label for box in record.boxes})) for record in records)
     return Records.pack(records.root, tagged)
+
+
+def _with_plain_tags(train: Records, val: Records | None, test: Records | None) -> TagSet:
+    """From records whose labels are as the user typed them."""
+    uses: Counter[str] = Counter()
+
+    def plain(record: Record) -> Record:
+        uses.update(sorted(record.labels))
+        return record._replace(labels=tuple(sorted(set(map(plain_tag, record.labels)))))
+
+    def packed(records: Records) -> Records:
+        return Records.pack(records.root, map(plain, records))
+
+    train, val, test = packed(train), val and packed(val), test and packed(test)
+    spellings: dict[str, str] = {}
+    for spelling, _ in uses.most_common():
+        spellings.setdefault(plain_tag(spelling), spelling)
+    return TagSet(train, test, val, spellings)

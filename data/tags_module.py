@@ -16,7 +16,7 @@ from espalier.data_sets import TagData
 from espalier.datamodule import DataModule, Rows
 from espalier.errors import UserError
 from espalier.pictures import read_picture
-from espalier.records import Records
+from espalier.records import Records, Splits
 from espalier.sampling import BatchPlan, MixedStream
 
 from .augmentation import Cropping
@@ -66,26 +66,33 @@ class TagDataModule(DataModule):
         self.settings = given = TagSettings(**settings)
         root = named_folder("data.root", given.root) or (given.labels and given.labels.parent)
         found = read_tag_set(root or sample_root(Cache(cache_dir)), given.kind, given.labels, given.year)
-        train, test = (records and _tagged(records) for records in found)
-        self.untagged = [len(all_ or ()) - len(kept or ()) for all_, kept in zip(found, (train, test), strict=True)]
+        train, val, test = (records and _tagged(records) for records in (found.train, found.val, found.test))
+        self.untagged = {
+            "training": len(found.train) - len(train or ()),
+            "validation": len(found.val or ()) - len(val or ()),
+            "test": len(found.test or ()) - len(test or ()),
+        }
         if not train or (test is not None and not test):
             raise UserError(f"No {'test' if train else 'training'} picture of {found.train.root} has a tag.")
         if given.limit:
-            train, test = _spread(train, given.limit), test and _spread(test, given.limit)
+            train = _spread(train, given.limit)
+            val = val and _spread(val, given.limit)
+            test = test and _spread(test, given.limit)
 
-        splits = make_splits(train, test, given.val_share, seed)
+        splits = Splits(train, val, test) if val and test else make_splits(train, test, given.val_share, seed)
         tags = sorted({*splits.train.label_classes(), *splits.val.label_classes()})
         if not 2 <= len(tags) <= MAX_TAGS:
             raise UserError(f"{train.root} has {len(tags):,} different tags. There must be from 2 to {MAX_TAGS:,}.")
-        self.data = TagData(splits, tuple(tags), given.size)
+        self.data = TagData(splits, tuple(tags), given.size, found.spellings)
         self.seed = seed
         self.configure_loaders(given)
 
     def describe(self) -> str:
-        data, (train, test) = self.data, self.untagged
-        lines = [describe_splits(f"{len(data.tags):,} tags", data.splits)]
-        if train or test:
-            lines.append(f"{train:,} training and {test:,} test pictures have no tag, and are left out.")
+        lines = [describe_splits(f"{len(self.data.tags):,} tags", self.data.splits)]
+        train, val, test = self.untagged.values()
+        if train or val or test:
+            training = f"{train:,} training, {val:,} validation" if val else f"{train:,} training"
+            lines.append(f"{training} and {test:,} test pictures have no tag, and are left out.")
         return "\n".join(lines)
 
     def train_dataloader(self) -> DataLoader:

@@ -156,8 +156,8 @@ def _rightful_names(file: str, claimants: dict[str, _Match], listed_in: Path) ->
 
 
 def _parts(path: str) -> Parts:
-    """As paths are compared. macOS stores accents as letters of their own."""
-    plain = unicodedata.normalize("NFC", path).casefold().replace("\\", "/")
+    """As paths are compared. macOS stores accents as letters of their own, and puts odd spaces into names."""
+    plain = unicodedata.normalize("NFKC", path).casefold().replace("\\", "/")
     parts = [part for part in plain.split("/") if part not in ("", ".", "..")] or [""]
     return (ELSEWHERE, *parts) if _STARTS_ELSEWHERE.match(plain) else tuple(parts)
 

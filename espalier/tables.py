@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +12,9 @@ from espalier.files import read_text, write_text
 
 SEPARATORS = ",\t;|"
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+# What pandas, R, databases and spreadsheets write for no value. The case matters: Nan may be somebody.
+MISSING = frozenset({"", "-", "NaN", "nan", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "\\N"})
+_TITLE_GROUP = re.compile(r"\S*[.:](?=[A-Za-z])")
 
 
 class Row(NamedTuple):
@@ -21,8 +25,13 @@ class Row(NamedTuple):
         return self.cells[column] if column < len(self.cells) else ""
 
     def titles(self) -> list[str]:
-        """The cells as the names of columns: `File_Name` is `filename`."""
-        return ["".join(filter(str.isalnum, cell.casefold())) for cell in self.cells]
+        """The cells as the names of columns: `File_Name` is `filename`, and `XMP:Subject` is `subject`."""
+        ungrouped = (_TITLE_GROUP.sub("", cell) for cell in self.cells)
+        return ["".join(filter(str.isalnum, title.casefold())) for title in ungrouped]
+
+    def titled(self, *patterns: re.Pattern[str]) -> list[int]:
+        """The columns whose title fits one of the patterns."""
+        return [column for column, title in enumerate(self.titles()) if any(one.fullmatch(title) for one in patterns)]
 
 
 def read_table(path: Path, is_sound: Callable[[Row], object]) -> list[Row]:

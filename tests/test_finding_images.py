@@ -34,6 +34,7 @@ def listed(folder):
         "images/caf\u00e9 1.jpg",
         "Images\\CAFE\u0301 1.JPG",
         "café 1",
+        "café\u202f1.jpg",
         "set/images/café 1.jpg",
         "data/obj/images/café 1.jpg",
         "/content/drive/MyDrive/café 1.jpg",

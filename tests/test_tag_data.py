@@ -99,7 +99,7 @@ def test_written_cells_are_never_formulas_and_read_back(cells):
 
 def test_corel5ks_three_forms_give_the_same_tags(shared):
     forms = [None, shared / "reference/corel5k-labels/json", shared / "reference/corel5k-labels/hvecs"]
-    mat, *others = ([list(split) for split in read_tag_set(shared / "data", None, form, None)] for form in forms)
+    mat, *others = ([list(split) for split in read_tag_set(shared / "data", None, form, None)[:2]] for form in forms)
     assert list(map(len, mat)) == [4500, 499]
     assert mat[0][0][::2] == ("1000/1000.jpeg", ("city", "mountain", "sky", "sun"))
     assert len({tag for record in mat[0] for tag in record.labels}) == 260
@@ -122,7 +122,7 @@ def test_damaged_corel_labels_are_named(shared):
 @pytest.mark.parametrize(("kind", "counts"), [("coco", [40, 11]), ("voc", [26, 7])])
 def test_object_classes_serve_as_tags(tiny_data, kind, counts):
     found = read_tag_set(tiny_data, kind, None, None)
-    assert list(map(len, found)) == counts
+    assert [len(found.train) + len(found.val or ()), len(found.test)] == counts
     assert {"dog", "boat"} < set(found.train.classes)
     assert all(record.labels and len(set(record.labels)) == len(record.labels) for record in found.train)
 
