@@ -2,11 +2,10 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from PIL import Image
 from pydantic import PositiveInt
@@ -14,14 +13,18 @@ from pydantic import PositiveInt
 from espalier import overrides
 from espalier.checkpoints import Checkpoint, read_checkpoint
 from espalier.components import CONFIGS, Config, build, shipped_config, trusted
-from espalier.errors import UserError
+from espalier.errors import UserError, did_you_mean
 from espalier.hardware import PRECISIONS, choose_accelerator, choose_precision
-from espalier.pictures import Picture, picture_of, read_picture
+from espalier.image_sources import Source, is_one_image, listed_images, picture_from
+from espalier.pictures import Picture
 from espalier.predictor import Entry, Predictor
 from espalier.settings import Settings, naming_keys
 
 BATCH = {"cpu": 2, "cuda": 32}
-Source = str | os.PathLike[str] | Image.Image | np.ndarray | torch.Tensor
+_NEVER_USED = {
+    "backbone.weights": "the weights come from the checkpoint",
+    "results": "a result format's defaults give way to threshold= and nms= themselves",
+}
 
 
 class Hardware(Settings):
@@ -56,24 +59,27 @@ class Model:
             device=self.device,
             dtype=PRECISIONS[choose_precision(hardware.precision, accelerator)],
         )
+        overrides.refuse_unused(typed, _NEVER_USED | self.predictor.unused_options())
 
     @property
     def labels(self) -> list[str]:
         return list(self.predictor.labels)
 
-    def __call__(self, images: Source | Iterable[Source], tags: Sequence[Any] | None = None) -> Any:
-        """A picture is a path, a PIL image, or an array or tensor: RGB, from 0 to 255 in bytes or 0 to 1 in floats.
+    def __call__(self, images: Source | Iterable[Source], tags: Any = None, **options: Any) -> Any:
+        """An image is a path, an image file's bytes, an open binary file, a PIL image, or an RGB array or tensor.
 
-        `tags` are those that a picture already has; for several pictures, a list for each.
+        `tags` are those that an image already has; for several images, a list for each.
         """
-        if isinstance(images, str | os.PathLike | Image.Image) or getattr(images, "ndim", 4) < 4:
-            return self([images], tags and [tags])[0]  # type: ignore[list-item]
-        sources = list(images)
-        known = [[own] if isinstance(own, str) else own or () for own in tags or [()] * len(sources)]
-        if len(known) != len(sources):
-            raise UserError(f"There are {len(sources)} pictures, but {len(known)} lists of tags.")
+        if options:
+            raise UserError(f"Options go to espalier.load, not to the call: {', '.join(options)}.")
+        if tags is not None and not self.predictor.takes_tags:
+            raise UserError("tags would have no effect: only a tagger's checkpoint completes tags. Leave it out.")
+        if is_one_image(images):
+            return self([images], None if tags is None else [tags])[0]  # type: ignore[list-item]
+        sources = listed_images(images)
+        known = _tags_of_each([None] * len(sources) if tags is None else tags, len(sources))
         pictures = (
-            _picture(one, self.predictor.size)._replace(tags=own) for one, own in zip(sources, known, strict=True)
+            picture_from(one, self.predictor.size)._replace(tags=own) for one, own in zip(sources, known, strict=True)
         )
         entries: list[Entry] = []
         for batch in itertools.batched(pictures, self.batch_size, strict=False):
@@ -85,38 +91,45 @@ class Model:
         return [{"width": picture.size[0], "height": picture.size[1]} | prediction for picture, prediction in pairs]
 
     def draw(self, image: Source, prediction: Entry) -> Image.Image:
-        return self.predictor.draw(_picture(image, None), prediction)
+        return self.predictor.draw(picture_from(image, None), prediction)
+
+
+def _tags_of_each(tags: Any, image_count: int) -> list[list[str]]:
+    mistake = "tags should be a list of texts, such as ['sky', 'sea']; for several images, such a list for each."
+    if isinstance(tags, str) or not isinstance(tags, Iterable):
+        raise UserError(mistake)
+    known: list[list[Any]] = []
+    for own in tags:
+        if own is None:
+            known.append([])
+        elif isinstance(own, str) or not isinstance(own, Iterable):
+            known.append([own])
+        else:
+            known.append(list(own))
+    if not all(isinstance(tag, str) for own in known for tag in own):
+        raise UserError(mistake)
+    if len(known) != image_count:
+        raise UserError(f"There are {image_count} images, but {len(known)} lists of tags.")
+    return known
 
 
 def load(path: str | os.PathLike[str], **options: Any) -> Any:
     typed = overrides.flatten(options)
     checkpoint = read_checkpoint(Path(path), typed)
-    if "reader" not in (own := predictor_options(checkpoint)):
-        return Model(checkpoint, typed)
-    return load_rescorer(checkpoint, overrides.apply(own, typed))
+    own = predictor_options(checkpoint)
+    if "reader" in own:
+        return load_rescorer(checkpoint, overrides.apply(own, typed))
+
+    of_the_command = shipped_config("predict").keys() - Hardware.model_fields.keys()
+    reasons = dict.fromkeys(of_the_command, "it belongs to the command `espalier predict`")
+    overrides.refuse_unused(typed, reasons | {"tags": "tags go to the call, as in model(image, tags=['sky'])"})
+    known = [*(key for key in own if key not in ("_target_", "tags")), *Hardware.model_fields]
+    for key in typed:
+        if key not in known and not key.startswith("backbone."):
+            raise UserError(f"There is no setting {key}.{did_you_mean(key, known)} The options: {', '.join(known)}.")
+    return Model(checkpoint, typed)
 
 
 def load_rescorer(checkpoint: Checkpoint, config: Config) -> Any:
     keys = predictor_options(checkpoint).keys() - {"reader"}
     return build({key: config[key] for key in keys}, "", checkpoint=checkpoint)
-
-
-def _picture(source: Source, needed_side: int | None) -> Picture:
-    if isinstance(source, str | os.PathLike):
-        return read_picture(Path(source).expanduser(), needed_side)
-    return picture_of(source if isinstance(source, Image.Image) else _as_image(source), needed_side)
-
-
-def _as_image(source: np.ndarray | torch.Tensor) -> Image.Image:
-    if isinstance(source, torch.Tensor):
-        source = (source.float() if source.is_floating_point() else source).numpy(force=True)
-    pixels = np.atleast_3d(source)
-    if pixels.shape[-1] not in (1, 3, 4):
-        pixels = np.moveaxis(pixels, 0, -1)
-    if pixels.ndim != 3 or pixels.shape[-1] not in (1, 3, 4) or not pixels.size:
-        raise UserError(f"An array of shape {np.shape(source)} is no picture. It should be (H, W, 3) or (3, H, W).")
-    top = 1 if pixels.dtype.kind in "fb" else 65535 if pixels.dtype == np.uint16 else 255
-    if not 0 <= pixels.min() <= pixels.max() <= top:
-        raise UserError(f"A picture of {pixels.dtype} should have values from 0 to {top}, and not be normalised.")
-    pixels = pixels if pixels.dtype == np.uint8 else np.round(pixels * (255 / top)).astype(np.uint8)
-    return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)

@@ -1,7 +1,7 @@
 """`key=value` words from the command line, in Hydra's grammar."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -50,6 +50,13 @@ def flatten(config: Config, prefix: str = "") -> dict[str, Any]:
     for key, value in config.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
     return flat
+
+
+def refuse_unused(typed: Iterable[str], reasons: Mapping[str, str]) -> None:
+    """`reasons` says, for a dotted key or a whole group, why it would have no effect."""
+    for key in typed:
+        if reason := reasons.get(key) or reasons.get(key.partition(".")[0]):
+            raise UserError(f"{key} would have no effect: {reason}. Leave it out.")
 
 
 def apply(config: Config, values: dict[str, Any]) -> Config:

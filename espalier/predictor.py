@@ -14,12 +14,17 @@ Entry = dict[str, Any]  # of `predictions.json`
 class Predictor:
     size: int | None  # the pixels a side that it can use; None for all
     labels: Sequence[str]
+    takes_tags = False  # that an image already has
 
     def __call__(self, pictures: list[Picture]) -> list[Entry]:
         raise NotImplementedError
 
     def draw(self, picture: Picture, prediction: Entry) -> Image.Image:
         raise NotImplementedError
+
+    def unused_options(self) -> dict[str, str]:
+        """Options that have no effect with this checkpoint and the other options, each with the reason."""
+        return {}
 
     def known_tags(self, paths: Sequence[Path]) -> dict[Path, list[str]]:
         """Those that the user says these pictures have."""

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
+from espalier.components import shipped_config
 from espalier.errors import UserError
 from espalier.placement import Placement
 from tests import twins
@@ -70,27 +71,20 @@ def test_scoring_coco_reads_only_its_part_of_the_9k_tree(shared, tree9k):
     assert len(tree9k.around(nodes)[0]) == 1172
 
 
+DEFAULTS = {key: shipped_config("predictor/yolo9000")[key] for key in NamingSettings.model_fields}
 PETS = WordTree.from_parents(
     {"animal": None, "car": None, "dog": "animal", "cat": "animal", "terrier": "dog", "pug": "dog"}
 )
 
 
-def name_objects(terrier=0.52, labels=range(6), **options):
+def name_objects(terrier=0.52, labels=range(6), untrained=(), **options):
     """One animal, seen by two anchors. P(animal) = 0.9, P(dog) = 0.72."""
     head = twins.passthrough_head(PETS, [[0.5, 0.5], [0.5, 0.55]])
     head.softmax.close_untrained_groups(labels)
     first = [0, 0, 0, 0, 3, *np.log([0.9, 0.1, 0.8, 0.2, terrier, 1 - terrier])]
     second = [0, 0, 0, 0, 2, *np.log([0.99, 0.01, 0.99, 0.01, 0.99, 0.01])]
-    defaults = {
-        "threshold": 0.1,
-        "tree_threshold": 0.5,
-        "nms_iou": 0.45,
-        "nms": None,
-        "leaves": False,
-        "depth": None,
-        "classes": None,
-    }
-    namer = ObjectNamer(head, {}, NamingSettings(**defaults | options))
+    label_nodes = {PETS.ids[node]: node for node in labels}
+    namer = ObjectNamer(head, label_nodes, NamingSettings(**DEFAULTS | {"threshold": 0.1} | options), untrained)
     return namer(torch.tensor(first + second).float().view(1, 1, 1, -1), [Placement()], [(200, 100)])[0]
 
 
@@ -115,6 +109,12 @@ def test_one_object_gets_one_box_with_its_path():
         ({"classes": ["animal", "dog", "terrier"]}, ["dog"]),
         ({"classes": ["car"]}, []),
         ({"threshold": 0.99}, []),
+        ({"threshold": 0.68}, ["dog"]),
+        ({"threshold": 0.69}, []),  # its objectness is 0.95, but its score 0.686
+        ({"threshold": 0.35, "leaves": True}, ["terrier"]),
+        ({"threshold": 0.36, "leaves": True}, []),
+        ({"threshold": 0.86, "depth": 1}, []),
+        ({"classes": "animal", "labels": [PETS.find("pug")]}, ["animal"]),  # a breed teaches what is above it
         ({"threshold": 0.99, "classes": ["dog"]}, []),
     ],
 )
@@ -124,8 +124,44 @@ def test_choosing_how_specific_labels_are(options, labels):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"classes": ["terier"]}, "Did you mean terrier"), ({"leaves": True, "depth": 2}, "one of")],
+    [
+        ({"classes": ["terier"]}, "Did you mean terrier"),
+        ({"leaves": True, "depth": 2}, "one of"),
+        ({"classes": []}, "names no class"),
+        ({"classes": ["dog", "pug"], "labels": [PETS.find("terrier")]}, "cannot find pug.*no training image"),
+        ({"classes": "pug", "labels": [PETS.find("dog")]}, "cannot find pug"),
+        ({"classes": "cat", "untrained": ["cat"]}, "cannot find cat"),
+    ],
 )
 def test_mistaken_options(options, message):
     with pytest.raises(UserError, match=message):
         name_objects(**options)
+
+
+def random_objects(seed, reach, **options):
+    head = twins.random_head(seed)
+    head.reach = reach
+    features = 2 * torch.randn(1, 3, 4, 6)
+    settings = NamingSettings(**DEFAULTS | options)
+    return ObjectNamer(head, head.tree.index, settings)(features, [Placement()], [(200, 100)])[0]
+
+
+@pytest.mark.parametrize("options", [{"nms": "objects"}, {"nms": "classes"}, {"leaves": True}, {"depth": 2}])
+@given(seed=twins.seeds, reach=st.sampled_from([1, 2]), threshold=st.sampled_from([0.10005, 0.30005, 0.60005]))
+def test_a_threshold_only_drops_the_objects_that_score_less(options, seed, reach, threshold):
+    """With a reach above 1, a score may be higher than its objectness."""
+    everything = random_objects(seed, reach, threshold=0, **options)
+    expected = [found for found in everything if found["score"] > threshold]
+    kept = random_objects(seed, reach, threshold=threshold, **options)
+    assert {(found["id"], *found["box"]) for found in kept} == {(found["id"], *found["box"]) for found in expected}
+
+
+@pytest.mark.parametrize("reach", [1, 12])
+@pytest.mark.parametrize(("objectness", "labels"), [(0.3, ["dog"]), (0.05, [])])
+def test_by_default_a_label_only_class_shows_and_the_background_does_not(reach, objectness, labels):
+    head = twins.passthrough_head(PETS, [[0.5, 0.5]])
+    head.reach = reach
+    raw = [0, 0, 0, 0, *np.log([objectness / (1 - objectness), 0.9, 0.1, 0.7, 0.3, 0.5, 0.5])]
+    namer = ObjectNamer(head, PETS.index, NamingSettings(**DEFAULTS))
+    (objects,) = namer(torch.tensor(raw).float().view(1, 1, 1, -1), [Placement()], [(200, 100)])
+    assert [found["label"] for found in objects] == labels

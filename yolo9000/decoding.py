@@ -43,6 +43,16 @@ def find_candidates(head: WordTreeHead, features: Tensor, threshold: float, keep
     passes = boxes.objectness > threshold
     if keep_best:
         passes.scatter_(1, boxes.objectness.argmax(1, keepdim=True), True)
+    return _passing(head, features, boxes, passes)
+
+
+def find_able_to_score(head: WordTreeHead, features: Tensor, threshold: float) -> Passing:
+    """The boxes whose score would be above `threshold` if P(class) were 1. No other box needs its classes."""
+    boxes = head.boxes(features)
+    return _passing(head, features, boxes, head.confidence(boxes.objectness) > threshold)
+
+
+def _passing(head: WordTreeHead, features: Tensor, boxes: Boxes, passes: Tensor) -> Passing:
     images, places = passes.nonzero().T
     cells, anchors = places // len(head.anchors), places % len(head.anchors)
     cell_features = features.flatten(1, 2)[images, cells]

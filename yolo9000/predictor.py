@@ -2,15 +2,14 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from PIL import Image
 from pydantic import PositiveInt
 from torch import Tensor
-from torch.nn import functional as F
 
 from espalier.checkpoints import Checkpoint
 from espalier.components import Config
+from espalier.darknet_letterbox import darknet_letterbox
 from espalier.drawing import Mark, draw_marks
 from espalier.pictures import Picture
 from espalier.placement import Placement, paint_all
@@ -18,7 +17,7 @@ from espalier.predictor import Entry, Predictor
 from espalier.settings import Fraction, InputSize, Settings
 from yolo9000.decoding import ClassScorer, descend, find_candidates
 from yolo9000.detector import Detector
-from yolo9000.naming import NamingSettings, ObjectNamer, caption, describe_path, draw_objects
+from yolo9000.naming import FLAT_TREE, NamingSettings, ObjectNamer, caption, describe_path, draw_objects
 
 
 class PredictorSettings(NamingSettings):
@@ -60,7 +59,11 @@ class Yolo9000Predictor(TreePredictor):
     ) -> None:
         self.settings = settings = PredictorSettings(**options)
         super().__init__(checkpoint, backbone, device, dtype, settings.size)
-        self.namer = ObjectNamer(self.detector.head, checkpoint.blueprint["nodes"], settings)
+        untrained_labels = checkpoint.blueprint.get("untrained_labels", ())
+        self.namer = ObjectNamer(self.detector.head, checkpoint.blueprint["nodes"], settings, untrained_labels)
+
+    def unused_options(self) -> dict[str, str]:
+        return self.namer.unused_options()
 
     @torch.inference_mode()
     def __call__(self, pictures: list[Picture]) -> list[Entry]:
@@ -79,6 +82,9 @@ class ClassifierPredictor(TreePredictor):
         self.nodes = sorted(set(checkpoint.blueprint["nodes"].values()))
         self.scorer = ClassScorer(self.detector.head, self.nodes)
 
+    def unused_options(self) -> dict[str, str]:
+        return {"tree_threshold": FLAT_TREE} if self.detector.head.softmax.depth == 1 else {}
+
     @torch.inference_mode()
     def __call__(self, pictures: list[Picture]) -> list[Entry]:
         head = self.detector.head
@@ -94,17 +100,3 @@ class ClassifierPredictor(TreePredictor):
 
     def draw(self, picture: Picture, prediction: Entry) -> Image.Image:
         return draw_marks(picture, [Mark((0, 0, *picture.size), prediction["label"], [caption(prediction["path"])])])
-
-
-def darknet_letterbox(pixels: np.ndarray, width: int, height: int) -> tuple[Tensor, Placement]:
-    """To the last digit: the size is truncated, the corners are aligned, and an odd margin is half a pixel off."""
-    rows, columns = pixels.shape[:2]
-    is_wide = width * rows < height * columns
-    inner = (max(1, rows * width // columns), width) if is_wide else (height, max(1, columns * height // rows))
-    resized = F.interpolate(
-        torch.tensor(pixels).permute(2, 0, 1)[None].float(), inner, mode="bilinear", align_corners=True
-    )
-    canvas, top, left = torch.full((height, width, 3), 127.5), (height - inner[0]) // 2, (width - inner[1]) // 2
-    canvas[top : top + inner[0], left : left + inner[1]] = resized[0].permute(1, 2, 0)
-    across, down = inner[1] / width, inner[0] / height
-    return canvas, Placement((1 - across) / 2, (1 - down) / 2, across, down)
