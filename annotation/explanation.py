@@ -9,17 +9,22 @@ from PIL import Image, ImageDraw, ImageOps
 from annotation.completion import Choice, Completion
 from annotation.diagram import draw_hasse
 from espalier.drawing import font
+from espalier.metrics.tags import NO_TAG
 from espalier.pictures import Picture
 
 PANEL, LINE = (480, 320), 22  # pixels
 DRAWN_NEIGHBOURS = 8  # those with the largest votes; more make a diagram that nobody can read
 
 
-def added_tags(completion: Completion, choice: Choice, tags: Sequence[str], count: int) -> list[list[dict[str, Any]]]:
-    scores, given = completion.scores(choice), completion.evidence.given
+def added_tags(columns: np.ndarray, scores: np.ndarray, tags: Sequence[str]) -> list[list[dict[str, Any]]]:
+    """The tables of `adding.added_columns` as entries of `predictions.json`."""
     return [
-        [{"tag": tags[tag], "score": round(min(1, float(scores[row, tag])), 4)} for tag in best if not given[row, tag]]
-        for row, best in enumerate(completion.ranked(scores, choice, count).tolist())
+        [
+            {"tag": tags[column], "score": score, "given": False}
+            for column, score in zip(own_columns, own_scores, strict=True)
+            if column != NO_TAG
+        ]
+        for own_columns, own_scores in zip(columns.tolist(), scores.tolist(), strict=True)
     ]
 
 

@@ -10,6 +10,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from annotation.adding import choose_thresholds
 from annotation.completion import Choice, Completion, Evidence
 from annotation.kernel_head import KernelHead, KernelSettings, fit_kernel_head
 from annotation.neighbours import Bank
@@ -33,19 +34,25 @@ class Fitted:
     bank: Bank
     head: KernelHead | None
     choices: dict[str, dict[str, Choice]]  # by protocol, then by system
+    thresholds: dict[str, float]  # by protocol: the score from which `predict` adds a tag
     figures: dict[str, float]  # on validation
 
     def as_plain(self) -> dict[str, Any]:
         choices = {name: {key: one._asdict() for key, one in own.items()} for name, own in self.choices.items()}
         head = self.head and self.head.as_plain()
-        return {"bank": self.bank.as_plain(), "head": head, "choices": choices, "figures": self.figures}
+        return {
+            "bank": self.bank.as_plain(),
+            "head": head,
+            "choices": choices,
+            "thresholds": self.thresholds,
+            "figures": self.figures,
+        }
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> Fitted:
         choices = {name: {key: Choice(**one) for key, one in own.items()} for name, own in plain["choices"].items()}
-        return cls(
-            Bank.from_plain(plain["bank"]), plain["head"] and KernelHead(**plain["head"]), choices, plain["figures"]
-        )
+        head = plain["head"] and KernelHead(**plain["head"])
+        return cls(Bank.from_plain(plain["bank"]), head, choices, plain["thresholds"], plain["figures"])
 
 
 def fit_completion(
@@ -104,7 +111,9 @@ def fit_completion(
         for system, choice in choices[name].items()
     }
     choices["annotation"] = {system: annotation.with_cuts(choice) for system, choice in choices["annotation"].items()}
-    return Fitted(bank, head, choices, figures | {"val/score": figures["val/f1"]})
+    trials = {"annotation": annotation, "completion": completion}
+    thresholds = choose_thresholds(trials, {protocol: own["full"] for protocol, own in choices.items()})
+    return Fitted(bank, head, choices, thresholds, figures | {"val/score": figures["val/f1"]})
 
 
 def _look(viewer: Viewer, records: Records, what: str, regions: Regions | None = None) -> Sights:

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from annotation.completion import Completion, Evidence
-from annotation.evaluation import score_annotation, score_completion
+from annotation.evaluation import score_annotation, score_completion, score_predict
 from annotation.fitting import Fitted, fit_completion
 from annotation.gallery import annotation_galleries, completion_gallery
 from annotation.kernel_head import KernelSettings
-from annotation.protocols import make_trials
+from annotation.protocols import ANNOTATED, Trial, make_trials
 from annotation.regions import Regions
 from annotation.selection import CompletionSettings
 from annotation.sights import Sights, Viewer, tag_table
@@ -20,15 +20,21 @@ from annotation.taggers import WEIGHTS_PREFIX, make_tagger, tagging_loss
 from espalier.batches import TagBatch
 from espalier.cache_room import CachedArray
 from espalier.checkpoints import Checkpoint
+from espalier.console import say
 from espalier.data_sets import Split, TagData
 from espalier.errors import UserError
 from espalier.method import Method
 from espalier.metrics.tags import mean_average_precision
+from espalier.records import Records
 from espalier.report.sections import Evaluation
 from espalier.settings import Settings
 from espalier.training.schedules import OptimizerSettings
 
-HEADLINE = ("f1", "precision", "recall", "roc_auc", "completion_recall", "fusion")
+HEADLINE = (
+    *("f1", "precision", "recall"),
+    *("predict_f1", "predict_precision", "predict_recall"),
+    *("roc_auc", "completion_recall", "fusion"),
+)
 
 
 class AnnotationSettings(Settings):
@@ -49,7 +55,9 @@ class Annotation(Method):
             raise UserError("The kernel head scores whole pictures. Take regions out of model.completion.first_tags.")
 
     def survey(self, datamodule: Any) -> dict[str, Any]:
-        return {"tags": list(datamodule.data.tags), "size": datamodule.data.size}
+        data: TagData = datamodule.data
+        spellings = {tag: data.spellings[tag] for tag in data.tags if tag in data.spellings}
+        return {"tags": list(data.tags), "spellings": spellings, "size": data.size}
 
     def assemble(self, datamodule: Any) -> None:
         self.data: TagData = datamodule.data
@@ -107,7 +115,7 @@ class Annotation(Method):
 
         fitted, settings = Fitted.from_plain(self.results["completion"]), self.settings.completion
         tagger.head = fitted.head
-        embedded, choices = tagger.embed(sights.features), fitted.choices
+        embedded = tagger.embed(sights.features)
 
         def complete(given: np.ndarray) -> Completion:
             evidence = Evidence(
@@ -116,11 +124,30 @@ class Annotation(Method):
             return Completion(fitted.bank, evidence, max(settings.neighbours), settings.terms)
 
         annotation, completion = make_trials(truth, len(self.tags), seed, complete)
-        figures, sections = score_annotation(annotation, choices["annotation"], tags, seed)
-        completed, tables = score_completion(completion, choices["completion"], seed)
-        sections[-1:-1] = tables
+        trials = {"annotation": annotation, "completion": completion}
+        return self._report(trials, fitted, records, tags)
+
+    def _report(self, trials: dict[str, Trial], fitted: Fitted, records: Records, tags: list[str]) -> Evaluation:
+        annotation, completion, seed = trials["annotation"], trials["completion"], self.run_config["seed"]
+        spelt = [self.blueprint["spellings"].get(tag, tag) for tag in tags]
+        full = {protocol: own["full"] for protocol, own in fitted.choices.items()}
+        thresholds = fitted.thresholds
+
+        predicted, predict_table = score_predict(trials, full, thresholds)
+        annotated, annotation_sections = score_annotation(annotation, fitted.choices["annotation"], spelt, seed)
+        completed, completion_tables = score_completion(completion, fitted.choices["completion"], seed)
+        *comparisons, by_tag = annotation_sections
+        sections = [predict_table, *comparisons, *completion_tables, by_tag]
         if self.trainer.is_global_zero:
-            sections += annotation_galleries(annotation, choices["annotation"]["full"], records, tags)
-            sections.append(completion_gallery(completion, choices["completion"]["full"], records, tags))
-        tested = {f"test/{name}": value for name, value in (figures | completed).items()}
-        return Evaluation(tested | fitted.figures, [f"test/{name}" for name in HEADLINE], sections)
+            sections += annotation_galleries(annotation, full["annotation"], thresholds["annotation"], records, spelt)
+            sections.append(
+                completion_gallery(completion, full["completion"], thresholds["completion"], records, spelt)
+            )
+
+        if annotation.count != ANNOTATED:
+            say(f"With only {len(self.tags)} tags, f1 gives each image {annotation.count} of them, not {ANNOTATED}.")
+        headline = [f"test/{name}" for name in HEADLINE]
+        if len(self.tags) == 2:  # once one is given, any model adds the other
+            headline.remove("test/completion_recall")
+        tested = {f"test/{name}": value for name, value in (annotated | predicted | completed).items()}
+        return Evaluation(tested | fitted.figures, headline, sections)

@@ -1,6 +1,7 @@
 """A tagging checkpoint, ready for pictures with or without tags."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,11 @@ import torch
 from PIL import Image
 from pydantic import PositiveInt
 
-from annotation.completion import Completion, Evidence
+from annotation.adding import MOST_ADDED, added_columns
+from annotation.completion import Choice, Completion, Evidence
 from annotation.explanation import added_tags, draw_tags, explanations
 from annotation.fitting import Fitted
+from annotation.protocols import protocol_counts
 from annotation.regions import Regions
 from annotation.selection import CompletionSettings
 from annotation.taggers import WEIGHTS_PREFIX, make_tagger
@@ -29,20 +32,24 @@ from espalier.tag_tables import distinct_tags, plain_tag, read_tag_table
 
 class TaggingOptions(Settings):
     tags: Path | None
-    count: PositiveInt
-    threshold: Fraction
+    count: PositiveInt | None
+    threshold: Fraction | None
     balanced: bool
     explain: bool
 
 
 class TagPredictor(Predictor):
+    takes_tags = True
+
     def __init__(
         self, checkpoint: Checkpoint, backbone: Config, device: torch.device, dtype: torch.dtype, **options: Any
     ) -> None:
         self.options, model = TaggingOptions(**options), checkpoint.config["model"]
-        self.fitted, self.labels = Fitted.from_plain(checkpoint.result("completion")), checkpoint.blueprint["tags"]
+        self.fitted = Fitted.from_plain(checkpoint.result("completion"))
+        plain_tags, spellings = checkpoint.blueprint["tags"], checkpoint.blueprint["spellings"]
+        self.labels: list[str] = [spellings.get(tag, tag) for tag in plain_tags]
         self.settings, self.regions = CompletionSettings(**model["completion"]), Regions(**model["regions"])
-        self.index = {tag: column for column, tag in enumerate(self.labels)}
+        self.index = {tag: column for column, tag in enumerate(plain_tags)}
         tagger = make_tagger(model, backbone, checkpoint.blueprint)
         checkpoint.load_into(tagger, WEIGHTS_PREFIX)
         self.tagger = tagger.to(device).for_inference(dtype)
@@ -53,7 +60,9 @@ class TagPredictor(Predictor):
             return {}
         files = {str(path.absolute()): path for path in paths}
         index, known, strangers = PictureIndex(files), dict[Path, list[str]](), []
-        for name, tags in read_tag_table(table.expanduser(), index, self.index).items():
+        tags_by_name = read_tag_table(table.expanduser(), index, self.index)
+        self._spell_as(tag for tags in tags_by_name.values() for tag in tags)
+        for name, tags in tags_by_name.items():
             if file := index.find(name, table):
                 known.setdefault(files[file], []).extend(tags)
             else:
@@ -65,6 +74,12 @@ class TagPredictor(Predictor):
         if unknown := sorted({plain_tag(tag) for tags in known.values() for tag in tags} - self.index.keys()):
             say(f"These tags are kept, though the model does not know them: {some_of(unknown)}.")
         return known
+
+    def _spell_as(self, typed_tags: Iterable[str]) -> None:
+        """A photo manager would take another spelling for another tag. The commonest is applied last, and wins."""
+        for spelling, _ in reversed(Counter(typed_tags).most_common()):
+            if (column := self.index.get(plain_tag(spelling))) is not None:
+                self.labels[column] = spelling
 
     @torch.inference_mode()
     def __call__(self, pictures: list[Picture]) -> list[Entry]:
@@ -78,16 +93,21 @@ class TagPredictor(Predictor):
                 entries |= dict(zip(rows, own, strict=True))
         return [entries[row] for row in range(len(pictures))]
 
+    @torch.inference_mode()
+    def network_scores(self, pictures: list[Picture]) -> np.ndarray:
+        """(B, T) for images without tags, before the neighbours have their say."""
+        embedded = self.tagger.embed(self.tagger.features(pictures))
+        return self.tagger.scores(embedded, np.zeros((len(pictures), len(self.labels)), bool))
+
     def _complete(
         self, protocol: str, pictures: list[Picture], embedded: torch.Tensor, given: np.ndarray
     ) -> list[Entry]:
-        options, choice = self.options, self.fitted.choices[protocol]["full"]
-        choice = choice if options.balanced else choice._replace(cuts=())
+        options = self.options
+        choice, count, threshold = self._rule(protocol)
         regions = self.tagger.region_tags(pictures, self.regions) if choice.first_tags == "regions" else None
         evidence = Evidence(embedded, self.tagger.scores(embedded, given), given, regions)
         completion = Completion(self.fitted.bank, evidence, choice.neighbours, self.settings.terms)
-        added = added_tags(completion, choice, self.labels, options.count)
-        added = [[one | {"given": False} for one in own if one["score"] >= options.threshold] for own in added]
+        added = added_tags(*added_columns(completion, choice, count, threshold), self.labels)
         entries: list[Entry] = [
             {"tags": [*_as_given(picture.tags), *own]} for picture, own in zip(pictures, added, strict=True)
         ]
@@ -95,6 +115,20 @@ class TagPredictor(Predictor):
             for entry, why in zip(entries, explanations(completion, choice, self.labels, added), strict=True):
                 entry["explanation"] = why
         return entries
+
+    def _rule(self, protocol: str) -> tuple[Choice, int, float]:
+        """The settings of completion, the most tags to add, and the threshold. Typed options come before all."""
+        if self.options.balanced:
+            choice = self.fitted.choices["annotation"]["full"]
+            count, _ = protocol_counts(self.fitted.bank)
+            threshold = 0.0
+        else:
+            choice = self.fitted.choices[protocol]["full"]._replace(cuts=())
+            count = MOST_ADDED
+            threshold = self.fitted.thresholds[protocol]
+        if self.options.threshold is not None:
+            threshold = self.options.threshold
+        return choice, self.options.count or count, threshold
 
     def unreadable(self, tags: Sequence[str]) -> Entry:
         return {"tags": _as_given(tags)}

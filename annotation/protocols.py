@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from annotation.completion import Choice, Completion
+from annotation.neighbours import Bank
 from espalier.metrics.tags import hide_tags, per_picture, per_tag_in_parts
 
 ANNOTATED, COMPLETED = 5, 2  # tags for each picture
@@ -16,9 +17,10 @@ MIN_CUT = 1e-3
 class Trial:
     completion: Completion
     truth: np.ndarray  # (Q, T or more): the last columns are tags that no training picture had
+    count: int  # the tags that each image gets
 
-    def chosen(self, choice: Choice, count: int) -> np.ndarray:
-        return self.completion.ranked(self.completion.scores(choice), choice, count)
+    def chosen(self, choice: Choice) -> np.ndarray:
+        return self.completion.ranked(self.completion.scores(choice), choice, self.count)
 
     def with_cuts(self, choice: Choice, scores: np.ndarray | None = None) -> Choice:
         """A tag that n of these pictures would have by its frequency gets the cut that `quota` x n + `bonus` pass."""
@@ -32,11 +34,11 @@ class Trial:
     def f1(self, choice: Choice, parts: np.ndarray) -> float:
         """With cuts from these very pictures, which is for validation."""
         scores = self.completion.scores(choice)
-        chosen = self.completion.ranked(scores, self.with_cuts(choice, scores), ANNOTATED)
+        chosen = self.completion.ranked(scores, self.with_cuts(choice, scores), self.count)
         return float(per_tag_in_parts(chosen, self.truth, parts).f1())
 
     def recall(self, choice: Choice) -> float:
-        return float(per_picture(self.chosen(choice, COMPLETED), self.truth).recall)
+        return float(per_picture(self.chosen(choice), self.truth).recall)
 
 
 def make_trials(
@@ -45,4 +47,18 @@ def make_trials(
     """For annotation and for completion. `complete` is told the given tags (Q, T), and nothing else of the truth."""
     hidden = hide_tags(truth, seed)
     given = (truth & ~hidden)[:, :tag_count]
-    return Trial(complete(np.zeros_like(given)), truth), Trial(complete(given), hidden)
+    from_nothing = complete(np.zeros_like(given))
+    annotated, completed = protocol_counts(from_nothing.bank)
+    return Trial(from_nothing, truth, annotated), Trial(complete(given), hidden, completed)
+
+
+def protocol_counts(bank: Bank) -> tuple[int, int]:
+    """The tags that an image gets in annotation and in completion.
+
+    Out of five tags or fewer, any model would give the same five. An image then gets as many as is usual in training.
+    """
+    image_count, tag_count = bank.tags.shape
+    if tag_count > ANNOTATED:
+        return ANNOTATED, COMPLETED
+    usual = round(bank.tags.nnz / image_count)
+    return max(1, min(usual, tag_count - 1)), 1

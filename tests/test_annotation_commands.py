@@ -50,6 +50,7 @@ def test_completion_keeps_given_tags_and_explains_the_others(tagger, photos, cap
         "tags=tags.csv",
         "explain=true",
         "count=3",
+        "threshold=0",
         "run.dir=out",
     )
     assert "elsewhere.jpg" in capsys.readouterr().out

@@ -1,4 +1,4 @@
-"""Figures for tags. `truth` is (pictures, tags) of booleans; `chosen` is (pictures, k) of tags.
+"""Figures for tags. `truth` is (pictures, tags) of booleans; `chosen` is (pictures, k) of tags or `NO_TAG`.
 
 Where there are `weights` (draws, pictures), each figure comes once for each draw.
 """
@@ -9,6 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.stats import rankdata
 
+NO_TAG = -1
 HIDDEN_SHARE = 0.4
 MOST_PARTS = 20
 
@@ -28,6 +29,14 @@ class PerPicture(NamedTuple):
     precision: np.ndarray
     recall: np.ndarray
     coverage: np.ndarray  # the share of pictures with a hit
+
+
+class Overall(NamedTuple):
+    """Over all pairs of an image and a tag."""
+
+    precision: float
+    recall: float
+    f1: float
 
 
 def harmonic_mean(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -53,15 +62,28 @@ def random_parts(pictures: int, size: int, seed: int, rounds: int = 8) -> np.nda
 
 def _totals(chosen: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
     """Of hits, guesses and true cases, for each tag that some picture has."""
-    rows, tags = np.arange(len(chosen)).repeat(chosen.shape[1]), chosen.ravel()
+    rows, ranks = np.nonzero(chosen != NO_TAG)
+    tags = chosen[rows, ranks]
     is_hit, occurs = truth[rows, tags], truth.any(0)
     places = (rows[is_hit], tags[is_hit]), (rows, tags), np.divmod(np.flatnonzero(truth), truth.shape[1])
     return [(weights @ csr_array((np.ones(len(at[0])), at), truth.shape))[..., occurs] for at in places]
 
 
+def hit_counts(chosen: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """For each image."""
+    return (np.take_along_axis(truth, chosen, 1) & (chosen != NO_TAG)).sum(1)
+
+
+def overall(chosen: np.ndarray, truth: np.ndarray) -> Overall:
+    hits = hit_counts(chosen, truth).sum()
+    precision = hits / max(1, np.count_nonzero(chosen != NO_TAG))
+    recall = hits / max(1, np.count_nonzero(truth))
+    return Overall(float(precision), float(recall), float(harmonic_mean(precision, recall)))
+
+
 def per_picture(chosen: np.ndarray, truth: np.ndarray, weights: np.ndarray | None = None) -> PerPicture:
-    """Means over the pictures that have a tag."""
-    counts, hits = np.count_nonzero(truth, 1), np.take_along_axis(truth, chosen, 1).sum(1)
+    """Means over the pictures that have a tag. Precision is over all k places."""
+    counts, hits = np.count_nonzero(truth, 1), hit_counts(chosen, truth)
     weights = (1.0 if weights is None else weights) * (counts > 0)
     weights /= np.maximum(weights.sum(-1, keepdims=True), 1e-12)
     return PerPicture(weights @ hits / chosen.shape[1], weights @ (hits / np.maximum(counts, 1)), weights @ (hits > 0))
