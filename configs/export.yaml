@@ -4,11 +4,11 @@
 
 ckpt: null
 format: onnx  # or darknet
-source: null  # pictures to check the ONNX file on. Default: two photographs that come with scikit-learn
+source: null  # images to check the ONNX file on. Default: two photographs that come with scikit-learn
 run:
   dir: null   # default: runs/export-<experiment>-<time>
 
 writers:
   yolo9000: {onnx: yolo9000.onnx_graph.detector_graph, darknet: yolo9000.darknet_models.write_darknet}
-  darknet19: {onnx: yolo9000.onnx_graph.detector_graph, darknet: yolo9000.darknet_models.write_darknet}
+  darknet19: {onnx: yolo9000.onnx_graph.classifier_graph, darknet: yolo9000.darknet_models.write_darknet}
   annotation: {onnx: annotation.onnx_graph.tagger_graph}

@@ -103,9 +103,9 @@ def test_the_onnx_detector_finds_what_predict_finds(trained, photo):
     assert str(CHECKOUT).encode() not in Path("out/model.onnx").read_bytes()
 
 
-@pytest.mark.parametrize("method", ["annotation", "annotation_fast"])
 @pytest.mark.skipif(not HAS_ONNX, reason="needs onnxruntime")
-def test_the_onnx_tagger_gives_the_networks_scores(shipped, method):
+def test_the_onnx_softmax_tagger_gives_the_networks_scores(shipped):
+    method = "annotation"
     run("export", f"ckpt={shipped / method}/checkpoints/best.ckpt", "run.dir=out")
     facts, tagger = (
         json.loads(Path("out/model.json").read_text()),

@@ -1,39 +1,51 @@
-"""The detector as one graph of fixed shapes: network, box decoding, tree descent and NMS."""
+"""The detector as one graph: network, box decoding, NMS and tree descent."""
 
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torchvision.ops import nms
 
 from espalier.errors import UserError
 from espalier.onnx_export import Graph
-from espalier.pictures import Picture
 from yolo9000.decoding import voted
 from yolo9000.detector import Detector
+from yolo9000.onnx_check import label_differences, object_differences
+from yolo9000.predictor import ClassifierPredictor, Yolo9000Predictor
 
-CANDIDATES = 200  # the boxes of highest objectness
+OUTPUTS = ["boxes", "objectness", "node", "probability", "kept"]
+FARTHEST_CORNER = 5  # in sides of the input. Boxes are cut there, so that each class can have a place of its own
 
 
 class Decoder(nn.Module):
-    """It scores all nodes for each candidate, and masks, where `decoding` gathers only the rows that it needs."""
+    """One box an object. It scores all nodes and masks, where `decoding` gathers only the rows that it needs.
+
+    The most object-like box always has a row, kept or not, so that no tensor is empty.
+    """
 
     def __init__(self, detector: Detector, threshold: float, tree_threshold: float, nms_iou: float, depth: int) -> None:
         super().__init__()
-        self.detector, self.depth = detector, depth
-        self.threshold, self.tree_threshold, self.nms_iou = threshold, tree_threshold, nms_iou
+        self.detector = detector
+        self.threshold = threshold
+        self.tree_threshold = tree_threshold
+        self.nms_iou = nms_iou
+        self.depth = depth
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
-        head, features = self.detector.head, self.detector(image)
-        boxes, anchor_count = head.boxes(features), len(head.anchors)
-        objectness, places = boxes.objectness[0].topk(min(CANDIDATES, boxes.objectness.shape[1]))
-        corners = boxes.corners if head.reach == 1 else voted(boxes)
-        corners, cells = corners[0, places].clamp(0, 1), features.flatten(0, 2)[places // anchor_count]
-        by_anchor = cells @ head.class_weight.mT + head.class_bias[:, None]
-        node, probability = self._descend(by_anchor[places % anchor_count, torch.arange(len(places))])
-        survives = (torch.arange(len(places))[:, None] == nms(corners, objectness, self.nms_iou)).any(1)
-        return corners, objectness, node, probability, survives & (objectness > self.threshold)
+        head = self.detector.head
+        cells, corners, objectness = _all_boxes(self.detector, image)
+        corners = corners.clamp(0, 1)
+        confidence = head.confidence(objectness)
+        places = _above_or_best(confidence, self.threshold)
+        places = places[nms(corners[places], objectness[places], self.nms_iou)]
+        torch._check(places.shape[0] > 0)
+
+        anchor_count = len(head.anchors)
+        by_anchor = cells[places // anchor_count] @ head.class_weight.mT + head.class_bias[:, None]
+        node, probability = self._descend(by_anchor[places % anchor_count, torch.arange(places.shape[0])])
+        kept = confidence[places] * probability >= self.threshold
+        return corners[places], objectness[places], node, probability, kept
 
     def _descend(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         softmax = self.detector.head.softmax
@@ -46,21 +58,79 @@ class Decoder(nn.Module):
         return node, probability
 
 
-def detector_graph(predictor: Any) -> Graph:
-    detector, tree = predictor.detector, predictor.detector.head.tree
-    options = {"threshold": 0, "nms_iou": 1, "leaves": False, "depth": None} | predictor.settings.model_dump()
-    if options.get("classes") or options.get("nms") == "classes":
-        raise UserError("The ONNX graph gives one box an object, and descends the tree. Leave out classes and nms.")
-    floor = -1 if options["leaves"] or options["depth"] else options["tree_threshold"]
-    depth = min(options["depth"] or len(tree), detector.head.softmax.depth)
+class FlatDecoder(nn.Module):
+    """Without a tree: each of `nodes` whose score passes, with NMS within each. The best score always has a row."""
 
-    def inputs(picture: Picture) -> dict[str, np.ndarray]:
-        return {"image": predictor.paint([picture])[0].float().round().byte().numpy()}
+    def __init__(self, detector: Detector, nodes: Tensor, threshold: float, nms_iou: float) -> None:
+        super().__init__()
+        self.detector = detector
+        self.nodes = nodes
+        self.threshold = threshold
+        self.nms_iou = nms_iou
 
-    fit = "letterbox" if predictor.fit == "darknet" else predictor.fit
-    return Graph(
-        Decoder(detector, options["threshold"], floor, options["nms_iou"], depth),
-        inputs,
-        ("boxes", "objectness", "node", "probability", "kept"),
-        {"fit": fit, "labels": tree.names, "ids": tree.ids, "parents": tree.parents.tolist()},
-    )
+    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
+        head = self.detector.head
+        cells, corners, objectness = _all_boxes(self.detector, image)
+        logits = nn.functional.linear(cells, head.class_weight.flatten(0, 1), head.class_bias.flatten())
+        probabilities = logits.reshape(len(objectness), -1).softmax(1)[:, self.nodes]
+        scores = (probabilities * head.confidence(objectness)[:, None]).flatten()
+
+        class_count = len(self.nodes)
+        pairs = _above_or_best(scores, self.threshold)
+        shifts = 2 * FARTHEST_CORNER * (pairs % class_count)[:, None]
+        apart = corners[pairs // class_count].clamp(-FARTHEST_CORNER, FARTHEST_CORNER) + shifts
+        pairs = pairs[nms(apart, scores[pairs], self.nms_iou)]
+        places = pairs // class_count
+        node = self.nodes[pairs % class_count]
+        kept = scores[pairs] >= self.threshold
+        return corners[places].clamp(0, 1), objectness[places], node, probabilities.flatten()[pairs], kept
+
+
+def _all_boxes(detector: Detector, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The features of each cell (cells, D), and each box's corners (boxes, 4) and objectness (boxes,)."""
+    features = detector(image)
+    boxes = detector.head.boxes(features)
+    corners = boxes.corners if detector.head.reach == 1 else voted(boxes)
+    return features.flatten(0, 2), corners[0], boxes.objectness[0]
+
+
+def _above_or_best(values: Tensor, threshold: float) -> Tensor:
+    is_best = torch.arange(len(values)) == values.argmax()
+    return ((values > threshold) | is_best).nonzero()[:, 0]
+
+
+def detector_graph(predictor: Yolo9000Predictor) -> Graph:
+    detector, settings, namer = predictor.detector, predictor.settings, predictor.namer
+    if settings.classes or (namer.by_class and not namer.is_flat):
+        raise UserError("The ONNX graph names all classes, and descends a tree. Leave out classes and nms=classes.")
+    decoder: nn.Module
+    if namer.by_class and namer.scorer:
+        decoder = FlatDecoder(detector, namer.scorer.nodes[namer.scorer.places], namer.threshold, settings.nms_iou)
+    else:
+        floor = -1 if settings.leaves or settings.depth else settings.tree_threshold
+        tree_depth = detector.head.softmax.depth
+        depth = min(settings.depth or tree_depth, tree_depth)
+        decoder = Decoder(detector, namer.threshold, floor, settings.nms_iou, depth)
+
+    facts = {"objectness_power": 1 if detector.head.reach == 1 else 0.5, "threshold": namer.threshold}
+    facts |= _facts(predictor)
+    return Graph(decoder, facts, partial(object_differences, predictor, facts), {})
+
+
+def classifier_graph(predictor: ClassifierPredictor) -> Graph:
+    """A classifier's one box is the whole image."""
+    depth = predictor.detector.head.softmax.depth
+    decoder = Decoder(predictor.detector, 0, predictor.settings.tree_threshold, 1, depth)
+    unused_options = {"count": "the graph gives one label"}
+    return Graph(decoder, _facts(predictor), partial(label_differences, predictor), unused_options)
+
+
+def _facts(predictor: Yolo9000Predictor | ClassifierPredictor) -> dict[str, Any]:
+    if predictor.fit == "darknet":
+        width, height = predictor.canvas
+        facts = {"inputs": {"image": [1, height, width, 3]}, "fit": "letterbox", "as_darknet": True}
+    else:
+        facts = {"inputs": {"image": [1, predictor.side, predictor.side, 3]}, "fit": predictor.fit}
+    tree = predictor.detector.head.tree
+    labels = {"labels": tree.names, "ids": tree.ids, "parents": tree.parents.tolist()}
+    return facts | {"shrink_to": predictor.size, "outputs": OUTPUTS} | labels
