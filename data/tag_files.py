@@ -7,13 +7,14 @@ from pathlib import Path
 from espalier.errors import UserError, note, some_of
 from espalier.files import head_of
 from espalier.picture_index import PictureIndex, pictures_below
+from espalier.pictures import SUFFIXES
 from espalier.records import Record, Records
 from espalier.tag_tables import PREDICTION_TITLES, TagTable, names_an_image, plain_tag, read_tags_and_splits
 
 from .box_splits import Parts, arrange, divide
 from .locate import entries, find_images, subfolders
 from .split_names import SPLITS, is_layout_folder, split_of, split_of_folder
-from .tag_exports import export_reader
+from .tag_exports import PEEKED_BYTES, export_reader
 
 TABLE_SUFFIXES = (".csv", ".tsv")
 _PREDICTION_HEADER = ",".join(f'"{title}"' for title in PREDICTION_TITLES).encode()
@@ -23,10 +24,13 @@ def find_tag_files(root: Path) -> list[Path]:
     """In `root`, and in its folders that are named like `train` or `annotations`."""
 
     def is_tag_file(path: Path) -> bool:
-        if path.suffix.lower() in TABLE_SUFFIXES:
-            # Earlier releases left no marker beside their predictions.
-            return not (path.name == "predictions.csv" and _PREDICTION_HEADER in head_of(path, 100))
-        return export_reader(path) is not None
+        if path.suffix.lower() not in TABLE_SUFFIXES:
+            return export_reader(path) is not None
+        start = head_of(path, PEEKED_BYTES)
+        if path.name == "predictions.csv" and _PREDICTION_HEADER in start:  # earlier releases left no marker
+            return False
+        # Further down, a stray table must not make a tagged set out of class folders or boxes.
+        return path.parent == root or any(suffix.encode() in start.lower() for suffix in SUFFIXES)
 
     folders = [root, *(folder for folder in subfolders(root) if is_layout_folder(folder.name))]
     return [path for folder in folders for path in entries(folder) if is_tag_file(path)]

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from espalier.data.tag_sets import read_tag_set
-from espalier.errors import UserError
+from espalier.errors import NoDataError, UserError
 from espalier.picture_index import PictureIndex
 from espalier.tables import write_table
 from espalier.tag_tables import read_tag_table
@@ -217,6 +217,11 @@ def test_our_own_predictions_are_no_table_of_the_set_unless_named():
 def test_an_image_is_one_record_however_its_path_is_written():
     found = tag_set({"tags.csv": f"./a.jpg,sky\nB.JPG,sea\n{Path('set/c.jpg').absolute()},sun"})
     assert [record.file for record in found.train] == ["a.jpg", "b.jpg", "c.jpg"]
+
+
+def test_a_stray_table_does_not_make_class_folders_a_tagged_set():
+    with pytest.raises(NoDataError):
+        tag_set({"train/counts.csv": "class,count\ncat,1"}, ["train/cat/a.jpg"])
 
 
 def test_the_commonest_spelling_of_each_tag_is_kept():
