@@ -30,7 +30,9 @@ def _from_2(config: Config, blueprint: dict[str, Any], results: dict[str, Any]) 
         batch_size = config["data"]["batch_size"]
         _add(config["data"], base_batch_size=64 if batch_size == "auto" else batch_size)
     if names["model"]["_target_"].startswith("model/") and "optimizer" in config["model"]:
-        _add(config["model"]["optimizer"], lr_scales_down=True)
+        _add(config["model"]["optimizer"], small_batch_power=1)
+    if names["model"]["_target_"] == "model/yolo9000":
+        _add(config["model"], start_objectness=None)
     # A tagger knew its tags only in lower case, and added them whatever their scores.
     if names["model"]["_target_"] == "model/annotation":
         blueprint.setdefault("spellings", {})

@@ -74,7 +74,7 @@ def trained(tiny_data, tmp_path_factory):
         *tiny(tiny_data, folder),
         "trainer.max_steps=160",
         "model.optimizer.name=adamw",
-        "model.optimizer.lr=0.00375",
+        "model.optimizer.lr=0.01",
     )
     return folder
 

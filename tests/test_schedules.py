@@ -30,11 +30,11 @@ def test_the_length_of_a_run(epoch, max_steps, steps):
 
 
 @pytest.mark.parametrize(
-    ("stated_for", "scales_down", "lr"),
-    [(64, True, 0.000125), (64, False, 0.001), (4, False, 0.002), (None, True, 0.001)],
+    ("stated_for", "power", "lr"),
+    [(64, 1, 0.000125), (32, 0.5, 0.0005), (4, 0.5, 0.002), (None, 1, 0.001)],
 )
-def test_the_rate_scales_with_the_batch(stated_for, scales_down, lr):
-    settings = DARKNET.model_copy(update={"lr_batch_size": stated_for, "lr_scales_down": scales_down})
+def test_the_rate_scales_with_the_batch(stated_for, power, lr):
+    settings = DARKNET.model_copy(update={"lr_batch_size": stated_for, "small_batch_power": power})
     optimizer = settings.build(twins.random_head(0), TRAINER)["optimizer"]
     assert optimizer.param_groups[0]["lr"] == pytest.approx(lr)
 

@@ -26,6 +26,7 @@ class Yolo9000Settings(TreeSettings):
     )
     frozen: bool
     backbone_rate: PositiveFloat
+    start_objectness: Annotated[float, Field(gt=0, lt=1)] | None
     neck: NeckSettings | None
     loss: LossSettings
 
@@ -53,6 +54,10 @@ class Yolo9000(TreeMethod):
 
     def assemble(self, datamodule: Any) -> None:
         super().assemble(datamodule)
+        if objectness := self.settings.start_objectness:
+            # The errors of a random head would spoil a pretrained backbone, and take a short run long to unlearn.
+            for network in (self.learner, self.detector):
+                network.head.start_quietly(objectness)
         if self.settings.frozen:
             if self.data.fit != "stretch":
                 raise UserError(

@@ -17,6 +17,7 @@ model:
   frozen: true  # false fine-tunes the backbone
   backbone_rate: 0.01
   anchors: 1
+  start_objectness: null  # a head behind a neck has a start of its own
   neck: {width: 96, likeness: 64, convolutions: 3, dropout: 0.1}
   loss:
     positives: 9

@@ -5,7 +5,7 @@ optimizer:     # for the softmax head
   name: sgd
   lr: 0.01
   lr_batch_size: null
-  lr_scales_down: true
+  small_batch_power: 1
   momentum: 0.9
   weight_decay: 0.0005
   warmup_steps: 200

@@ -33,7 +33,7 @@ optimizer:
   name: sgd
   lr: 0.001
   lr_batch_size: null
-  lr_scales_down: true
+  small_batch_power: 1
   momentum: 0.9
   weight_decay: 0.0005
   warmup_steps: 0

@@ -5,6 +5,7 @@ anchors: 3             # how many to find by k-means, or [[width,height],...] in
 average_decay: 0.9998  # of the weights' moving average; 0 switches it off
 frozen: false          # train only what follows the backbone, on its cached maps
 backbone_rate: 1       # a factor on the backbone's learning rate
+start_objectness: 0.1  # a new head's boxes start as their anchors, with this objectness. null: at random, as in darknet
 neck: null             # see experiment/yolo9000_fast.yaml
 
 loss:
@@ -29,7 +30,7 @@ optimizer:
   name: sgd             # or adamw
   lr: 0.001
   lr_batch_size: 64     # lr is for this batch size, and scales in proportion to the real one; null: it does not
-  lr_scales_down: false # a smaller batch keeps lr: a short run learns little at an eighth of it
+  small_batch_power: 0.5  # for a smaller batch, lr falls with this power of the ratio. At 1 a short run learns little
   momentum: 0.9
   weight_decay: 0.0005
   warmup_steps: 1000    # or a tenth of a shorter run

@@ -20,7 +20,7 @@ class OptimizerSettings(Settings):
     name: Literal["sgd", "adamw"]
     lr: PositiveFloat
     lr_batch_size: PositiveInt | None
-    lr_scales_down: bool
+    small_batch_power: Fraction
     momentum: Annotated[float, Field(ge=0, lt=1)]
     weight_decay: NonNegativeFloat
     warmup_steps: NonNegativeInt
@@ -35,7 +35,7 @@ class OptimizerSettings(Settings):
         """
         if self.lr_batch_size:
             ratio = batch_size / self.lr_batch_size
-            return self.lr * (ratio if self.lr_scales_down else max(1, ratio))
+            return self.lr * (ratio if ratio > 1 else ratio**self.small_batch_power)
         return self.lr * (growth if self.name == "sgd" else math.sqrt(growth))
 
     def rate_factor(self, step: int, steps: int, growth: float = 1) -> float:
