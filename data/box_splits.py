@@ -4,12 +4,13 @@ import os
 from functools import cache
 from pathlib import Path
 
-from espalier.errors import OddRows, UserError, note
+from espalier.errors import OddRows, UserError, note, skippable
 from espalier.files import read_lines
 from espalier.picture_index import PictureIndex
 from espalier.records import Records
 
 from .box_checks import check_plausible
+from .box_spellings import with_one_spelling
 from .split_names import SPLITS, is_split_name, split_of, split_of_folder
 
 Parts = tuple[Records, Records | None, Records | None]  # training, validation and test images
@@ -21,9 +22,13 @@ def arrange(source: Path, train: Records | None, val: Records | None, test: Reco
     parts = {name: records for name, records in named.items() if records}
     if not parts:
         raise UserError(f"{source} lists no images.")
-    if len(parts) > 1 and test and not (len(test.boxes.values) or len(test.labels.values)):
+    if len(parts) > 1 and test and not _is_labelled(test):
         note(f"The {len(test):,} test images of {source} have no labels, so they are not used.")
         del parts["test"]
+    with skippable():
+        if train and val and _is_labelled(train) and not _is_labelled(val):
+            raise UserError(f"No labels were found for the val part of {source}, whose first image is {val.path(0)}.")
+    parts = with_one_spelling(parts, source)
     for name, records in parts.items():
         check_plausible(records, f"the {name} part of {source}" if len(parts) > 1 else str(source))
     first, *held_out = _kept_apart(source, parts).items()
@@ -38,6 +43,11 @@ def arrange(source: Path, train: Records | None, val: Records | None, test: Reco
             return first[1], None, None
 
 
+def _is_labelled(records: Records) -> bool:
+    """With boxes or with tags. A subset shares the values of the whole, so its rows must be looked at."""
+    return any((column.ends > column.starts).any() for column in (records.boxes, records.labels))
+
+
 def divide(folder: Path, records: Records) -> Parts:
     """For a set whose annotations say nothing of splits: by its lists, such as val.txt, or else by its folders."""
     files = [os.fsdecode(name) for name in records.names()]
@@ -50,7 +60,8 @@ def divide(folder: Path, records: Records) -> Parts:
 def _rows_by_list(folder: Path, files: list[str]) -> dict[str, list[int]]:
     places = (folder, folder / "ImageSets", folder / "ImageSets/Main")
     lists = [file for place in places for file in sorted(place.glob("*.txt")) if is_split_name(file.stem)]
-    lists = [file for file in lists if file.stem.isalpha()]  # test1.txt holds the labels of test1.jpg
+    stems = {file.rpartition(".")[0] for file in files}
+    lists = [file for file in lists if file.stem not in stems]  # test.txt may hold the labels of test.jpg
     if all(split_of(file.stem) == "train" for file in lists):
         return {}
     index, row_of = PictureIndex(files), {file: row for row, file in enumerate(files)}

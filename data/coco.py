@@ -181,7 +181,7 @@ def _size(image: Entry) -> tuple[int, int]:
 
 
 def _file(image: Entry) -> str:
-    return image.get("file_name", str(image["id"])).replace("\\", "/")
+    return str(image.get("file_name") or image["id"]).strip().replace("\\", "/")
 
 
 def _name(category: Entry) -> str:

@@ -44,7 +44,7 @@ def read_export(place: Path, form: Format) -> Parts:
     for file in form.files_in(place):
         try:
             by_folder.setdefault(file.parent, []).extend((file, one) for one in form.read(file, account))
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
             raise UserError(f"{file} is not laid out as its format should be: {_cause(error)}.") from error
     account.settle()
 
@@ -73,7 +73,7 @@ def _object(file: Path, image: str, account: BoxAccount) -> Iterator[None]:
     account.objects += 1
     try:
         yield
-    except (LookupError, TypeError, ValueError) as error:
+    except (LookupError, TypeError, ValueError, OverflowError) as error:
         account.odd.add(f"{file}, an object of {image}: {_cause(error)}.")
 
 
@@ -157,10 +157,11 @@ def _label_studio_boxes(region: dict[str, Any], size: tuple[int, int], account: 
     across, down = size[0] / 100, size[1] / 100
     account.pass_over("image_rotation", region.get("image_rotation"))
     if kind == "rectanglelabels":
-        x, y = value["x"] * across, value["y"] * down
-        corners = _corners(x, y, x + value["width"] * across, y + value["height"] * down)
-        if value.get("rotation"):
-            corners = around_turned(corners, value["rotation"], size, pivot=(x, y))
+        x, width = float(value["x"]) * across, float(value["width"]) * across
+        y, height = float(value["y"]) * down, float(value["height"]) * down
+        corners = _corners(x, y, x + width, y + height)
+        if degrees := float(value.get("rotation") or 0):
+            corners = around_turned(corners, degrees, size, pivot=(x, y))
             account.reshaped["rotated boxes"] += 1
     elif kind == "polygonlabels":
         corners = around_points([number for x, y in value["points"] for number in (x * across, y * down)])

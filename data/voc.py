@@ -12,10 +12,11 @@ from espalier.picture_index import PictureIndex, pictures_below
 from espalier.pictures import is_picture
 from espalier.records import Record, Records
 
-from .box_checks import BoxAccount
-from .locate import annotation_candidates
+from .box_checks import BoxAccount, warn
+from .locate import annotation_candidates, subfolders
 from .split_names import IMAGE_FOLDERS, is_layout_folder, shared_stem, split_of
 from .voc_xml import read_xml
+from .yolo_lines import holds_labels
 
 # The 2011 archive unpacks to TrainVal/VOCdevkit/VOC2011. Other years have no TrainVal.
 _PLACES = ("*", "VOCdevkit/VOC*", "*/VOCdevkit/VOC*", "*/TrainVal/VOCdevkit/VOC*")
@@ -115,7 +116,9 @@ def has_usual_loose_files(folder: Path) -> bool:
 
 
 def has_loose_files(folder: Path) -> bool:
-    return any(map(_may_be_voc, annotation_candidates(folder, ".xml")))
+    """Also in batches, as in images/monday/a.xml."""
+    places = [folder, *subfolders(folder / "images"), *subfolders(folder / "Annotations")]
+    return any(_may_be_voc(file) for place in places for file in annotation_candidates(place, ".xml"))
 
 
 def _may_be_voc(file: Path) -> bool:
@@ -136,6 +139,8 @@ def read_loose(folder: Path) -> Records:
         note(f"{len(problems):,} XML files have no image of their own. {problems[0]}", problems)
     if unlabelled := sorted(set(images) - set(matches.values())):
         note(f"{len(unlabelled):,} images have no XML file, and are not used. The first: {folder / unlabelled[0]}")
+    if texts := list(filter(holds_labels, ((folder / image).with_suffix(".txt") for image in unlabelled))):
+        warn(f"{len(texts):,} images have YOLO labels in place of XML, such as {texts[0]}. Use one format for all.")
     return _read_all(folder, dict(sorted(matches.items())), folder)
 
 

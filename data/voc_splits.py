@@ -62,6 +62,7 @@ def read_lists(folder: Path, limit: int | None = None) -> Parts:
             note(f"{folder} has no train.txt, so the images of {some_of(other_lists)} are for training.")
         if not (whole or val or test):
             whole = list(annotations)
+            note(f"{folder} lists no images in ImageSets/Main, so all of its XML files are read as one set.")
         held_out = set(val)
         train = [name for name in whole if name not in held_out]
     if unlisted := sorted(annotations.keys() - {*train, *val, *test}):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from espalier.console import progress
 from espalier.errors import OddRows, UserError, note, skippable, some_of
-from espalier.files import head_of, mentions
+from espalier.files import mentions
 from espalier.folders import files_below
 from espalier.picture_index import PictureIndex, pictures_below
 from espalier.pictures import is_picture, picture_size
@@ -20,7 +20,7 @@ from .box_splits import Parts, arrange, divide
 from .locate import LAYOUT_DEPTH, annotation_candidates, entries
 from .split_names import IMAGE_FOLDERS, SPLITS
 from .yolo_descriptions import Description, read_description, read_names
-from .yolo_lines import LABEL_LINE, LabelReader
+from .yolo_lines import LabelReader, holds_labels
 
 DESCRIPTION_SUFFIXES = (".yaml", ".yml", ".data")
 _USUAL_DESCRIPTIONS = ("data.yaml", "data.yml", "dataset.yaml")
@@ -39,7 +39,7 @@ def is_yolo(folder: Path) -> bool:
     """Darknet's own folder has descriptions and names too, but no labels."""
     if not (_descriptions(folder) or _names_files(folder)):
         return False
-    return any(_holds_labels(folder / file) for file in files_below(folder, LAYOUT_DEPTH))
+    return any(holds_labels(folder / file) for file in files_below(folder, LAYOUT_DEPTH))
 
 
 def _descriptions(folder: Path) -> list[Path]:
@@ -53,10 +53,6 @@ def _names_files(folder: Path) -> list[Path]:
     files = annotation_candidates(folder, (".txt", ".labels", ".names"))
     found = [file for file in files if file.name.lower() in _NAMES_FILES or file.suffix == ".names"]
     return sorted(found, key=lambda file: len(file.parts))
-
-
-def _holds_labels(file: Path) -> bool:
-    return file.suffix.lower() == ".txt" and bool(LABEL_LINE.match(head_of(file)))
 
 
 def read_yolo(place: Path) -> Parts:
@@ -140,12 +136,19 @@ class _SetReader:
         misnamed = {file: bare for folder, bare in bare_images.items() for file in self.labels_of(folder).strays}
         for file, bare in misnamed.items():
             self.odd_files.add(f"{file} matches no image, while images such as {bare.name} have no label file.")
-        self.odd_files.settle(len(self.used) + len(misnamed))
+        for image in images:
+            if not self._label_file(image) and mentions(twin := image.with_suffix(".xml"), "<bndbox"):
+                self.odd_files.add(f"{image} has its boxes in {twin.name}, not in a YOLO file. Use one format for all.")
+        self.odd_files.settle(len(self.used) + len(self.odd_files.causes))
 
         root = self.description.root
-        present = {root / file for file in files_below(root, LAYOUT_DEPTH) if file.lower().endswith(".txt")}
-        present.update(file for folder in {image.parent for image in images} for file in self.labels_of(folder).strays)
-        unused = sorted(filter(_holds_labels, present - self.used - misnamed.keys()))
+        present = [root / file for file in files_below(root, LAYOUT_DEPTH) if file.lower().endswith(".txt")]
+        present += [file for folder in {image.parent for image in images} for file in self.labels_of(folder).strays]
+        inode = cache(lambda folder: folder.stat().st_ino)  # links and letter case give a folder several paths
+        left_over = {(inode(file.parent), file.name): file for file in present}
+        for file in (*self.used, *misnamed):
+            left_over.pop((inode(file.parent), file.name), None)
+        unused = sorted(filter(holds_labels, left_over.values()))
         if problems := [f"{file} is not used: no split has an image for it." for file in unused]:
             note(f"{len(problems):,} label files are left over. {problems[0]}", problems)
 
@@ -179,22 +182,20 @@ def _labels_of(folder: Path) -> _FolderLabels:
     for stem in sorted(texts.keys() - set(stems.values())):
         if (image := index.find(stem, texts[stem])) and image not in files:
             files[image] = texts[stem]
-        elif _holds_labels(texts[stem]):
+        elif holds_labels(texts[stem]):
             strays.append(texts[stem])
     return _FolderLabels(files, strays)
 
 
 def _label_folders(folder: Path) -> list[Path]:
     """Where the labels of a folder of images may lie. Of two files for one image, that in the later folder counts."""
-
-    def labels_in(parent: Path) -> list[Path]:
-        return [parent / name for name in ("Annotations", "annotations", "Labels", "labels")]
-
     kinds = {name.casefold() for name in IMAGE_FOLDERS}
-    places = [*labels_in(folder), folder]
-    for depth in range(len(folder.parts) - 1, -1, -1):
+    places = [folder / "labels", folder]
+    for depth in reversed(range(len(folder.parts))):
         if folder.parts[depth].casefold() in kinds:
-            mirrors = (parent.joinpath(*folder.parts[depth + 1 :]) for parent in labels_in(Path(*folder.parts[:depth])))
-            if found := list(filter(Path.is_dir, mirrors)):
-                return places + found
+            before, after = folder.parts[:depth], folder.parts[depth + 1 :]
+            places.insert(0, Path(*before, "annotations", *after))
+            mirrors = [Path(*before, name, *after) for name in ("Labels", "labels")]
+            if any(map(Path.is_dir, mirrors)):
+                return places + mirrors
     return places

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from espalier.errors import UserError, skippable
-from espalier.files import read_lines
+from espalier.files import head_of, read_lines
 from espalier.records import Box
 
 from .box_checks import FEWEST_FOR_A_PATTERN, BoxAccount, warn
@@ -13,6 +13,11 @@ from .box_shapes import Corners, around_points
 
 SLACK = 0.5  # how far outside the image a fraction may lie before it is taken for pixels
 LABEL_LINE = re.compile(rb"\A(\xef\xbb\xbf)?\s*\d+(\.0*)?([ \t,;]+-?[\d.][\d.eE+-]*){4}")
+
+
+def holds_labels(file: Path) -> bool:
+    """Unlike a README, a list of images or an empty file."""
+    return file.suffix.lower() == ".txt" and bool(LABEL_LINE.match(head_of(file)))
 
 
 class LabelReader:

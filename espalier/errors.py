@@ -40,9 +40,9 @@ def collecting() -> Iterator[Findings]:
     token = _collected.set(found)
     try:
         yield found
-    except UserError:
-        for message in found.refusals:  # they may be the cause of this one
-            say_error(message)
+    except UserError as error:
+        if found.refusals:  # what was skipped for them is the likely cause of this one
+            raise UserError("\n".join(found.refusals)) from error
         raise
     finally:
         _collected.reset(token)

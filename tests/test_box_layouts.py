@@ -41,6 +41,8 @@ ONE_IMAGE = {
     "accents in YOLO": {"classes.txt": NAMES, f"{DECOMPOSED}.jpg": IMAGE, "é.txt": LINE},
     "accents in VOC": {"ImageSets/Main/train.txt": "C:\\x\\é.jpg", f"Annotations/{DECOMPOSED}.xml": xml()}
     | {"images/é.jpg": IMAGE},
+    "an image called test": {"classes.txt": NAMES, "test.jpg": IMAGE, "test.txt": LINE},
+    "XML in batches": {"images/monday/a.jpg": IMAGE, "images/monday/a.xml": xml()},
     "a.jpg.txt": {"classes.txt": NAMES, "a.jpg": IMAGE, "a.jpg.txt": LINE, "README.txt": "2 classes"},
 }
 
@@ -124,6 +126,18 @@ def test_each_folder_is_read_by_its_own_classes():
     assert [box[0] for box in boxes(found.train)] == ["dog", "cat"]
 
 
+def test_names_that_look_the_same_are_one_class():
+    names = {"a": "café noir", "b": f"caf{DECOMPOSED} noir", "c": "café\N{NO-BREAK SPACE}noir"}
+    found = read({f"{stem}.xml": xml(name=name) for stem, name in names.items()})
+    assert [box[0] for box in boxes(found.train)] == ["café noir"] * 3
+
+
+def test_labels_that_are_reached_through_a_link_are_not_left_over():
+    Path("link").symlink_to("set")
+    _, said = findings(YOLO | {"data.yaml": f"{YAML}train: {Path('link').absolute()}/train/images"})
+    assert said.notes == []
+
+
 def test_a_converted_copy_does_not_displace_the_set():
     files = {"ImageSets/Main/train.txt": "a", "Annotations/a.xml": xml(), "JPEGImages/a.jpg": IMAGE}
     assert read(files | {"converted.json": coco("a.jpg")}).protocol == "voc"
@@ -142,6 +156,8 @@ YOLO = {"data.yaml": YAML + "train: train/images", "train/images/a.jpg": IMAGE, 
         ({"annotations.json": coco("a.jpg", "a.jpg"), "a.jpg": IMAGE}, "lists a.jpg more than once"),
         ({"a.xml": xml(), "a.jpg": IMAGE, "old/a.xml": xml()}, "old/a.xml is not used"),
         ({"a.xml": xml(), "a.jpg": IMAGE, "b.xml": xml()}, "b.xml has no image"),
+        ({"a.xml": xml(), "a.jpg": IMAGE, "b.txt": LINE, "b.jpg": IMAGE}, "YOLO labels in place of XML"),
+        ({"a.xml": xml(), "a.jpg": IMAGE, "b.xml": xml(name="Dog"), "b.jpg": IMAGE}, "the classes Dog and dog"),
     ],
 )
 def test_what_is_passed_over_is_named(files, problem):
@@ -154,6 +170,8 @@ def test_what_is_passed_over_is_named(files, problem):
     ("files", "message"),
     [
         (YOLO | {"train/images/b.webp.jpg": IMAGE, "train/labels/b.txt": LINE}, "b.txt matches no image"),
+        (YOLO | {"train/images/b.jpg": IMAGE, "train/images/b.xml": xml()}, "has its boxes in b.xml"),
+        ({"classes.txt": NAMES, "train/a.jpg": IMAGE, "train/a.txt": LINE, "val/b.jpg": IMAGE}, "for the val part"),
         (YOLO | {"data.yaml": YAML + "train: train\nval: val", "val/b.jpg": IMAGE}, "val: no image has a label file"),
         (YOLO | {"data.yaml": "nc: 2\nnames: [cat dog]\ntrain: train"}, "nc is 2, but there are 1 names"),
         (YOLO | {"data.yaml": YAML + "train: train\ntrain: more"}, "line 3: train is given twice"),

@@ -34,6 +34,15 @@ def test_check_is_told_of_every_row(total, stops):
     assert bool(found.refusals) == stops
 
 
+def test_a_refusal_is_not_hidden_behind_what_follows_from_it():
+    def read():
+        read_rows(10, 10)
+        raise UserError("There are no rows.")
+
+    with pytest.raises(UserError, match=r"Row 0 is blank\.$"), collecting():
+        read()
+
+
 def test_cached_records_repeat_their_notes_once(capsys):
     def read():
         read_rows(1, 100)

@@ -120,7 +120,7 @@ def test_check_lists_every_problem_with_its_file(tiny_data, capsys):
     problems = Path("out/problems.csv").read_text()
     for part in (
         "000001.jpg: No such",
-        "000002.jpg: ",
+        "000002.jpg: the file is cut short",
         "is empty",
         "reaches outside",
         "=1+1 is unknown",
@@ -136,6 +136,16 @@ def test_check_lists_every_problem_with_its_file(tiny_data, capsys):
 def test_check_finds_out_what_kind_of_set_it_is(tiny_data, capsys, folder, label):
     run("check", f"data.root={tiny_data / folder}")
     assert f"\n{label} " in capsys.readouterr().out
+
+
+def test_check_draws_very_thin_images(capsys):
+    lay_out({"classes.txt": "dog", "0.jpg": None, "0.txt": "0 0.5 0.5 0.5 1"})
+    for number in range(12):
+        Image.effect_noise((3000, 2) if number % 2 else (2, 3000), 50).save(f"set/{number}.jpg")
+        Path(f"set/{number}.txt").write_text("0 0.5 0.5 1 1")
+    run("check", "data.root=set", "run.dir=out")
+    assert "Problems: 0" in capsys.readouterr().out
+    assert Path("out/report.html").read_text().count("data:image/jpeg") == 10
 
 
 def test_one_bad_picture_is_left_out_and_the_figures_say_so(tiny_data, capsys):
