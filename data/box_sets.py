@@ -45,7 +45,8 @@ def read_box_set(place: Path, key: str, kind: str | None, year: int | None) -> B
         refuse_other_formats(place)
     raise NoDataError(
         f"{key}={place} holds no {kind or 'box'} set, there or one folder down. COCO has a JSON file of images and "
-        "annotations, VOC has an XML file for each image, and YOLO has a data.yaml or a classes.txt."
+        "annotations, VOC has an XML file for each image, and YOLO has a data.yaml or a classes.txt. "
+        "data.boxes may also name the annotation file itself."
     )
 
 

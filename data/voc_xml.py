@@ -13,6 +13,7 @@ from .box_checks import BoxAccount, is_flagged
 from .box_shapes import Corners, around_points, around_turned
 
 MAX_XML_BYTES = 5_000_000  # VOC's largest file has 14,000
+_FILE_ELEMENTS = {"object", "size", "folder", "filename", "path", "source", "owner", "segmented"}
 _IGNORE_FLAGS = ("difficult", "ignore", "iscrowd")
 _READ = {"name", "bndbox", "robndbox", "polygon", "rotation", "attributes", "type", *_IGNORE_FLAGS}
 _DESCRIPTIVE = {"pose", "truncated", "occluded", "part", "actions", "point"}  # the devkit's scoring passes them over
@@ -33,6 +34,14 @@ def read_xml(path: Path, picture: str, account: BoxAccount | None = None) -> Rec
             boxes += _boxes(element, (width, height), own_account)
         except ValueError as error:
             own_account.odd.add(f"{path}, object {number}: {error}.")
+    for child in root:
+        if child.tag in _FILE_ELEMENTS or child.find(".//object") is not None:
+            continue
+        if next(child.iter("bndbox"), None) is None:
+            own_account.pass_over(child.tag, "".join(child.itertext()))
+        else:
+            own_account.objects += 1
+            own_account.odd.add(f"{path}: it has a box in <{child.tag}>, where VOC has <object>.")
     if account is None:
         own_account.settle()
     return Record(picture, tuple(boxes), size=(width, height))

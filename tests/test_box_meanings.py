@@ -129,6 +129,7 @@ def many_coco(bbox):
         (as_coco(bbox=[], segmentation={"size": [0, 0], "counts": "1"}), "mask has the size"),
         (as_coco(bbox=[], segmentation={"size": [9, 9], "counts": "1o"}), "not run lengths"),
         (as_voc(BNDBOX.replace("120", "30")), "hold a width and a height"),
+        ({"a.xml": xml().replace("object", "Object")}, "has a box in <Object>"),
         ({"a.xml": xml(name="狗").encode("gbk")}, "not UTF-8 text"),
     ],
 )
