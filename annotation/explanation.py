@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image, ImageDraw
 
 from annotation.completion import Choice, Completion
 from annotation.diagram import draw_hasse
-from espalier.drawing import font
+from espalier.drawing import fitted, font
 from espalier.metrics.tags import NO_TAG
 from espalier.pictures import Picture
 
@@ -76,7 +76,7 @@ def draw_tags(picture: Picture, prediction: dict[str, Any]) -> Image.Image:
         lines += ["", f"{len(shown)} of {len(why['neighbours'])} neighbours, with their share of the vote:"]
         lines += [f"{at}. {one['share']:.0%}  {', '.join(one['tags'])}" for at, one in enumerate(shown, start=1)]
         diagram = draw_hasse([why["first_tags"], *(one["tags"] for one in shown)])
-    photo = ImageOps.contain(Image.fromarray(picture.pixels), PANEL)
+    photo = fitted(Image.fromarray(picture.pixels), PANEL)
     height = max(photo.height + LINE * (len(lines) + 1), diagram.height)
     image = Image.new("RGB", (PANEL[0] + diagram.width, height), "white")
     image.paste(photo)

@@ -98,6 +98,9 @@ class Annotation(Method):
             ).as_plain()
         }
 
+    def cross_validated(self) -> Evaluation:
+        return Evaluation(self.results["completion"]["figures"], ["val/f1", "val/completion_recall"], [])
+
     def infer(self, rows: list[int]) -> dict[int, Sights]:
         records, regions = (
             (self.data.splits.test, self.regions) if self.trainer.testing else (self.data.splits.val, None)

@@ -40,6 +40,7 @@ class TaggingOptions(Settings):
 
 class TagPredictor(Predictor):
     takes_tags = True
+    outputs = ("predictions.csv",)
 
     def __init__(
         self, checkpoint: Checkpoint, backbone: Config, device: torch.device, dtype: torch.dtype, **options: Any
@@ -62,8 +63,9 @@ class TagPredictor(Predictor):
         index, known, strangers = PictureIndex(files), dict[Path, list[str]](), []
         tags_by_name = read_tag_table(table.expanduser(), index, self.index)
         self._spell_as(tag for tags in tags_by_name.values() for tag in tags)
+        found = index.find_all(tags_by_name, table)
         for name, tags in tags_by_name.items():
-            if file := index.find(name, table):
+            if file := found[name]:
                 known.setdefault(files[file], []).extend(tags)
             else:
                 strangers.append(name)
@@ -136,14 +138,13 @@ class TagPredictor(Predictor):
     def draw(self, picture: Picture, prediction: Entry) -> Image.Image:
         return draw_tags(picture, prediction)
 
-    def write(self, folder: Path, entries: Sequence[Entry]) -> list[Path]:
+    def write(self, folder: Path, entries: Sequence[Entry]) -> None:
         rows = [
             (entry["image"], one["tag"], one["score"], "given" if one["given"] else "added")
             for entry in entries
             for one in entry["tags"]
         ]
         write_table(folder / "predictions.csv", [("image", "tag", "score", "origin"), *rows])
-        return [folder / "predictions.csv"]
 
 
 def _as_given(tags: Sequence[str]) -> list[Entry]:

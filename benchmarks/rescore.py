@@ -12,6 +12,7 @@ from benchmarks.reference import unpack_voc_detections
 from espalier.data.results_module import ResultsDataModule
 from espalier.metrics.voc import match
 from espalier.records import Candidates
+from espalier.splitting import Splitter
 from rcnn_context.selection import RESCORERS
 from rcnn_context.structured import StructuredModel
 
@@ -47,7 +48,9 @@ def _growth_with_classes(images: int, candidates: int) -> None:
 
 def _real_results(root: Path, folder: Path) -> None:
     unpack_voc_detections(root.parent, folder)
-    data = ResultsDataModule(0, None, root=str(folder), detections=f"{folder}/detections", year=2007).data
+    data = ResultsDataModule(
+        0, Splitter(), draw="stratified", root=str(folder), detections=f"{folder}/detections", year=2007
+    ).data
     fitting, tested = data.given["val"], data.given["test"]
     matches = match(data.splits.val, fitting, data.classes)
     pictures = [Candidates.join([tested.of(row)]) for row in range(len(data.splits.test))]

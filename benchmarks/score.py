@@ -15,11 +15,14 @@ from benchmarks.reference import unpack_voc_detections
 from espalier.data.results_module import ResultsDataModule
 from espalier.metrics.coco import coco_scores
 from espalier.records import Candidates
+from espalier.splitting import Splitter
 
 
 def main(root: Path, accelerator: str, folder: Path) -> None:
     unpack_voc_detections(root.parent, folder)
-    data = ResultsDataModule(0, None, root=str(folder), detections=f"{folder}/detections", year=2007).data
+    data = ResultsDataModule(
+        0, Splitter(), draw="stratified", root=str(folder), detections=f"{folder}/detections", year=2007
+    ).data
     records = [record for part in data.splits[1:] for record in part]
     found = [part.of(row) for part in data.given.values() for row in range(len(part.starts) - 1)]
     truth = data.splits.test.pack(folder, records)

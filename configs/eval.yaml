@@ -5,6 +5,7 @@
 # So can trainer.devices, trainer.accelerator and trainer.precision. These are chosen anew, unless the run asked for 32.
 
 ckpt: null
+split: test  # or val
 run:
   dir: null  # default: runs/eval-<experiment>-<time>
 cache:

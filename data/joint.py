@@ -9,13 +9,13 @@ from torch.utils.data import DataLoader
 
 from espalier.batch_size import MIN_STEPS_AN_EPOCH, LoaderSettings
 from espalier.batches import TrainBatch
-from espalier.cache import Cache
 from espalier.data_sets import DetectionData, Split
 from espalier.datamodule import DataModule
 from espalier.errors import NoDataError, UserError
-from espalier.records import Splits
+from espalier.records import Records, Splits
 from espalier.sampling import MixedStream
 from espalier.settings import InputSize
+from espalier.splitting import Source, Splitter
 
 from .augmentation import Augmentation, recolour_batch
 from .box_sets import BoxSet, read_box_set
@@ -23,13 +23,13 @@ from .label_sets import read_label_set
 from .loading import EvalBatches, Maps, TrainBatches
 from .locate import named_folder
 from .sample.files import TREE_FILE, sample_root
-from .splits import NO_SPLITS, check_boxes, describe_splits, make_splits
+from .splits import NO_SPLITS, SplitSettings, check_boxes, describe_splits
 
 SMALLEST_BATCH = 8
 EVAL_PIXELS = {"cpu": 2 * 544**2, "cuda": 32 * 544**2}  # in one evaluation batch
 
 
-class JointSettings(LoaderSettings):
+class JointSettings(LoaderSettings, SplitSettings):
     root: str | None
     boxes: Path | None
     box_format: str | None
@@ -37,7 +37,6 @@ class JointSettings(LoaderSettings):
     labels: str | None
     labels_per_box: NonNegativeFloat
     max_label_classes: PositiveInt
-    val_share: Annotated[float, Field(gt=0, lt=0.5)]
     memorise: PositiveInt | None
     train_sizes: Annotated[list[InputSize], Field(min_length=1)]
     size: InputSize
@@ -49,26 +48,25 @@ class JointSettings(LoaderSettings):
 class JointDataModule(DataModule):
     maps: Maps | None = None  # a method with a frozen backbone sets this
 
-    def __init__(self, seed: int, cache_dir: str | None, **settings: Any) -> None:
-        super().__init__()
+    def __init__(self, seed: int, splitter: Splitter, **settings: Any) -> None:
+        super().__init__(splitter)
         self.settings = given = JointSettings(**settings)
 
         is_sample = given.root is None and given.boxes is None
         if is_sample and given.labels not in (None, "none"):
             raise NoDataError("A detector needs boxes too. Set data.boxes, or use experiment=darknet19.")
-        root = sample_root(Cache(cache_dir)) if is_sample else named_folder("data.root", given.root)
+        root = sample_root(splitter.cache) if is_sample else named_folder("data.root", given.root)
         if given.boxes and not given.boxes.exists():
             raise UserError(f"data.boxes={given.boxes} does not exist.")
         key, place = ("data.boxes", given.boxes) if given.boxes else ("data.root", root or Path())
-        found, labels = read_box_set(place, key, given.box_format, given.year), None
-        if given.labels != "none" and given.labels_per_box and not given.memorise:
-            labels = read_label_set(
-                root, given.labels, given.max_label_classes, given.val_share, seed, Cache(cache_dir)
-            )
-        boxes, labels = self._split_boxes(found, seed), labels or NO_SPLITS
-        classes = sorted(
-            {name for records in (*boxes, *labels) for name in records.box_classes() + records.label_classes()}
-        )
+        found = read_box_set(place, key, given.box_format, given.year)
+        if given.memorise:
+            splits = {"boxes": _memorised(found.train, given.memorise)}
+        else:
+            splits = splitter(self._sources(found, root, seed))
+        boxes, labels = splits["boxes"], splits.get("labels", NO_SPLITS)
+        check_boxes(boxes, found.train.root, splitter.used_splits)
+        classes = sorted({name for records in (*boxes, *labels) for name in records.all_classes()})
         tree_file = root / TREE_FILE if is_sample and root else None
         typical_size = int(np.median(given.train_sizes))
         self.data = DetectionData(
@@ -105,15 +103,15 @@ class JointDataModule(DataModule):
     def epoch_length(self) -> int:
         return self.stream.epoch_length
 
-    def _split_boxes(self, found: BoxSet, seed: int) -> Splits:
-        given, (train, val, test, *_) = self.settings, found
-        if given.memorise:
-            table = train.box_table()
-            splits = Splits(*[train.take(np.unique(table.pictures[~table.ignore])[: given.memorise])] * 3)
-        else:
-            splits = Splits(train, val, test) if val and test else make_splits(train, test, given.val_share, seed)
-        check_boxes(splits, train.root)
-        return splits
+    def _sources(self, found: BoxSet, root: Path | None, seed: int) -> dict[str, Source]:
+        given, train, val = self.settings, found.train, found.val
+        if val and given.draw == "plain" and found.protocol != "coco":  # those runs pooled the lists of any VOC set
+            train, val = Records.join([train, val]), None
+        sources = {"boxes": given.source(train, val, found.test, seed)}
+        wants_labels = given.labels != "none" and given.labels_per_box
+        if wants_labels and (parts := read_label_set(root, given.labels, given.max_label_classes, self.splitter.cache)):
+            sources["labels"] = given.source(*parts, seed)
+        return sources
 
     def describe(self) -> str:
         boxes, labels = self.data.boxes, self.data.labels
@@ -161,3 +159,9 @@ class JointDataModule(DataModule):
         batches = EvalBatches(records, source, size, self.settings.fit, self.maps)
         # Workers would be started before the test's maps are in the cache.
         return self.shared_loader(batches, len(records), length, in_workers=not self.maps)
+
+
+def _memorised(train: Records, count: int) -> Splits:
+    table = train.box_table()
+    few = train.take(np.unique(table.pictures[~table.ignore])[:count])
+    return Splits(few, few, few)

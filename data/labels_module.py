@@ -1,16 +1,15 @@
 """The datamodule of the classifier: pictures with one label each."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 from torch.utils.data import DataLoader, Dataset
 
 from espalier.batch_size import LoaderSettings
 from espalier.batches import Targets, TrainBatch
-from espalier.cache import Cache
 from espalier.data_sets import DetectionData
 from espalier.datamodule import DataModule
 from espalier.errors import NoDataError
@@ -18,6 +17,7 @@ from espalier.pictures import read_picture
 from espalier.records import Records
 from espalier.sampling import BatchPlan, MixedStream
 from espalier.settings import InputSize
+from espalier.splitting import Splitter
 
 from . import imagenet
 from .augmentation import Cropping, Recolouring, recolour
@@ -25,16 +25,15 @@ from .label_sets import read_label_set
 from .loading import EvalBatches
 from .locate import named_folder
 from .sample.files import TREE_FILE, sample_root
-from .splits import NO_SPLITS, describe_splits
+from .splits import NO_SPLITS, SplitSettings, describe_splits
 
 EVAL_BATCH = 16
 
 
-class LabelSettings(LoaderSettings):
+class LabelSettings(LoaderSettings, SplitSettings):
     root: str | None
     labels: str | None
     max_label_classes: PositiveInt
-    val_share: Annotated[float, Field(gt=0, lt=0.5)]
     size: InputSize
     cropping: Cropping
     recolouring: Recolouring
@@ -62,18 +61,19 @@ class LabelBatches(Dataset):
 
 
 class LabelDataModule(DataModule):
-    def __init__(self, seed: int, cache_dir: str | None, **settings: Any) -> None:
-        super().__init__()
+    def __init__(self, seed: int, splitter: Splitter, **settings: Any) -> None:
+        super().__init__(splitter)
         self.settings = given = LabelSettings(**settings)
         is_sample = given.root is None and given.labels is None
-        root = sample_root(Cache(cache_dir)) if is_sample else named_folder("data.root", given.root)
-        labels = read_label_set(root, given.labels, given.max_label_classes, given.val_share, seed, Cache(cache_dir))
-        if labels is None and root and imagenet.has_class_folders(root):
-            labels = read_label_set(None, str(root), given.max_label_classes, given.val_share, seed, Cache(cache_dir))
-        if labels is None:
+        root = sample_root(splitter.cache) if is_sample else named_folder("data.root", given.root)
+        parts = read_label_set(root, given.labels, given.max_label_classes, splitter.cache)
+        if parts is None and root and imagenet.has_class_folders(root):
+            parts = read_label_set(None, str(root), given.max_label_classes, splitter.cache)
+        if parts is None:
             raise NoDataError(
                 f"data.root={root} holds no ImageNet, nor folders of pictures that are named after their classes."
             )
+        labels = splitter({"labels": given.source(*parts, seed)})["labels"]
         classes = sorted({name for records in labels for name in records.label_classes()})
         tree_file = root / TREE_FILE if is_sample and root else None
         self.data = DetectionData(NO_SPLITS, labels, tuple(classes), tree_file, given.size, given.size, "crop", root)

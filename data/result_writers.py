@@ -19,6 +19,8 @@ Entries = Sequence[dict[str, Any]]
 class CocoWriter:
     """Ids come from an instances file. Without one, a picture's is its name, and a class's is as in training."""
 
+    output = "results.json"
+
     def __init__(
         self, paths: Sequence[Path], classes: Sequence[str], category_ids: Mapping[str, str], annotations: Path | None
     ) -> None:
@@ -49,11 +51,13 @@ class CocoWriter:
         ]
         if unknown := sorted({usual_name(one["label"]) for _, one in found} - self.categories.keys()):
             say(f"These labels have no category id, and are not in the COCO results: {some_of(unknown)}.")
-        write_text(folder / "results.json", json.dumps(results))
-        return folder / "results.json"
+        write_text(folder / self.output, json.dumps(results))
+        return folder / self.output
 
 
 class VocWriter:
+    output = "results"
+
     def __init__(
         self, paths: Sequence[Path], classes: Sequence[str], category_ids: Mapping[str, str], annotations: Path | None
     ) -> None:
@@ -73,8 +77,8 @@ class VocWriter:
                 f"The labels {some_of(lines.keys() - set(names.values()))} and others make the same file names."
             )
         for name, label in names.items():
-            write_text(folder / "results" / f"comp4_det_test_{name}.txt", "".join(lines[label]))
-        return folder / "results"
+            write_text(folder / self.output / f"comp4_det_test_{name}.txt", "".join(lines[label]))
+        return folder / self.output
 
 
 def _stems(paths: Sequence[Path]) -> dict[str, str]:

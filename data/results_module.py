@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from espalier.cache import Cache
 from espalier.console import say
 from espalier.data_sets import BoxData, Split
 from espalier.datamodule import BoxDataModule
@@ -11,13 +10,14 @@ from espalier.errors import OddRows, UserError, note, skippable, some_of
 from espalier.records import Protocol, Records, Splits
 from espalier.result_files import ResultFiles, picture_key
 from espalier.settings import Settings
+from espalier.splitting import Source, Splitter
 
 from . import coco, coco_layouts
 from .locate import find_set, named_folder
 from .result_checks import check_against_truth
 from .results import read_results
 from .sample.files import RESULTS_FOLDER, sample_root
-from .splits import hold_out
+from .splits import Draw, hold_out
 from .voc import find_years
 from .voc_splits import choose_year, read_lists
 
@@ -26,6 +26,7 @@ class ResultsSettings(Settings):
     root: str | None
     detections: str | None
     year: int | None
+    draw: Draw
 
 
 class Truth(NamedTuple):
@@ -39,12 +40,12 @@ class ResultsDataModule(BoxDataModule):
     base_batch_size = batch_size = 256
     workers = 0
 
-    def __init__(self, seed: int, cache_dir: str | None, **settings: Any) -> None:
-        super().__init__()
+    def __init__(self, seed: int, splitter: Splitter, **settings: Any) -> None:
+        super().__init__(splitter)
         given = ResultsSettings(**settings)
         if (given.root is None) != (given.detections is None):
             raise UserError("Name both the ground truth and the results: data.root=FOLDER data.detections=PATH")
-        root = Path(given.root) if given.root else sample_root(Cache(cache_dir))
+        root = Path(given.root) if given.root else sample_root(splitter.cache)
         path = Path(given.detections) if given.detections else root / RESULTS_FOLDER
         truth = _read_truth(root, given.year, prefer_coco=path.suffix.lower() == ".json")
         classes = sorted(truth.category_ids or {name for records in truth.parts for name in records.classes})
@@ -62,21 +63,16 @@ class ResultsDataModule(BoxDataModule):
             candidates, _ = results.candidates([truth.ids[record.file] for record in records])
             with skippable():
                 check_against_truth(path, records, candidates, classes, truth.category_ids)
-        if len(parts) == 1:
-            say("The results cover one split. A seeded half of it fits the rescorers, and the other half is the test.")
-            parts = list(hold_out(parts[0], len(parts[0]) // 2, seed))
-        elif len(parts) == 3:
-            parts = [Records.pack(parts[0].root, (*parts[0], *parts[1])), parts[2]]
-        named: dict[Split, Records] = {"val": parts[0], "test": parts[1]}
+        splits = splitter({"boxes": _source(parts, seed, given.draw)})["boxes"]
+        named: dict[Split, Records] = {"val": splits.val, "test": splits.test}
         found = {
             split: results.candidates([truth.ids[record.file] for record in part])[0] for split, part in named.items()
         }
         for split, part in named.items():
             if not part.box_classes() or not len(found[split].scores):
                 raise UserError(f"The {split} split has no boxes or no detections. {path} must cover more pictures.")
-        self.data = BoxData(
-            Splits(parts[0].take([]), *parts), tuple(classes), truth.protocol, truth.category_ids, found
-        )
+        splits = splits._replace(train=splits.train.take([]))
+        self.data = BoxData(splits, tuple(classes), truth.protocol, truth.category_ids, found)
 
     def picture_sets(self) -> dict[str, Splits]:
         return {}
@@ -90,6 +86,21 @@ class ResultsDataModule(BoxDataModule):
             )
 
         return line("To fit", "val") + "\n" + line("To test", "test")
+
+
+def _source(parts: list[Records], seed: int, draw: Draw) -> Source:
+    """A rescorer is fitted on the validation split, and has no training split."""
+    *earlier, last = parts
+    nothing = last.take([])
+    if earlier:
+        fitting = Records.join(earlier)
+        return Source(nothing, fitting, last, lambda: Splits(nothing, fitting, last), has_images=False)
+
+    def halve() -> Splits:
+        say("The results cover one split. A seeded half of it fits the rescorers, and the other half is the test.")
+        return Splits(nothing, *hold_out(last, len(last) // 2, seed, draw))
+
+    return Source(last, None, None, halve, has_images=False)
 
 
 def _with_ids_of_results(truth: Truth, results: ResultFiles) -> Truth:

@@ -11,30 +11,29 @@ from torch.utils.data import DataLoader, Dataset
 
 from espalier.batch_size import LoaderSettings
 from espalier.batches import TagBatch
-from espalier.cache import Cache
 from espalier.data_sets import TagData
 from espalier.datamodule import DataModule, Rows
 from espalier.errors import UserError
 from espalier.pictures import read_picture
-from espalier.records import Records, Splits
+from espalier.records import Records
 from espalier.sampling import BatchPlan, MixedStream
+from espalier.splitting import Splitter
 
 from .augmentation import Cropping
 from .locate import named_folder
 from .sample.files import sample_root
-from .splits import describe_splits, make_splits
+from .splits import SplitSettings, describe_splits
 from .tag_sets import read_tag_set
 
 MAX_TAGS = 10_000  # scores are tables of pictures by tags
 EVAL_BATCH = 32
 
 
-class TagSettings(LoaderSettings):
+class TagSettings(LoaderSettings, SplitSettings):
     root: str | None
     kind: str | None
     labels: Path | None
     year: int | None
-    val_share: Annotated[float, Field(gt=0, lt=0.5)]
     limit: PositiveInt | None
     size: Annotated[int, Field(ge=32, le=4096)]
     cropping: Cropping
@@ -61,11 +60,11 @@ class TagBatches(Dataset):
 class TagDataModule(DataModule):
     """Pictures without a tag are set aside: that nobody has tagged them says nothing of what they show."""
 
-    def __init__(self, seed: int, cache_dir: str | None, **settings: Any) -> None:
-        super().__init__()
+    def __init__(self, seed: int, splitter: Splitter, **settings: Any) -> None:
+        super().__init__(splitter)
         self.settings = given = TagSettings(**settings)
         root = named_folder("data.root", given.root) or (given.labels and given.labels.parent)
-        found = read_tag_set(root or sample_root(Cache(cache_dir)), given.kind, given.labels, given.year)
+        found = read_tag_set(root or sample_root(splitter.cache), given.kind, given.labels, given.year)
         train, val, test = (records and _tagged(records) for records in (found.train, found.val, found.test))
         self.untagged = {
             "training": len(found.train) - len(train or ()),
@@ -79,9 +78,12 @@ class TagDataModule(DataModule):
             val = val and _spread(val, given.limit)
             test = test and _spread(test, given.limit)
 
-        splits = Splits(train, val, test) if val and test else make_splits(train, test, given.val_share, seed)
+        if val and given.draw == "plain":  # those runs pooled the two
+            train, val = Records.join([train, val]), None
+
+        splits = splitter({"tags": given.source(train, val, test, seed)})["tags"]
         tags = sorted({*splits.train.label_classes(), *splits.val.label_classes()})
-        if not 2 <= len(tags) <= MAX_TAGS:
+        if "train" in splitter.used_splits and not 2 <= len(tags) <= MAX_TAGS:
             raise UserError(f"{train.root} has {len(tags):,} different tags. There must be from 2 to {MAX_TAGS:,}.")
         self.data = TagData(splits, tuple(tags), given.size, found.spellings)
         self.seed = seed

@@ -6,6 +6,7 @@ import math
 import os
 import shutil
 import socket
+import zipfile
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from http.client import HTTPException
@@ -22,6 +23,8 @@ from espalier.console import say
 from espalier.errors import UserError
 from espalier.files import replacing
 
+_DAMAGE = (OSError, ValueError, EOFError, zipfile.BadZipFile)
+_CACHE_TAG = "Signature: 8a477f597d28d172789f06886806bc55\n"  # backup programs and our readers skip such a folder
 SILENT_SECONDS = 60  # after which a download has failed
 
 
@@ -36,12 +39,25 @@ class Cache:
         """
         return self.fill(self.root / f"{name}-{_digest(key)}", make)
 
+    def read[Content](
+        self, name: str, key: Any, make: Callable[[Path], object], load: Callable[[Path], Content]
+    ) -> Content:
+        """What `load` reads from such a folder. One that a crash of the disk or a copy has cut short is made again."""
+        entry = self.folder(name, key, make)
+        try:
+            return load(entry)
+        except (UserError, *_DAMAGE):
+            shutil.rmtree(entry, ignore_errors=True)
+            return load(self.folder(name, key, make))
+
     def fill(self, entry: Path, make: Callable[[Path], object]) -> Path:
         """The same for a folder that the caller has named."""
         if entry.is_dir():
             return entry
         try:
-            self.root.mkdir(parents=True, exist_ok=True)
+            if not self.root.is_dir():
+                self.root.mkdir(parents=True, exist_ok=True)
+                (self.root / "CACHEDIR.TAG").write_text(_CACHE_TAG)
             self._make(entry, make)
         except OSError as error:
             if error.filename and not Path(error.filename).is_relative_to(self.root):
@@ -136,7 +152,7 @@ def _download(url: str, file: Path) -> Path:
 def _load(entry: Path) -> np.ndarray | None:
     try:
         return np.load(entry)
-    except OSError, ValueError, EOFError:  # missing, or cut short by a copy or a crash of the disk
+    except _DAMAGE:  # missing, or cut short by a copy or a crash of the disk
         return None
 
 

@@ -26,7 +26,7 @@ class Checkpoint:
     weights: dict[str, torch.Tensor]
     step: int
     results: dict[str, Any]  # of the stages that follow gradient training, as far as they have got
-    data: dict[str, Any] = field(default_factory=dict)  # what the run made of its data. Empty before format 3
+    data: dict[str, Any] = field(default_factory=dict)  # the run's batch size and splits, from format 3 on
 
     @property
     def method(self) -> str:

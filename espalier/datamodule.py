@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -15,11 +14,10 @@ from torch.utils.data import DataLoader, Dataset
 
 from espalier import cluster
 from espalier.batch_size import LoaderSettings, grown_batch_size
-from espalier.cache import Cache
 from espalier.data_sets import BoxData
 from espalier.records import Records, Splits
 from espalier.sampling import MixedStream, RunSampler
-from espalier.screening import LeftOut, screen
+from espalier.splitting import Splitter
 from espalier.stopping import STOP_SIGNALS
 
 MAX_WORKERS = 16
@@ -42,9 +40,9 @@ class DataModule(LightningDataModule):
     data: Any  # one of `espalier.data_sets`
     workers: int | Literal["auto"]
 
-    def __init__(self) -> None:
+    def __init__(self, splitter: Splitter) -> None:
         super().__init__()
-        self.left_out: list[LeftOut] = []
+        self.splitter = splitter
         cv2.setNumThreads(0)  # the cores belong to PyTorch and to the workers, which fork from this process
 
     def configure_loaders(self, settings: LoaderSettings) -> None:
@@ -68,7 +66,7 @@ class DataModule(LightningDataModule):
 
     def facts(self) -> dict[str, Any]:
         """What a checkpoint records of the data."""
-        return {"batch_size": self.batch_size}
+        return {"batch_size": self.batch_size, "splits": self.splitter.recorded.as_plain()}
 
     def describe(self) -> str:
         raise NotImplementedError
@@ -89,11 +87,10 @@ class DataModule(LightningDataModule):
         """Of which pictures there are, in which order."""
         return " ".join(records.digest() for splits in self.picture_sets().values() for records in splits)
 
-    def leave_out_bad_pictures(self, wanted: Sequence[str], cache: Cache) -> None:
-        """Of the splits that are `wanted`."""
-        for name, splits in self.picture_sets().items():
-            screened, left_out = screen(splits, wanted, cache)
-            self.data, self.left_out = replace(self.data, **{name: screened}), self.left_out + left_out
+    def used_records(self) -> list[Records]:
+        """The splits whose images this command reads."""
+        sets = self.picture_sets().values()
+        return [getattr(splits, name) for splits in sets for name in self.splitter.used_splits]
 
     def run_loader(self, batches: Dataset, stream: MixedStream, sizes: Sequence[int] = (0,)) -> DataLoader:
         """This rank's training batches for the rest of the run. `batches` maps a `BatchPlan` to a batch."""

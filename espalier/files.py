@@ -124,11 +124,6 @@ def read_xml_tree(path: Path, most_bytes: int) -> ElementTree.Element:
     return events.root  # type: ignore[attr-defined]
 
 
-def refuse_to_replace(*paths: Path) -> None:
-    if taken := next(filter(Path.exists, paths), None):
-        raise UserError(f"{taken} exists already. Delete it, or write somewhere else.")
-
-
 @contextmanager
 def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
     """A file that becomes `path` once it is whole. It is staged beside it: a rename is atomic only on one disk.

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from espalier.console import say
 
-MARKER = ".espalier"  # in every folder that a command wrote to: {"command": ..., "outputs": [names]}
+MARKER = ".espalier"  # in every folder that a command wrote to: {"outputs": {name: command}}
 
 # Thumbnails, previews, snapshots and waste baskets: copies of the images beside them.
 _HELPER_NAMES = (

@@ -39,8 +39,12 @@ def indexed(root: Path, key: Any, read: Callable[[], tuple[Records, Any]]) -> tu
         write_json(folder / "extras.json", extras)
         write_json(folder / "notes.json", notes)
 
-    folder = cache.folder("index", [VERSION, str(root), key], make)
+    def load(folder: Path) -> tuple[Records, Any, list[str]]:
+        records = Records.load(root, folder / "records.npz")
+        return records, read_json(folder / "extras.json"), read_json(folder / "notes.json")
+
+    records, extras, notes = cache.read("index", [VERSION, str(root), key], make, load)
     if not said:
-        for message in read_json(folder / "notes.json"):
+        for message in notes:
             note(message)
-    return Records.load(root, folder / "records.npz"), read_json(folder / "extras.json")
+    return records, extras

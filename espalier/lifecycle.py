@@ -2,14 +2,15 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import Trainer, seed_everything
 
-from espalier import cluster, stopping
+from espalier import cluster, splitters, stopping
 from espalier.cache import Cache
 from espalier.checkpoints import Checkpoint, read_checkpoint
 from espalier.components import Config, build
@@ -20,10 +21,10 @@ from espalier.files import write_json
 from espalier.indexing import indexing_into
 from espalier.method import Method
 from espalier.ranks import rank_and_count
-from espalier.records import Splits
 from espalier.report.page import write_report
 from espalier.report.sections import Evaluation, Table
-from espalier.run_folder import RunFolder
+from espalier.run_folder import EVALUATION_OUTPUTS, TRAINING_OUTPUTS, RunFolder
+from espalier.splitting import Splitter
 from espalier.training.loggers import WandbLogger, log_galleries, read_curves
 from espalier.training.saving import Saving
 from espalier.training.trainer import check_trainer_settings, make_evaluator, make_trainer, sync_batch_norm
@@ -32,16 +33,23 @@ _LOST_PEER = "Connection (closed|reset) by peer|Broken pipe"  # gloo has no clas
 
 
 def train(config: Config, name: str) -> RunFolder:
-    data, method = _data_and_method(config, Splits._fields)
-    folder = RunFolder.open(config["run"]["dir"], name, resumable=True)
-    with folder.removed_if_unused():
-        resumed = folder.checkpoint_to_resume(config)
-        if resumed:
-            data.keep_batch(resumed.data.get("batch_size"))
-        first_step = resumed.step if resumed else 0
-        trainer = make_trainer(config, folder, data, first_step, method.takes_steps)
-        _prepare(method, data, resumed)
-        sync_batch_norm(method, config, trainer, data.batch_size)
+    method = _method(config)
+    with RunFolder.claimed(config["run"]["dir"], name, "train", TRAINING_OUTPUTS) as folder:
+        _train(method, folder)
+    return folder
+
+
+def _train(method: Method, folder: RunFolder) -> None:
+    config = method.run_config
+    resumed = folder.checkpoint_to_resume(config)
+    init_from = read_checkpoint(config["init_from"]) if config["init_from"] and not resumed else None
+    data = read_data(config, splitters.for_training(method.cache, resumed, init_from))
+    if resumed:
+        data.keep_batch(resumed.data.get("batch_size"))
+    first_step = resumed.step if resumed else 0
+    trainer = make_trainer(config, folder, data, first_step, method.takes_steps)
+    _prepare(method, data, resumed, init_from)
+    sync_batch_norm(method, config, trainer, data.batch_size)
     folder.write_config(config)
     _announce(trainer, data, folder, resumed)
 
@@ -54,8 +62,8 @@ def train(config: Config, name: str) -> RunFolder:
             best = read_checkpoint(folder.best)
             method.load_weights(best)
             say(f"Going on with the weights of step {best.step:,}, which validated best.")
-        _test(trainer, method, data, folder)
-    return folder
+        trainer.test(method, datamodule=data, verbose=False)
+        _report(trainer, config, _with_left_out(method.evaluation, data), folder)
 
 
 def _announce(trainer: Trainer, data: DataModule, folder: RunFolder, resumed: Checkpoint | None) -> None:
@@ -100,18 +108,28 @@ def _closing_loggers(trainer: Trainer, folder: RunFolder) -> Iterator[None]:
 
 
 def evaluate(config: Config, checkpoint: Checkpoint) -> None:
-    data, method = _data_and_method(config, ["test"])
-    _prepare(method, data, checkpoint)
-    method.results = {stage: checkpoint.result(stage) for stage in method.stages()}
-    folder = RunFolder.open(config["run"]["dir"], f"eval-{config['experiment']}")
-    if folder.last.parent.exists():
-        raise UserError(f"{folder.path} holds a training run, whose figures would be replaced. Choose another run.dir.")
-    with folder.removed_if_unused(), _ending_with_any_rank():
-        _test(make_evaluator(config, folder), method, data, folder)
-    folder.write_config(config)
+    method, split = _method(config), config["split"]
+    with RunFolder.claimed(config["run"]["dir"], f"eval-{config['experiment']}", "eval", EVALUATION_OUTPUTS) as folder:
+        if folder.last.parent.exists():
+            raise UserError(f"{folder.path} holds a training run. Choose another run.dir.")
+        data = read_data(config, splitters.for_scoring(method.cache, checkpoint, split))
+        _prepare(method, data, checkpoint)
+        method.results = {stage: checkpoint.result(stage) for stage in method.stages()}
+        trainer = make_evaluator(config, folder)
+
+        method.is_scoring_own_validation = data.splitter.is_own_validation
+        if method.is_scoring_own_validation and (evaluation := method.cross_validated()):
+            say("The model was fitted on its validation images too, so these are its cross-validated figures.")
+            evaluation = evaluation.with_caveats("val", data.splitter.caveats("test"))
+        else:
+            with _ending_with_any_rank():
+                trainer.test(method, datamodule=data, verbose=False)
+            evaluation = method.evaluation.as_validation() if split == "val" else method.evaluation
+        folder.write_config(config)
+        _report(trainer, config, _with_left_out(evaluation, data), folder)
 
 
-def _data_and_method(config: Config, splits: Sequence[str]) -> tuple[DataModule, Method]:
+def _method(config: Config) -> Method:
     if config["recipe"] == "sample":
         say("This is a sample run: a short schedule and a narrow network. For a full one, set data.root.")
     if not isinstance(config["seed"], int) or not 0 <= config["seed"] < 2**32:
@@ -120,51 +138,55 @@ def _data_and_method(config: Config, splits: Sequence[str]) -> tuple[DataModule,
     method = build(config["model"], "model")
     method.run_config = config
     check_trainer_settings(config)
-    data = read_data(config)
-    data.leave_out_bad_pictures(splits, method.cache)
-    return data, method
+    return method
 
 
-def read_data(config: Config) -> Any:
-    with indexing_into(Cache(config["cache"]["dir"])):
-        data = build(config["data"], "data", seed=config["seed"], cache_dir=config["cache"]["dir"])
-    say(data.describe())
+def read_data(config: Config, splitter: Splitter | None = None) -> Any:
+    """Without a `splitter` the splits are drawn, and no image is looked at."""
+    splitter = splitter or Splitter(Cache(config["cache"]["dir"]))
+    with indexing_into(splitter.cache):
+        data = build(config["data"], "data", seed=config["seed"], splitter=splitter)
+    if "train" in splitter.used_splits:
+        say(data.describe())
+    else:
+        for splits in splitter.splits.values():
+            say(f"Scoring {len(splits.test):,} images ({splits.test.root}).")
     return data
 
 
-def _prepare(method: Method, data: DataModule, checkpoint: Checkpoint | None) -> None:
+def _prepare(
+    method: Method, data: DataModule, checkpoint: Checkpoint | None, init_from: Checkpoint | None = None
+) -> None:
     method.blueprint = checkpoint.blueprint if checkpoint else method.survey(data)
     method.assemble(data)
     if checkpoint:
         method.load_weights(checkpoint)
         method.results = dict(checkpoint.results)
-    elif init_from := method.run_config["init_from"]:
-        method.start_from(read_checkpoint(init_from))
+    elif init_from:
+        method.start_from(init_from)
     else:
         method.load_pretrained()
 
 
-def _test(trainer: Trainer, method: Method, data: DataModule, folder: RunFolder) -> None:
-    trainer.test(method, datamodule=data, verbose=False)
+def _report(trainer: Trainer, config: Config, evaluation: Evaluation, folder: RunFolder) -> None:
     if not trainer.is_global_zero:
         return
-    config, evaluation = method.run_config, _with_left_out(method.evaluation, data)
     for logger in trainer.loggers:
         logger.log_metrics(evaluation.figures, step=trainer.max_steps)
     log_galleries(trainer.loggers, evaluation, trainer.max_steps)
-    write_report(folder.report, config, evaluation, read_curves(folder.curves))
+    curves = read_curves(folder.curves) if trainer.loggers else []
+    write_report(folder.report, config, evaluation, curves)
     # Last, because this file marks the run as finished.
     write_json(folder.metrics, evaluation.figures | ({"sample": 1} if config["recipe"] == "sample" else {}))
-    say("\n".join(f"{key:<24}{value:.3f}" for key, value in evaluation.headline()))
+    for key, value in evaluation.headline():
+        say(f"{key:<23} {value:.3f}")
+    for caveat in evaluation.caveats:
+        say(caveat.text)
     say(f"Report: {folder.report}")
 
 
 def _with_left_out(evaluation: Evaluation, data: DataModule) -> Evaluation:
-    """Figures must say so if they are not of the whole test split."""
-    if not data.left_out:
+    if not (left_out := data.splitter.left_out):
         return evaluation
-    missed = sum(split == "test" for split, _ in data.left_out)
-    tested = sum(len(splits.test) for splits in data.picture_sets().values())
-    share = {"test/pictures_left_out": missed / (missed + tested)} if missed else {}
-    table = Table(f"Pictures that were left out: {len(data.left_out):,}", ["split", "reason"], data.left_out)
-    return Evaluation(evaluation.figures | share, [*evaluation.headline_keys, *share], [table, *evaluation.sections])
+    table = Table(f"Pictures that were left out: {len(left_out):,}", ["split", "reason"], left_out)
+    return replace(evaluation, sections=[table, *evaluation.sections])

@@ -35,6 +35,7 @@ class Method(LightningModule):
     run_config: Config
     blueprint: dict[str, Any]
     takes_steps = True  # of gradient training
+    is_scoring_own_validation = False  # `eval split=val` has put the run's validation images in the test split
     evaluation: Evaluation  # the latest. Its `val/score` picks the best checkpoint
 
     def __init__(self) -> None:
@@ -81,6 +82,10 @@ class Method(LightningModule):
         """
         return {}
 
+    def cross_validated(self) -> Evaluation | None:
+        """The validation metrics of a method that fits something on its validation images, and so cannot score them."""
+        return None
+
     def infer(self, batch: Any) -> dict[Any, Any]:
         """Predictions for an evaluation batch, by picture, on the CPU."""
         raise NotImplementedError
@@ -104,8 +109,7 @@ class Method(LightningModule):
     def _check_cache_room(self) -> None:
         """Once, before the first step or stage. Every rank does it, so that all stop together."""
         if not self._room_is_checked:
-            splits = [records for splits in self.trainer.datamodule.picture_sets().values() for records in splits]
-            say(check_room(self.cache, self.cached_arrays(), splits))
+            say(check_room(self.cache, self.cached_arrays(), self.trainer.datamodule.used_records()))
             gather(None)  # no rank fills the cache while another still looks at it
             self._room_is_checked = True
 
@@ -180,19 +184,24 @@ class Method(LightningModule):
     def _store_results(self, folder: RunFolder, only_if_new: bool = False) -> None:
         """`last.ckpt` comes last, because it is the one that a resumed run believes."""
         if self.trainer.is_global_zero and not (only_if_new and folder.last.exists()):
-            for path in (folder.best, folder.last):
-                weights = None if folder.last.exists() else self.state_dict()
-                amend_checkpoint(path, self._header(), weights)
+            weights = None if folder.last.exists() else self.state_dict()
+            with folder.saving_both():
+                for path in (folder.best, folder.last):
+                    amend_checkpoint(path, self._header(), weights)
 
     def _header(self) -> dict[str, Any]:
         return header(self.run_config, self.blueprint, self.results, self.trainer.datamodule.facts())
 
     def on_validation_epoch_end(self) -> None:
-        self.evaluation = self.evaluate("val", self._pool_predictions())
+        self.evaluation = self._evaluated("val")
 
     def on_test_epoch_end(self) -> None:
         stopping.safe_point()
-        self.evaluation = self.evaluate("test", self._pool_predictions())
+        self.evaluation = self._evaluated("test")
+
+    def _evaluated(self, split: Split) -> Evaluation:
+        evaluation = self.evaluate(split, self._pool_predictions())
+        return evaluation.with_caveats(split, self.trainer.datamodule.splitter.caveats(split))
 
     def _pool_predictions(self) -> dict[Any, Any]:
         shares, self._predictions = gather(self._predictions), {}

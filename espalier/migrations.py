@@ -26,6 +26,8 @@ def _from_1(config: Config, blueprint: dict[str, Any], results: dict[str, Any]) 
 def _from_2(config: Config, blueprint: dict[str, Any], results: dict[str, Any]) -> None:
     names = with_names(config)
     _add(config["trainer"], sync_batchnorm=False)
+    if names["data"]["_target_"].startswith("data/"):
+        _add(config["data"], draw="plain")
     if names["data"]["_target_"] in ("data/coco_imagenet", "data/imagenet", "data/tags", "data/voc"):
         batch_size = config["data"]["batch_size"]
         _add(config["data"], base_batch_size=64 if batch_size == "auto" else batch_size)
@@ -33,6 +35,9 @@ def _from_2(config: Config, blueprint: dict[str, Any], results: dict[str, Any]) 
         _add(config["model"]["optimizer"], small_batch_power=1)
     if names["model"]["_target_"] == "model/yolo9000":
         _add(config["model"], start_objectness=None)
+    if config["model"].get("frozen") and "augmentation" in config["data"]:  # these had no effect on cached maps
+        config["data"]["augmentation"] |= {"hue": 0, "saturation": 1, "exposure": 1}
+        config["data"]["train_sizes"] = [config["data"]["size"]]
     # A tagger knew its tags only in lower case, and added them whatever their scores.
     if names["model"]["_target_"] == "model/annotation":
         blueprint.setdefault("spellings", {})

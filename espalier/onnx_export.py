@@ -18,7 +18,7 @@ from torch import nn
 
 from espalier.console import say
 from espalier.errors import UserError
-from espalier.files import refuse_to_replace, replacing, write_json
+from espalier.files import replacing, write_json
 from espalier.onnx_inputs import Prepared, preparation_steps, prepare
 from espalier.pictures import find_pictures, read_picture
 
@@ -41,7 +41,6 @@ class Graph(NamedTuple):
 
 def write_onnx(graph: Graph, folder: Path, source: str | None) -> list[Path]:
     _check_packages()
-    refuse_to_replace(folder / "model.onnx", folder / "model.json")
     paths = find_pictures(str(source or files("sklearn") / "datasets/images"))[:CHECKED_PICTURES]
     facts = {"preparation": preparation_steps(graph.facts)} | graph.facts
     model = _traced(graph)

@@ -159,7 +159,7 @@ def _upright_size(size: tuple[int, int], orientation: int) -> tuple[int, int]:
     return size[::-1] if orientation in range(5, 9) else size
 
 
-def picture_size(path: Path) -> tuple[int, int] | None:
+def picture_size(path: Path | BinaryIO) -> tuple[int, int] | None:
     """Upright, from the header alone. None if that cannot be read."""
     try:
         with Image.open(path) as file:

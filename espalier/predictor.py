@@ -14,6 +14,7 @@ Entry = dict[str, Any]  # of `predictions.json`
 class Predictor:
     size: int | None  # the pixels a side that it can use; None for all
     labels: Sequence[str]
+    outputs: Sequence[str] = ()  # the names of the files that `write` makes
     takes_tags = False  # that an image already has
 
     def __call__(self, pictures: list[Picture]) -> list[Entry]:
@@ -34,6 +35,5 @@ class Predictor:
         """What remains to be said of a picture that cannot be read."""
         return {}
 
-    def write(self, folder: Path, entries: Sequence[Entry]) -> list[Path]:
+    def write(self, folder: Path, entries: Sequence[Entry]) -> None:
         """Any files beside `predictions.json`."""
-        return []

@@ -3,14 +3,14 @@
 import os
 from collections.abc import Collection
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from espalier import overrides
 from espalier.cluster import under_torchrun
-from espalier.components import Config
+from espalier.components import Config, shipped_config
 from espalier.errors import UserError
 from espalier.files import read_text
 from espalier.migrations import FORMAT_VERSION, migrate
@@ -19,6 +19,13 @@ DATA_KEYS = ("data.root", "data.boxes", "data.labels", "data.detections")
 PATH_KEYS = (*DATA_KEYS, "model.tree", "backbone.weights", "backbone.cfg", "init_from", "cache.dir")
 _NOT_PATHS = (None, "none", "pretrained", "wordnet", "supercategory")
 OmegaConf.register_resolver("file_text", lambda path: read_text(Path(str(path)).expanduser()), replace=True)
+
+
+def _unless_frozen(usual: Any, frozen: Any, *, _root_: DictConfig) -> Any:
+    return frozen if OmegaConf.select(_root_, "model.frozen") else usual
+
+
+OmegaConf.register_resolver("unless_frozen", _unless_frozen, replace=True)
 
 
 def settle(composed: DictConfig, typed_keys: Collection[str]) -> Config:
@@ -50,7 +57,18 @@ def settle(composed: DictConfig, typed_keys: Collection[str]) -> Config:
         if isinstance(error.__context__, UserError):
             raise error.__context__ from None
         raise UserError(f"{error.full_key}: {str(error).splitlines()[0]}.") from error
+    _refuse_idle_settings(cast(Config, resolved), typed_keys)
     return with_absolute_paths(cast(Config, resolved))
+
+
+def _refuse_idle_settings(config: Config, typed_keys: Collection[str]) -> None:
+    values = overrides.flatten(config)
+    for rule in shipped_config("idle_settings")["rules"]:
+        if rule["when"] not in values or values[rule["when"]] != rule["is"]:
+            continue
+        for key in typed_keys:
+            if any(f"{key}.".startswith(f"{idle}.") for idle in rule["idle"]):
+                raise UserError(f"{key} has no effect where {rule['when']} is {rule['is']}: {rule['because']}.")
 
 
 def with_absolute_paths(config: Config) -> Config:

@@ -1,6 +1,7 @@
 """What every reader yields: pictures with boxes, with labels, or with both."""
 
 import hashlib
+import itertools
 import os
 from array import array
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -166,6 +167,19 @@ class Records:
             np.frombuffer(sizes, np.int32).reshape(-1, 2),
         )
 
+    @classmethod
+    def join(cls, parts: Sequence[Records]) -> Records:
+        """One after the other, under the root of the first that has any."""
+        first, *others = [part for part in parts if len(part)] or parts[:1]
+        if not others:
+            return first
+
+        def rebased(part: Records) -> Iterator[Record]:
+            prefix = os.path.relpath(part.root, first.root)
+            return (record._replace(file=os.path.normpath(os.path.join(prefix, record.file))) for record in part)
+
+        return cls.pack(first.root, itertools.chain(first, *map(rebased, others)))
+
     def __len__(self) -> int:
         return len(self.sizes)
 
@@ -231,6 +245,9 @@ class Records:
 
     def label_classes(self) -> list[str]:
         return sorted(self.classes[index] for index in np.unique(self.labels.flat()[0]))
+
+    def all_classes(self) -> set[str]:
+        return {*self.box_classes(), *self.label_classes()}
 
     def first_labels(self) -> np.ndarray:
         """Each picture's class, for sets with one label a picture."""

@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,8 +16,11 @@ from espalier.components import Config
 from espalier.console import is_first_rank
 from espalier.errors import UserError, did_you_mean, some_of
 from espalier.files import read_json, write_text
-from espalier.recipes import PATH_KEYS
+from espalier.outputs import claiming, written_by
+from espalier.recipes import DATA_KEYS, PATH_KEYS
 
+EVALUATION_OUTPUTS = ("config.yaml", "metrics.json", "report.html")
+TRAINING_OUTPUTS = (*EVALUATION_OUTPUTS, "checkpoints", "metrics.csv", "wandb")
 _CHOSEN_FOLDER = "ESPALIER_RUN_DIR"  # how the first rank tells those that it launches
 _STORES: list[object] = []  # the first rank may be the server of one, which must then stay up
 _MAY_CHANGE_ON_RESUME = {
@@ -34,15 +37,35 @@ class RunFolder:
     path: Path
 
     @classmethod
-    def open(cls, named: str | None, stem: str, resumable: bool = False) -> RunFolder:
-        """The folder that the user named, or a new one under `runs/`. All ranks get the same."""
-        path = Path(str(named)).expanduser() if named is not None else _default_folder(stem, resumable)
-        try:
-            path.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise UserError(f"Cannot make the run folder {path}: {error.strerror}. Set run.dir.") from error
+    @contextmanager
+    def claimed(cls, named: str | None, stem: str, command: str, outputs: Collection[str]) -> Iterator[RunFolder]:
+        """The folder that the user named, or a new one under `runs/`, for `command` alone to write `outputs` in.
+
+        All ranks get the same folder. A mistyped command leaves no empty one behind.
+        """
+        path = Path(str(named)).expanduser() if named is not None else _default_folder(stem, command == "train")
         os.environ[_CHOSEN_FOLDER] = str(path)
-        return cls(path)
+        folder, is_new = cls(path), named is None or not path.exists()
+        try:
+            with claiming(path, command, outputs, folder._replaceable_by(command)):
+                yield folder
+        finally:
+            if is_new and is_first_rank():
+                with suppress(OSError):
+                    path.rmdir()
+
+    def _replaceable_by(self, command: str) -> Collection[str]:
+        """A training run goes on with its own files, and a check is made anew. Other results are kept."""
+        own = [name for name, writer in written_by(self.path).items() if writer == command]
+        if command == "check" or (command == "train" and own):
+            return own
+        if command == "train" and self.last.exists():  # a copy without the marker, or an earlier release's run
+            return TRAINING_OUTPUTS if self._has_our_config() else ["checkpoints"]
+        return []
+
+    def _has_our_config(self) -> bool:
+        config = self.path / "config.yaml"
+        return config.is_file() and b"\nrecipe: " in config.read_bytes()
 
     @property
     def last(self) -> Path:
@@ -68,14 +91,18 @@ class RunFolder:
         return self.path / "report.html"
 
     @contextmanager
-    def removed_if_unused(self) -> Iterator[None]:
-        """A mistyped command should leave no empty folder behind."""
-        try:
+    def saving_both(self) -> Iterator[None]:
+        """`best.ckpt` is written before `last.ckpt`. A kill between the two must not look like a kept model."""
+        if self.last.exists() or not is_first_rank():
             yield
-        except UserError:
-            if is_first_rank() and not any(self.path.iterdir()):
-                self.path.rmdir()
-            raise
+            return
+        write_text(self._first_save, "")
+        yield
+        self._first_save.unlink()
+
+    @property
+    def _first_save(self) -> Path:
+        return self.path / "checkpoints" / ".first-save"
 
     def checkpoint_to_resume(self, config: Config, may_be_finished: bool = False) -> Checkpoint | None:
         """None for a new run. A finished run, or one with other settings, is never overwritten."""
@@ -83,14 +110,15 @@ class RunFolder:
         if self.metrics.exists() and not may_be_finished:
             raise UserError(f"{self.path} holds a finished run. {cure}")
         if not self.last.exists():
-            if (file := self.path / "config.yaml").exists() and b"\nrecipe: " not in file.read_bytes():
-                raise UserError(f"{file} is not a run's, and would be replaced. Choose another run.dir.")
+            if self.best.exists() and not self._first_save.exists():
+                raise UserError(f"{self.best} would be replaced, since there is no last.ckpt to resume from. {cure}")
             return None
         checkpoint = read_checkpoint(self.last)
         before, now = overrides.flatten(checkpoint.config), overrides.flatten(stored_config(config))
-        changed = [
-            key for key in now if before.get(key) != now[key] and not _may_change(key, before.get(key), now[key])
-        ]
+        changed = [key for key in now if before.get(key) != now[key]]
+        # A run that goes on compares its data itself. Of a finished one, only the paths can be compared.
+        moved = DATA_KEYS if self.metrics.exists() else ()
+        changed = [key for key in changed if key in moved or not _may_change(key, before.get(key), now[key])]
         if changed:
             differences = some_of(f"{key} was {before.get(key)} and is now {now[key]}" for key in changed)
             raise UserError(f"{self.path} holds a run with other settings: {differences}. {cure}")
@@ -98,14 +126,22 @@ class RunFolder:
 
     def score(self, metric: str) -> float:
         """A finished run's figure. One of validation that is not in `metrics.json` is the best of its curve."""
+        rows = self._all_metrics()
+        if not (values := [row[metric] for row in rows if metric in row]):
+            known = {key for row in rows for key in row}
+            raise UserError(f"The run has no figure {metric}.{did_you_mean(metric, known)}")
+        return rows[0].get(metric, max(values) if metric.startswith("val/") else values[-1])
+
+    def caveats(self, metric: str) -> str:
+        """What to append to a line that shows `metric`."""
+        split, known = metric.partition("/")[0], {key for row in self._all_metrics() for key in row}
+        phrases = {"few_images": " (from few images)", "classes_left_out": " (some classes have no image there)"}
+        return "".join(phrase for key, phrase in phrases.items() if f"{split}/{key}" in known)
+
+    def _all_metrics(self) -> list[dict[str, float]]:
         from espalier.training.loggers import read_curves
 
-        rows = [read_json(self.metrics), *read_curves(self.curves)]
-        if not (values := [row[metric] for row in rows if metric in row]):
-            raise UserError(
-                f"The run has no figure {metric}.{did_you_mean(metric, {key for row in rows for key in row})}"
-            )
-        return rows[0].get(metric, max(values) if metric.startswith("val/") else values[-1])
+        return [read_json(self.metrics), *read_curves(self.curves)]
 
     def write_config(self, config: Config) -> None:
         if is_first_rank():
@@ -148,5 +184,9 @@ def _new_folder(stem: str) -> Path:
             path.mkdir(parents=True)  # claims the name, should two jobs start in one second
             return path
         except FileExistsError:
+            if not path.parent.is_dir():
+                raise UserError(f"{path.parent} is not a folder. Set run.dir.") from None
             attempt += 1
             path = Path(f"{stamped}-{attempt}")
+        except OSError as error:
+            raise UserError(f"Cannot make the folder {path}: {error.strerror}. Set run.dir.") from error

@@ -1,28 +1,33 @@
 """Looking at every picture before a run, so that a bad one is left out now and does not stop it days later."""
 
 import hashlib
+import io
 import os
-import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from espalier.cache import Cache, content_key, file_stamp
-from espalier.console import progress, say
-from espalier.errors import UserError, some_of
+from espalier import stopping
+from espalier.cache import Cache, file_stamp
+from espalier.console import launcher_rank, progress, say
+from espalier.errors import UserError
 from espalier.hardware import usable_cores
+from espalier.identities import Identified, image_identity
 from espalier.pictures import picture_size, read_record_picture
-from espalier.records import Records, Splits
+from espalier.records import Records
 
 MOST_BAD_SHARE = 0.01  # of a set; one bad picture is always tolerated
-MOST_DECODED = 20_000  # of a larger split, only each file's header and end are read
-MOST_DATED = 200_000  # of a larger one only the ends, and the verdicts are kept until its list of files changes
-ROWS_A_JOB, TAIL = 256, 512
-BAD = -1  # in place of a signature
+MOST_DECODED = 20_000  # of a larger split, a file is decoded only if its header or its end is odd
+MOST_DATED = 200_000  # the verdicts on a larger one are kept until its list of files changes
+ROWS_A_JOB = 256  # for one thread
+ROWS_AN_ENTRY = 20_000  # of the cache. Ranks share the work, and a stopped job keeps it, in these pieces
+BAD = -1  # in place of an identity
 OUTSIDE_SLACK = 1.0  # pixels
+_ENDINGS = (b"\xff\xd9", b"IEND\xaeB`\x82")  # of JPEG and PNG
 
 
 class LeftOut(NamedTuple):
@@ -30,32 +35,28 @@ class LeftOut(NamedTuple):
     reason: str  # names the file
 
 
-def screen(splits: Splits, wanted: Collection[str], cache: Cache) -> tuple[Splits, list[LeftOut]]:
-    """The splits without the bad pictures of those that are `wanted`."""
-    kept, marks, left_out = splits._asdict(), {}, []
-    for name in wanted:
-        records, signs = kept[name], _cached_signatures(kept[name], name, cache)
-        for row in np.flatnonzero(signs == BAD).tolist():  # it may have been mended since
-            signs[row], reason = inspect(records, row, decode=True)
-            left_out += [LeftOut(name, reason)] * bool(reason)
-        kept[name], marks[name] = records.take(np.flatnonzero(signs != BAD)), signs[signs != BAD]
-    total = sum(len(getattr(splits, name)) for name in wanted)
-    if too_many(len(left_out), total) or any(len(getattr(splits, one)) and not kept[one] for one in wanted):
+def screen(splits: Mapping[str, Records], cache: Cache) -> tuple[dict[str, Identified], list[LeftOut]]:
+    """The splits without their bad pictures, and with the identities of the others."""
+    kept: dict[str, Identified] = {}
+    left_out: list[LeftOut] = []
+    for name, records in splits.items():
+        identities = _cached_identities(records, name, cache)
+        for row in np.flatnonzero(identities == BAD).tolist():  # it may have been mended since
+            identities[row], reason = inspect(records, row, decode=True)
+            if reason:
+                left_out.append(LeftOut(name, reason))
+        kept[name] = Identified(records, identities).without(np.array([BAD]))
+
+    total = sum(map(len, splits.values()))
+    is_emptied = any(records and not kept[name].records for name, records in splits.items())
+    if is_emptied or too_many(len(left_out), total):
         raise UserError(
             f"{len(left_out):,} of {total:,} pictures cannot be used; 'espalier check' lists them. {left_out[0].reason}"
         )
-    for name in wanted:
+    for name, records in splits.items():
         if reasons := [reason for split, reason in left_out if split == name]:
-            say(
-                f"Left out {len(reasons):,} of the {name} split's {len(getattr(splits, name)):,} pictures. {reasons[0]}"
-            )
-    screened = Splits(**kept)
-    if "train" in wanted and splits.train is not splits.test:
-        if twins := [str(test) for _, test in copies(screened.train, marks["train"], screened.test, marks["test"])]:
-            say(f"{len(twins):,} test pictures are also training pictures: {some_of(twins, 2)}.")
-        if faults := list(box_faults(screened.train, screened.train.sizes)):
-            say(f"{len(faults):,} training boxes are empty or reach outside their pictures. The first: {faults[0]}")
-    return screened, left_out
+            say(f"Left out {len(reasons):,} of the {name} split's {len(records):,} pictures. {reasons[0]}")
+    return kept, left_out
 
 
 def too_many(bad: int, total: int) -> bool:
@@ -63,25 +64,24 @@ def too_many(bad: int, total: int) -> bool:
 
 
 def inspect(records: Records, row: int, decode: bool = True) -> tuple[int, str]:
-    """A number that copies of the file share, or `BAD` and the reason."""
-    path, stated = records.path(row), tuple(records.sizes[row].tolist())
+    """The image's identity, or `BAD` and the reason."""
+    path = records.path(row)
     try:
-        with path.open("rb") as file:
-            length = file.seek(max(0, os.fstat(file.fileno()).st_size - TAIL))
-            tail = file.read()
+        content = path.read_bytes()
     except OSError as error:
         return BAD, f"Cannot read the picture {path}: {error.strerror}."
     try:
-        is_whole = tail.endswith((b"\xff\xd9", b"IEND\xaeB`\x82"))  # as JPEG and PNG end
-        if decode or not is_whole or (len(records) <= MOST_DATED and not _header_fits(path, stated)):
+        if decode or not _looks_sound(content, tuple(records.sizes[row].tolist())):
             read_record_picture(records.root, records[row], needed_side=1)
     except UserError as error:
         return BAD, str(error)
-    return (length % 2**31) << 32 | zlib.crc32(tail), ""
+    return image_identity(content), ""
 
 
-def _header_fits(path: Path, stated: tuple[int, ...]) -> bool:
-    return (size := picture_size(path)) is not None and (not all(stated) or stated == size)
+def _looks_sound(content: bytes, stated_size: tuple[int, ...]) -> bool:
+    if not content.endswith(_ENDINGS):
+        return False
+    return not all(stated_size) or picture_size(io.BytesIO(content)) == stated_size
 
 
 def inspect_all(records: Records, what: str, decode: bool) -> Iterator[tuple[int, str]]:
@@ -96,30 +96,43 @@ def inspect_all(records: Records, what: str, decode: bool) -> Iterator[tuple[int
         pool.shutdown(cancel_futures=True)
 
 
-def _cached_signatures(records: Records, what: str, cache: Cache) -> np.ndarray:
-    if not len(records):
-        return np.zeros(0, np.int64)
-    digest = hashlib.sha256(records.digest().encode())
+def _cached_identities(records: Records, what: str, cache: Cache) -> np.ndarray:
+    starts = list(range(0, len(records), ROWS_AN_ENTRY))
+    decode, is_dated = len(records) <= MOST_DECODED, len(records) <= MOST_DATED
+
+    def make(piece: Records, folder: Path) -> None:
+        identities = (identity for identity, _ in inspect_all(piece, what, decode))
+        np.save(folder / "identities.npy", np.fromiter(identities, np.int64))
+        made.append(folder)
+
+    made: list[Path] = []
+    found: dict[int, np.ndarray] = {}
+    for start in np.random.default_rng(launcher_rank()).permutation(starts).tolist():  # each rank in its own order
+        if made:
+            stopping.early_safe_point()
+        piece = records.take(np.arange(start, min(start + ROWS_AN_ENTRY, len(records))))
+        key = [str(records.root), decode, _digest(piece, is_dated)]
+        found[start] = cache.read(
+            "screening", key, partial(make, piece), lambda entry: np.load(entry / "identities.npy")
+        )
+    return np.concatenate([np.zeros(0, np.int64), *(found[start] for start in starts)])
+
+
+def _digest(records: Records, is_dated: bool) -> str:
+    digest = hashlib.sha256(records.files.flat()[0].tobytes() + records.sizes.tobytes())
     root = os.fsencode(records.root)
-    for name in records.names() if len(records) <= MOST_DATED else ():
+    for name in records.names() if is_dated else ():
         digest.update(repr(file_stamp(os.path.join(root, name))).encode())
-
-    def make(folder: Path) -> None:
-        verdicts = inspect_all(records, what, decode=len(records) <= MOST_DECODED)
-        np.save(folder / "signatures.npy", np.fromiter((signature for signature, _ in verdicts), np.int64))
-
-    return np.load(cache.folder("screening", [str(records.root), digest.hexdigest()], make) / "signatures.npy")
+    return digest.hexdigest()
 
 
 def copies(
-    train: Records, train_marks: np.ndarray, test: Records, test_marks: np.ndarray
+    train: Records, train_identities: np.ndarray, test: Records, test_identities: np.ndarray
 ) -> Iterator[tuple[Path, Path]]:
-    """A training file and a test file with the same bytes."""
-    common, rows, _ = np.intersect1d(train_marks, test_marks, return_indices=True)
-    for row in np.flatnonzero(np.isin(test_marks, common) & (test_marks != BAD)).tolist():
-        pair = train.path(rows[np.searchsorted(common, test_marks[row])]), test.path(row)
-        if content_key(pair[0]) == content_key(pair[1]):
-            yield pair
+    """A training file and a test file with the same image."""
+    common, rows, _ = np.intersect1d(train_identities, test_identities, return_indices=True)
+    for row in np.flatnonzero(np.isin(test_identities, common) & (test_identities != BAD)).tolist():
+        yield train.path(rows[np.searchsorted(common, test_identities[row])]), test.path(row)
 
 
 def box_faults(records: Records, sizes: np.ndarray) -> Iterator[str]:

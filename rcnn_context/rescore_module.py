@@ -99,7 +99,7 @@ class Rescore(Method):
 
     def _new_scores(self, split: Split, truth: Records, found: Candidates) -> dict[str, np.ndarray]:
         fitted = self.results["rescorers"]
-        if split == "test":
+        if split == "test" and not self.is_scoring_own_validation:
             return {name: load_rescorer(fitted, name)(found) for name in RESCORERS}
         say("Rescorers are fitted on the validation images, so their figures there are cross-validated.")
         matches = match(truth, found, self.classes)

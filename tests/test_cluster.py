@@ -110,7 +110,7 @@ def test_every_rank_gets_an_equal_share_of_the_batch(base, ranks, images):
 def test_a_resumed_run_keeps_its_grown_batch(tiny_data, monkeypatch, capsys):
     with monkeypatch.context() as patch:
         patch.setattr("espalier.datamodule.grown_batch_size", lambda base, ranks, images: 2 * base)
-        patch.setattr(lifecycle, "_test", lambda *_: None)
+        patch.setattr(lifecycle, "_report", lambda *_: None)
         run("train", *tiny(tiny_data, "run"), "trainer.max_steps=2")
     capsys.readouterr()
     run("train", *tiny(tiny_data, "run"), "trainer.max_steps=2")

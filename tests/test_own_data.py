@@ -16,7 +16,7 @@ from espalier.data.label_sets import read_label_set
 from espalier.data.voc_xml import read_xml
 from espalier.errors import UserError
 from espalier.indexing import indexing_into
-from espalier.records import MAX_BOXES, Box, Record, Records, Splits
+from espalier.records import MAX_BOXES, Box, Record, Records
 from tests.running import metrics, refusal, run, tiny
 
 XML = """<annotation><object><name>dog</name>
@@ -170,7 +170,7 @@ def test_a_large_set_is_checked_by_its_ends_and_a_mended_picture_returns(tiny_da
     whole, counts = file.read_bytes(), []
     for content in (whole[:-300], whole):
         file.write_bytes(content)
-        counts.append(len(screening.screen(Splits(records, records, records), ["val"], Cache("cache"))[0].val))
+        counts.append(len(screening.screen({"val": records}, Cache("cache"))[0]["val"].records))
     assert counts == [39, 40]
 
 
@@ -184,8 +184,8 @@ def test_linked_folders_are_followed_once_and_a_test_folder_is_the_test(tiny_dat
         Path("set", split, "zebra").mkdir(parents=True)
         Path("set", split, "zebra/linked").symlink_to(next(tiny_data.rglob("zebra")))
         Path("set", split, "zebra/circle").symlink_to(Path("set").absolute())
-    splits = read_label_set(None, "set", 10, 0.3, 0)
-    assert (list(map(len, splits)), splits.test.root.name) == ([2, 1, 3], "test")
+    train, val, test = read_label_set(None, "set", 10, Cache("cache"))
+    assert (len(train), val, len(test), test.root.name) == (3, None, 3, "test")
 
 
 def test_labels_alone_are_never_mixed_with_the_samples_boxes(tiny_data, capsys):

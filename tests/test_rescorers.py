@@ -12,6 +12,7 @@ from espalier.components import shipped_config
 from espalier.data.results_module import ResultsDataModule
 from espalier.metrics.voc import Matches, match
 from espalier.records import Candidates, Detections
+from espalier.splitting import Splitter
 from rcnn_context import boosted
 from rcnn_context.confidence import Confidence
 from rcnn_context.cues import NEIGHBOUR_CUES, OWN_CUES, cues
@@ -79,7 +80,7 @@ def test_cues_of_a_part_inside_a_better_box():
 
 @pytest.fixture(scope="module")
 def sample():
-    data = ResultsDataModule(0, None, root=None, detections=None, year=None).data
+    data = ResultsDataModule(0, Splitter(), draw="stratified", root=None, detections=None, year=None).data
     return {
         split: (found, match(getattr(data.splits, split), found, data.classes)) for split, found in data.given.items()
     }
@@ -133,7 +134,12 @@ def test_thinning_a_large_set_keeps_its_lesson(sample, monkeypatch):
 
 def test_cutting_planes_close_the_gap_on_real_detections(voc_detections):
     data = ResultsDataModule(
-        0, None, root=str(voc_detections), detections=str(voc_detections / "detections"), year=None
+        0,
+        Splitter(),
+        draw="stratified",
+        root=str(voc_detections),
+        detections=str(voc_detections / "detections"),
+        year=None,
     ).data
     model = StructuredModel.fit(
         data.given["val"], match(data.splits.val, data.given["val"], data.classes), nms_iou=1, c=2

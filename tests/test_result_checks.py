@@ -8,6 +8,7 @@ import pytest
 
 from espalier.data.results_module import ResultsDataModule
 from espalier.errors import UserError
+from espalier.splitting import Splitter
 from tests.running import refusal
 
 IDS = {"person": 1, "bicycle": 2, "car": 3, "cat": 17, "dog": 18}
@@ -32,7 +33,7 @@ def rescore_data(change, classes=("car", "cat", "dog"), count=60):
     Path("truth.json").write_text(json.dumps(truth))
     Path("results.json").write_text(json.dumps([one | {"score": 0.9} | change(one) for one in objects]))
     return ResultsDataModule(
-        0, None, root=str(Path("truth.json").absolute()), detections="results.json", year=None
+        0, Splitter(), draw="stratified", root=str(Path("truth.json").absolute()), detections="results.json", year=None
     ).data
 
 

@@ -8,6 +8,7 @@ import yaml
 from torch.testing import assert_close
 
 from espalier import sampling
+from espalier.commands.composing import compose
 from espalier.training.loggers import read_curves
 from tests.running import last_weights, metrics, refusal, run, run_process, tiny
 
@@ -15,6 +16,7 @@ from tests.running import last_weights, metrics, refusal, run, run_process, tiny
 def test_what_a_run_leaves(trained):
     files = {str(path.relative_to(trained)) for path in trained.rglob("*") if path.is_file()}
     assert files == {
+        ".espalier",
         "config.yaml",
         "metrics.json",
         "metrics.csv",
@@ -153,6 +155,25 @@ def test_mistakes_get_one_short_message(tiny_data, capsys, word, message):
     assert message in said
     assert said.count("\n") == 1
     assert not Path("run").exists()
+
+
+@pytest.mark.parametrize(
+    ("experiment", "word"),
+    [
+        ("yolo9000_fast", "data.augmentation.hue=0.4"),
+        ("yolo9000_fast", "data.train_sizes=[160]"),
+        ("yolo9000_fast", "model.backbone_rate=0.5"),
+        ("annotation_fast", "data.cropping.flip=0"),
+        ("annotation", "model.kernel.ridge=1"),
+    ],
+)
+def test_a_setting_that_would_do_nothing_is_refused(tiny_data, capsys, experiment, word):
+    assert word.partition("=")[0] in refusal(capsys, "train", *tiny(tiny_data, "run", experiment), word)
+
+
+def test_the_fast_detector_trains_at_the_size_that_is_typed():
+    data = compose(["experiment=yolo9000_fast", "data.root=.", "model.frozen=false", "data.size=544"])["data"]
+    assert (data["train_sizes"], data["augmentation"]["hue"]) == ([544], 0.1)
 
 
 def test_a_diverging_run_stops_and_names_its_terms(tiny_data, capsys):

@@ -9,7 +9,7 @@ import torch
 from espalier.checkpoints import Checkpoint
 from espalier.components import Config, shipped_config, with_names
 from espalier.errors import UserError
-from espalier.files import read_lines, read_text, refuse_to_replace, write_text
+from espalier.files import read_lines, read_text, write_text
 from yolo9000.darknet19 import DarknetBackbone
 from yolo9000.darknet_cfg import Layer, Section, cfg_text, parse_cfg
 from yolo9000.darknet_weights import load_convolutions, write_weights
@@ -68,6 +68,8 @@ def read_darknet(path: Path, cfg: str | None, names: str | None) -> Checkpoint:
     data |= {"root": os.environ.get("ESPALIER_DATA", "."), "size": max(canvas)}
     if anchors:
         data |= {"fit": "letterbox", "labels": None if "tree" in output.options else "none"}
+        data["train_sizes"] = [max(canvas)]  # the config leaves these to Hydra, but nothing is trained here
+        data["augmentation"] |= {"hue": 0, "saturation": 1, "exposure": 1}
         data["box_format"] = "voc" if set(nodes) == set(VOC_CLASSES) else None
     model = _defaults("model/yolo9000" if anchors else "model/darknet19")
     config = {"experiment": path.stem, "recipe": "full", "seed": 0, "data": data, "model": model, "backbone": backbone}
@@ -133,7 +135,7 @@ def write_darknet(checkpoint: Checkpoint, backbone: Config, folder: Path) -> lis
         raise UserError(
             "Darknet can run only the paper's networks: a Darknet backbone, no neck, one positive an object."
         )
-    refuse_to_replace(*(folder / f"model.{suffix}" for suffix in ("weights", "cfg", "names", "tree")))
+
     head, path, order = detector.head, folder / "model.weights", detector.head.tree.darknet_order()
     bias, weight = head.class_bias[:, order], head.class_weight[:, order]
     tree: dict[str, Any] = {"tree": "model.tree"} if head.softmax.depth > 1 else {}

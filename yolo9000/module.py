@@ -8,6 +8,7 @@ from torch import Tensor
 
 from espalier.batches import EvalBatch, TrainBatch
 from espalier.cache_room import CachedArray
+from espalier.components import Config
 from espalier.data_sets import DetectionData, Split
 from espalier.errors import UserError
 from espalier.training.schedules import LONGEST_OPENING
@@ -42,6 +43,8 @@ class Yolo9000(TreeMethod):
         data: DetectionData = datamodule.data
         if not len(data.boxes.train):
             raise UserError("A detector needs pictures with boxes. Set data.boxes, or use experiment=darknet19.")
+        if self.settings.frozen:
+            _refuse_what_cached_maps_lack(self.run_config["data"])
         blueprint, settings, anchors = super().survey(datamodule), self.settings, self.settings.anchors
         if isinstance(anchors, int):
             size = data.size if settings.frozen else data.train_size
@@ -108,3 +111,12 @@ class Yolo9000(TreeMethod):
 
     def features(self, batch: EvalBatch) -> Tensor:
         return self.painter.detector.features(batch.images) if self.settings.frozen else super().features(batch)
+
+
+def _refuse_what_cached_maps_lack(data: Config) -> None:
+    cure = "Leave it out, or set model.frozen=false."
+    if set(data["train_sizes"]) != {data["size"]}:
+        raise UserError(f"data.train_sizes has no effect: a frozen backbone's maps are cached at data.size. {cure}")
+    for key, unchanged in {"hue": 0, "saturation": 1, "exposure": 1}.items():
+        if data["augmentation"][key] != unchanged:
+            raise UserError(f"data.augmentation.{key} cannot change a frozen backbone's cached maps. {cure}")

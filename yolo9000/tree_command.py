@@ -11,7 +11,7 @@ from espalier.cache import Cache
 from espalier.console import say
 from espalier.data_sets import DetectionData
 from espalier.errors import UserError, did_you_mean
-from espalier.files import refuse_to_replace
+from espalier.outputs import refuse_to_replace
 from espalier.settings import Settings
 from yolo9000.labels import tree_for, tree_for_data
 from yolo9000.tree_files import read_tree, write_tree

@@ -1,27 +1,29 @@
 _target_: espalier.data.joint.JointDataModule
 root: ${oc.env:ESPALIER_DATA,null}  # holds a box set and perhaps imagenet/, or is a box set's own folder
 boxes: null              # a box set's folder, COCO file or data.yaml, if it is not under root
-box_format: null         # coco, yolo or voc. Default: the first of these that is there
+box_format: null         # one of configs/box_formats.yaml. Default: the first of these that is there
 year: null               # of VOC. Default: 2011, or else the only year there is
 labels: null             # an ImageNet folder or any folder of class folders, if it is not under root; or none
 labels_per_box: 4        # label-only pictures for each picture with boxes
 max_label_classes: 9000  # those with the most pictures. ILSVRC's 200 detection classes always stay
 val_share: 0.1           # of the training pictures, and at most 5,000, are held out for validation
+draw: stratified         # by class; or plain, as runs of formats 1 and 2 drew their splits
 memorise: null           # see debug=memorise
 
 batch_size: auto         # over all devices. auto: base_batch_size, and more on more than 4 devices
 base_batch_size: 64      # halved, down to 8, for a small data set
 workers: auto            # for each device
-train_sizes: [320, 352, 384, 416, 448, 480, 512, 544, 576, 608]
+# With model.frozen, training sees cached maps: of one size, and in the image's own colours. The second values hold then.
+train_sizes: ${unless_frozen:[320, 352, 384, 416, 448, 480, 512, 544, 576, 608], [${data.size}]}
 size: 544                # for evaluation and prediction
 fit: stretch             # as darknet of 2017; or letterbox, as later versions
 max_boxes: 30            # of a training picture, chosen at random
 augmentation:
   jitter: 0.2            # each edge moves by up to this share of the picture
   flip: 0.5
-  hue: 0.1
-  saturation: 0.75       # a factor between 1 and this, inverted half the time
-  exposure: 0.75
+  hue: ${unless_frozen:0.1, 0}
+  saturation: ${unless_frozen:0.75, 1}  # a factor between 1 and this, inverted half the time
+  exposure: ${unless_frozen:0.75, 1}
 
 sample:
   root: null

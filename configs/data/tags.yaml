@@ -4,6 +4,7 @@ kind: null      # corel5k, table, coco, yolo or voc. Default: the first of these
 labels: null    # a .csv or .tsv of file names and tags, or a folder of Corel5k's labels, if not in root
 year: null      # of VOC. Default: 2011, or else the only year there is
 val_share: 0.1  # of the training pictures, and at most 5,000, are held out for validation
+draw: stratified  # by class; or plain, as runs of formats 1 and 2 drew their splits
 limit: null     # only so many training pictures, and test pictures, evenly spread
 
 # For fine-tuning:

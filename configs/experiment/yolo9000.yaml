@@ -15,11 +15,11 @@ sample:
   data:
     base_batch_size: 16
     labels_per_box: 1
-    train_sizes: [128, 160]
+    train_sizes: ${unless_frozen:[128, 160], [${data.size}]}
     size: 160
     augmentation:
       jitter: 0.1
-      hue: 0.02
+      hue: ${unless_frozen:0.02, 0}
   model:
     optimizer:
       name: adamw

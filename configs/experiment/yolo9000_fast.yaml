@@ -8,7 +8,7 @@ defaults:
 data:
   base_batch_size: 12
   labels_per_box: 0.5
-  train_sizes: [352]
+  train_sizes: ["${data.size}"]
   size: 352
   max_boxes: 100
   augmentation: {jitter: 0.12}
@@ -54,8 +54,7 @@ sample:
     frozen: false
     backbone_rate: 1
   data:
-    train_sizes: [256]
     size: 256
-    augmentation: {jitter: 0.1, hue: 0.02}
+    augmentation: {jitter: 0.1, hue: "${unless_frozen:0.02, 0}"}
   trainer:
     max_epochs: 3

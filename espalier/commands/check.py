@@ -53,15 +53,13 @@ def main(arguments: list[str]) -> None:
         ]
         say("\n".join(["", *_shortened(lines, PRINTED + 1)]))
 
-    folder = RunFolder.open(config["run"]["dir"], "check")
-    if folder.last.parent.exists() or folder.metrics.exists():
-        raise UserError(f"{folder.path} holds a run, whose report would be replaced. Choose another run.dir.")
     rows = [[problem] for problem in problems]
-    write_table(folder.path / "problems.csv", [["problem"], *rows])
     sections.insert(0, Table(f"Problems: {len(rows):,}", ["problem"], rows))
     if found.notes:
         sections.insert(1, Table("How the data was read", ["note"], [[said] for said in found.notes]))
-    write_report(folder.report, config | {"experiment": "Data check"}, Evaluation({}, [], sections), [])
+    with RunFolder.claimed(config["run"]["dir"], "check", "check", ["problems.csv", "report.html"]) as folder:
+        write_table(folder.path / "problems.csv", [["problem"], *rows])
+        write_report(folder.report, config | {"experiment": "Data check"}, Evaluation({}, [], sections), [])
     say("\n".join(["", f"Problems: {len(problems):,}", *_shortened(problems, PRINTED), f"Report: {folder.report}"]))
     if config["model"].get("tree") == "none" and "model.tree=none" not in arguments:
         say("Labels were not matched with a hierarchy. For that, add model.tree=FILE or model.tree=wordnet.")

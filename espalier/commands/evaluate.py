@@ -1,8 +1,9 @@
-"""`espalier eval`: score a checkpoint on the test split."""
+"""`espalier eval`: score a checkpoint on images that it has not learnt from."""
 
 from espalier import overrides
 from espalier.commands.stored import open_checkpoint
 from espalier.components import GROUPS, shipped_config, trusted
+from espalier.errors import UserError
 from espalier.hardware import is_float32
 from espalier.recipes import with_absolute_paths
 
@@ -18,6 +19,8 @@ def main(arguments: list[str]) -> None:
             key: None for key in ("boxes", "labels") if defaults["data"].get(key) not in (None, "none")
         }
     config = with_absolute_paths(overrides.apply(defaults, typed))
+    if config["split"] not in ("test", "val"):
+        raise UserError(f"split is test or val, not {config['split']}.")
     config |= {group: trusted(config, group, typed) for group in GROUPS if group in config}
 
     from espalier.lifecycle import evaluate

@@ -10,6 +10,11 @@ from espalier.errors import UserError
 from espalier.inference import Model
 from espalier.run_folder import RunFolder
 
+OUTPUTS = {
+    "onnx": ["model.onnx", "model.json"],
+    "darknet": ["model.weights", "model.cfg", "model.names", "model.tree"],
+}
+
 
 def main(arguments: list[str]) -> None:
     checkpoint, typed = open_checkpoint(arguments, "export.yaml")
@@ -21,8 +26,8 @@ def main(arguments: list[str]) -> None:
         raise UserError(f"A checkpoint of {checkpoint.method} cannot be written as {config['format']}. {formats}.")
     write = resolve_name(writers[config["format"]])
 
-    folder = RunFolder.open(config["run"]["dir"], f"export-{checkpoint.config['experiment']}")
-    with folder.removed_if_unused():
+    stem = f"export-{checkpoint.config['experiment']}"
+    with RunFolder.claimed(config["run"]["dir"], stem, "export", OUTPUTS[config["format"]]) as folder:
         if config["format"] == "onnx":
             from espalier.onnx_export import write_onnx
 

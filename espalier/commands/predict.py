@@ -1,9 +1,11 @@
 """`espalier predict`: run a checkpoint on pictures. Lightning is never imported."""
 
+import io
 import itertools
 import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Literal
@@ -16,8 +18,8 @@ from espalier.commands.stored import open_checkpoint
 from espalier.components import Config, shipped_config
 from espalier.console import progress, say
 from espalier.errors import UserError
-from espalier.files import write_json
-from espalier.hardware import usable_cores
+from espalier.files import replacing, write_json
+from espalier.hardware import keep_float32_exact, usable_cores
 from espalier.inference import Model, load_rescorer, predictor_options
 from espalier.pictures import Picture, find_pictures, read_picture
 from espalier.run_folder import RunFolder
@@ -46,14 +48,19 @@ def _rescore_files(checkpoint: Checkpoint, options: Config, typed: dict[str, Any
     config = overrides.apply(shipped_config("predict") | options, typed)
     if config["source"] is None:
         raise UserError("Name the results: source=results.json, or source=FOLDER with VOC's per-class text files.")
+    for key in ("format", "annotations", "batch_size", "pictures"):
+        if typed.get(key):
+            raise UserError(f"{key} has no effect here: a rescorer writes its source again, with new scores.")
     source = Path(str(config["source"])).expanduser()
     rescore = load_rescorer(checkpoint, config)
     results = read(source, checkpoint.blueprint["classes"], checkpoint.blueprint["category_ids"])
-    folder = RunFolder.open(config["run"]["dir"], f"predict-{checkpoint.config['experiment']}").path
-    if source.resolve().is_relative_to(results.destination(folder).resolve()):
-        raise UserError(f"The rescored files would replace {source}. Choose another run.dir.")
-    results.write(folder, rescore.files(results))
-    say(f"Wrote {results.destination(folder)}")
+    with _claimed(config, checkpoint, [results.destination(Path()).name]) as folder:
+        results.write(folder.path, rescore.files(results))
+    say(f"Wrote {results.destination(folder.path)}")
+
+
+def _claimed(config: Config, checkpoint: Checkpoint, outputs: list[str]) -> AbstractContextManager[RunFolder]:
+    return RunFolder.claimed(config["run"]["dir"], f"predict-{checkpoint.config['experiment']}", "predict", outputs)
 
 
 def _predict_pictures(checkpoint: Checkpoint, options: Config, typed: dict[str, Any]) -> None:
@@ -72,21 +79,25 @@ def _predict_pictures(checkpoint: Checkpoint, options: Config, typed: dict[str, 
         scoring = defaults["results"]["defaults"] | {"classes": classes}
         typed = {key: value for key, value in scoring.items() if key in options} | typed
         outputs = outputs.model_copy(update={"pictures": typed.get("pictures", False)})
+    elif outputs.annotations:
+        raise UserError("annotations gives the ids of COCO results. Add format=coco.")
 
     model = Model(checkpoint, typed)
+    keep_float32_exact(model.config["precision"])
     predictor, tags = model.predictor, model.predictor.known_tags(paths)
-    folder = RunFolder.open(model.config["run"]["dir"], f"predict-{checkpoint.config['experiment']}").path
-    drawings = _drawing_paths(paths, folder / "pictures") if outputs.pictures else {}
-    entries = _predict(model, paths, tags, drawings)
+    names = ["predictions.json", *predictor.outputs, *(writer.output for writer in writers)]
+    if outputs.pictures:
+        names.append("pictures")
 
-    write_json(folder / "predictions.json", entries)
-    written = [
-        folder / "predictions.json",
-        *predictor.write(folder, entries),
-        *(write(folder, entries) for write in writers),
-        *[folder / "pictures"] * bool(drawings),
-    ]
-    say(f"Wrote {', '.join(map(str, written))}")
+    with _claimed(model.config, checkpoint, names) as claimed:
+        folder = claimed.path
+        drawings = _drawing_paths(paths, folder / "pictures") if outputs.pictures else {}
+        entries = _predict(model, paths, tags, drawings)
+        write_json(folder / "predictions.json", entries)
+        predictor.write(folder, entries)
+        for write in writers:
+            write(folder, entries)
+    say(f"Wrote {', '.join(str(folder / name) for name in names)}")
     if errors := [entry["error"] for entry in entries if "error" in entry]:
         raise UserError(f"{len(errors)} of {len(paths)} pictures have no prediction. The first: {errors[0]}")
 
@@ -110,8 +121,11 @@ def _predict(model: Model, paths: list[Path], tags: dict[Path, list[str]], drawi
 
     def draw(path: Path) -> None:
         if path in drawings:
-            drawings[path].parent.mkdir(parents=True, exist_ok=True)
-            predictor.draw(read_picture(path, DRAWN_SIDE), entries[path]).save(drawings[path], "JPEG", quality=90)
+            # By way of memory: Pillow does not notice when a full disk takes only a part of what it writes.
+            encoded = io.BytesIO()
+            predictor.draw(read_picture(path, DRAWN_SIDE), entries[path]).save(encoded, "JPEG", quality=90)
+            with replacing(drawings[path], durable=False) as file:
+                file.write(encoded.getbuffer())
 
     # On a CPU, batches side by side keep the cores busier than one batch that is spread over them all.
     threads = torch.get_num_threads()
@@ -130,8 +144,6 @@ def _predict(model: Model, paths: list[Path], tags: dict[Path, list[str]], drawi
 def _drawing_paths(paths: list[Path], folder: Path) -> dict[Path, Path]:
     """Sub-folders are kept, and `a.png` becomes `a.png.jpg`, so that pictures of the same name stay apart."""
     absolute = [Path(os.path.abspath(path)) for path in paths]
-    if any(path.resolve().is_relative_to(folder.resolve()) for path in absolute):
-        raise UserError(f"The source has pictures in {folder}, where the drawings would go. Choose another run.dir.")
     top = os.path.commonpath([path.parent for path in absolute])
     names = [str(path.relative_to(top)) for path in absolute]
     return {

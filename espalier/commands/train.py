@@ -2,7 +2,9 @@
 
 import os
 import sys
-from contextlib import nullcontext
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import hydra
@@ -35,15 +37,12 @@ def main(arguments: list[str]) -> None:
     def job(composed: DictConfig) -> float | None:
         # Lightning starts the other ranks from this, with more settings at its end. Hydra wants them side by side.
         sys.argv = [*typed[: len(typed) - len(arguments)], *flags, *settings]
-        # Here, before Hydra adds words of its own. A sweep goes on to its other jobs, and fails at its end.
-        ending = nullcontext() if HydraConfig.get().mode == RunMode.MULTIRUN else exit_on_mistake()
-        with ending, stopping.noting_warnings():
+        with _ending(), stopping.noting_warnings():
             return _run(composed, typed_keys(words))
 
     sys.argv = [typed[0], *flags, *_NO_HYDRA_OUTPUT, *words]
-    if (CONFIGS.parent / "train.py").exists() and {"-m", "--multirun"} & set(arguments):
-        # submitit's jobs must find a checkout that is not installed.
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(CONFIGS.parent)]))
+    if {"-m", "--multirun"} & set(flags):
+        _prepare_for_submitit()
     os.environ["HYDRA_FULL_ERROR"] = "1"  # errors come to us, not to Hydra's printer
     try:
         hydra.main(str(CONFIGS), "train")(job)()
@@ -51,6 +50,29 @@ def main(arguments: list[str]) -> None:
         raise UserError(explain(error, words)) from error
     finally:
         sys.argv = typed
+
+
+def _prepare_for_submitit() -> None:
+    """Its jobs inherit these variables."""
+    os.environ.setdefault("SLURM_KILL_BAD_EXIT", "1")  # or the other ranks would wait for a failed one, on their GPUs
+    if (CONFIGS.parent / "train.py").exists():  # a checkout that need not be installed
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(CONFIGS.parent)]))
+
+
+@contextmanager
+def _ending() -> Iterator[None]:
+    """How a job fails. Hydra keeps the error of a sweep's job for the end of the sweep, and looks only at rank 0."""
+    if HydraConfig.get().mode == RunMode.MULTIRUN and not under_srun():
+        yield
+        return
+    try:
+        with exit_on_mistake():  # here, before Hydra adds words of its own
+            yield
+    except Exception as error:
+        if not under_srun():
+            raise
+        traceback.print_exception(error)
+        raise SystemExit(1) from error
 
 
 def _run(composed: DictConfig, typed: set[str]) -> float | None:
@@ -78,5 +100,6 @@ def _run(composed: DictConfig, typed: set[str]) -> float | None:
         folder = train(config, name)
     if job.mode != RunMode.MULTIRUN or not is_first_rank():
         return None
-    say(f"Job {job.job.num} returns {config['metric']} = {(score := folder.score(config['metric'])):.4f}")
+    score = folder.score(config["metric"])
+    say(f"Job {job.job.num} returns {config['metric']} = {score:.4f}{folder.caveats(config['metric'])}")
     return score

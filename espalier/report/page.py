@@ -25,6 +25,7 @@ def write_report(path: Path, config: Config, evaluation: Evaluation, curves: lis
         run=path.resolve().parent.name,
         is_sample=config["recipe"] == "sample",
         headline=evaluation.headline(),
+        caveats=evaluation.caveats,
         charts=[section for section in sections if isinstance(section, Chart)],
         galleries=[section for section in sections if isinstance(section, Gallery)],
         tables=[

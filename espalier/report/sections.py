@@ -1,7 +1,7 @@
 """What a method hands to the report."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from PIL import Image
@@ -43,10 +43,31 @@ Section = Table | Chart | Gallery
 
 
 @dataclass(frozen=True)
+class Caveat:
+    """Something that a reader of the metrics must know. It is shown wherever they are."""
+
+    key: str  # in metrics.json, after the split's name
+    value: float
+    text: str
+
+
+@dataclass(frozen=True)
 class Evaluation:
     figures: dict[str, float]  # fractions from 0 to 1
     headline_keys: Sequence[str]
     sections: Sequence[Section]
+    caveats: Sequence[Caveat] = ()
+
+    def with_caveats(self, split: str, caveats: Sequence[Caveat]) -> Evaluation:
+        marks = {f"{split}/{caveat.key}": caveat.value for caveat in caveats}
+        return replace(self, figures=self.figures | marks, caveats=[*self.caveats, *caveats])
+
+    def as_validation(self) -> Evaluation:
+        """For validation images that were scored in the place of the test split."""
+        tested = {key: value for key, value in self.figures.items() if key.startswith("test/")}
+        figures = {key.replace("test/", "val/", 1): value for key, value in tested.items()}
+        headline_keys = [key.replace("test/", "val/", 1) for key in self.headline_keys]
+        return replace(self, figures=figures, headline_keys=headline_keys)
 
     def headline(self) -> list[tuple[str, float]]:
         return [(key, self.figures[key]) for key in self.headline_keys if key in self.figures]

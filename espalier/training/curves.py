@@ -49,7 +49,8 @@ class Curves(Callback):
         evaluation = method.evaluation
         self._log(trainer, evaluation.figures)
         log_galleries(trainer.loggers, evaluation, trainer.global_step)
-        say(f"Step {trainer.global_step}: " + ", ".join(f"{key} {value:.3f}" for key, value in evaluation.headline()))
+        headline = ", ".join(f"{key} {value:.3f}" for key, value in evaluation.headline())
+        say(" ".join([f"Step {trainer.global_step}: {headline}.", *(caveat.text for caveat in evaluation.caveats)]))
         self._lap()  # validation is neither training nor waiting
 
     def _log(self, trainer: Trainer, figures: dict[str, float]) -> None:

@@ -12,6 +12,7 @@ from pydantic import validate_call
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.utilities import rank_zero_only
 
+from espalier.errors import UserError
 from espalier.files import write_text
 from espalier.report.sections import Evaluation, Gallery
 
@@ -50,8 +51,11 @@ class CsvLogger(RunLogger):
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         self.rows.append({"step": step or 0, **metrics})
         if self.rows[-1].keys() <= set(self.columns):
-            with self.path.open("a") as file:
-                file.write(self._lines(self.rows[-1:]))
+            try:
+                with self.path.open("a") as file:
+                    file.write(self._lines(self.rows[-1:]))
+            except OSError as error:
+                raise UserError(f"Cannot write {self.path}: {error.strerror}. Its earlier rows are intact.") from error
         else:
             self.columns = list(dict.fromkeys(key for row in self.rows for key in row))
             write_text(self.path, ",".join(self.columns) + "\n" + self._lines(self.rows))

@@ -43,10 +43,11 @@ class Saving(Callback):
 
     def on_validation_end(self, trainer: Trainer, method: Any) -> None:
         score = method.evaluation.figures["val/score"]
-        if score >= self.best_score:  # of equals, the one that has trained longer
-            self.best_score = score
-            trainer.save_checkpoint(self.folder.best, weights_only=True)
-        self._save_last(trainer)
+        with self.folder.saving_both():
+            if score >= self.best_score:  # of equals, the one that has trained longer
+                self.best_score = score
+                trainer.save_checkpoint(self.folder.best, weights_only=True)
+            self._save_last(trainer)
         stopping.note_save()
 
     def _save_last(self, trainer: Trainer) -> None:

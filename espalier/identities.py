@@ -1,0 +1,75 @@
+"""Numbers that stand for an image and for its labels, whatever its file is called and wherever it lies."""
+
+import hashlib
+import zlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from espalier.records import Records
+
+_JPEG_START = b"\xff\xd8"
+_JPEG_METADATA = {*range(0xE0, 0xF0), 0xFE}  # the markers of application data and of comments
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+
+def image_identity(content: bytes) -> int:
+    """63 bits of a hash of a file. A JPEG's metadata is passed over, so that adding a keyword changes nothing."""
+    start = 0
+    if content.startswith(_JPEG_START):
+        start = len(_JPEG_START)
+        while content[start : start + 1] == b"\xff" and _JPEG_METADATA.intersection(content[start + 1 : start + 2]):
+            start += 2 + int.from_bytes(content[start + 2 : start + 4])
+    digest = hashlib.sha256(memoryview(content)[start:]).digest()
+    return int.from_bytes(digest[:8]) >> 1
+
+
+def label_identities(records: Records) -> np.ndarray:
+    """(images,): a hash of each image's labels and boxes, in any order, to the nearest pixel."""
+    classes = np.array([zlib.crc32(name.encode(errors="replace")) for name in records.classes], np.uint64)
+    labels, label_rows = records.labels.flat()
+    boxes = records.box_table()
+    box_hashes = classes[boxes.classes]
+    for side in boxes.corners.round().astype(np.int64).astype(np.uint64).T:
+        box_hashes = _mixed(box_hashes) + side
+
+    sums = np.zeros(len(records), np.uint64)
+    np.add.at(sums, label_rows, _mixed(classes[labels]))
+    np.add.at(sums, boxes.pictures, _mixed(box_hashes))
+    return sums.view(np.int64)
+
+
+def _mixed(values: np.ndarray) -> np.ndarray:
+    products = values * _MIXER  # wraps round
+    return products ^ (products >> np.uint64(29))
+
+
+class Identified(NamedTuple):
+    """Records, with the identity of each one's image."""
+
+    records: Records
+    identities: np.ndarray  # (images,)
+
+    @classmethod
+    def join(cls, parts: Sequence[Identified]) -> Identified:
+        return cls(Records.join([part.records for part in parts]), np.concatenate([part.identities for part in parts]))
+
+    @classmethod
+    def by_name(cls, records: Records) -> Identified:
+        """For a set whose images need not be there. The file's name and the boxes stand in for the image."""
+        names = [image_identity(name.rpartition(b"/")[2]) for name in records.names()]
+        return cls(records, np.array(names, np.int64) ^ label_identities(records))
+
+    def take(self, rows: np.ndarray) -> Identified:
+        return Identified(self.records.take(rows), self.identities[rows])
+
+    def among(self, identities: np.ndarray) -> Identified:
+        return self.take(np.flatnonzero(np.isin(self.identities, identities)))
+
+    def without(self, identities: np.ndarray) -> Identified:
+        return self.take(np.flatnonzero(np.isin(self.identities, identities, invert=True)))
+
+    def labelled_identities(self) -> np.ndarray:
+        """(images,): each changes with the image, and with its labels."""
+        return _mixed(self.identities.view(np.uint64)).view(np.int64) ^ label_identities(self.records)
