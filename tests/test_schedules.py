@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from espalier.backbones.timm_models import TimmBackbone
 from espalier.components import shipped_config
 from espalier.training.average import update_average
 from espalier.training.schedules import OptimizerSettings
@@ -54,3 +55,22 @@ def test_the_average_starts_fast_and_includes_batch_norm_statistics(step, share)
     live.running_mean += 1
     update_average(average, live, step, decay=0.99)
     assert [average.bias.item(), average.running_mean.item()] == pytest.approx([share, share])
+
+
+@pytest.mark.parametrize("name", ["test_resnet", "test_efficientnet", "resnetv2_18", "test_vit"])
+def test_rescaling_for_sgd_keeps_a_backbones_outputs(name):
+    backbone, images = TimmBackbone(name=name, weights="pretrained"), torch.rand(4, 3, 64, 64)
+    convolutions = [module for module in backbone.modules() if isinstance(module, torch.nn.Conv2d)]
+    with torch.no_grad():
+        for convolution in convolutions:
+            convolution.weight *= 10
+        for module in backbone.modules():
+            if isinstance(module, torch.nn.BatchNorm2d):
+                module.momentum = 1
+                module.weight.fill_(1)
+        backbone(images)
+        before, sizes = backbone.eval()(images), [convolution.weight.norm() for convolution in convolutions]
+        backbone.prepare_for_sgd()
+        torch.testing.assert_close(backbone(images), before, rtol=0.01, atol=0.01)
+    shrunk = [convolution.weight.norm() < size / 2 for convolution, size in zip(convolutions, sizes, strict=True)]
+    assert any(shrunk) == (name != "test_vit")

@@ -12,6 +12,7 @@ from espalier.batches import EvalBatch
 from espalier.checkpoints import Checkpoint
 from espalier.console import say
 from espalier.data_sets import DetectionData, Split
+from espalier.errors import some_of
 from espalier.method import Method
 from espalier.records import Records
 from espalier.report.sections import Evaluation, Section
@@ -24,6 +25,7 @@ from yolo9000.gallery import Painter
 from yolo9000.labels import match_labels, tree_for_data
 from yolo9000.outcomes import EvaluationSettings, Examiner, Outcome
 from yolo9000.transfer import inherit
+from yolo9000.wordtree import WordTree
 
 HEADLINE = ("map50", "map", "map50_label_only", "top1")
 
@@ -45,6 +47,7 @@ class TreeMethod(Method):
     def survey(self, datamodule: Any) -> dict[str, Any]:
         data: DetectionData = datamodule.data
         tree, nodes = tree_for_data(data, self.settings.tree, self.settings.senses, self.cache)
+        _name_classes_without_images(tree, nodes)
         layout: dict[str, Any] = {"anchors": [], "neck": None, "reach": 1, "size": data.size, "fit": data.fit}
         layout["category_ids"] = dict(data.category_ids)
         return {"tree": tree.as_plain(), "nodes": nodes, "box_classes": data.boxes.train.box_classes()} | layout
@@ -72,7 +75,10 @@ class TreeMethod(Method):
             say(f"WordNet is in {folder}, which every node must see.")
 
     def load_pretrained(self) -> None:
-        self.learner.backbone.load_pretrained(self.cache)
+        backbone = self.learner.backbone
+        backbone.load_pretrained(self.cache)
+        if self.settings.optimizer.name == "sgd" and not getattr(self.settings, "frozen", False):
+            backbone.prepare_for_sgd()
         self.detector.load_state_dict(self.learner.state_dict())
 
     def load_weights(self, checkpoint: Checkpoint) -> None:
@@ -133,3 +139,9 @@ class TreeMethod(Method):
             None if self.detector.is_classifier else {self.nodes[name] for name in self.blueprint["box_classes"]}
         )
         return score_label_pictures(records, outcomes, classes, self.detector.head.tree, self.nodes, boxed_nodes)
+
+
+def _name_classes_without_images(tree: WordTree, nodes: dict[str, int]) -> None:
+    leaves = set(range(len(tree))) - set(tree.parents.tolist())
+    if idle := [tree.names[node] for node in sorted(leaves - set(nodes.values()))]:
+        say(f"Leaves of the tree that have no image, and so cannot be learnt: {some_of(idle)}.")

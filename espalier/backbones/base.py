@@ -51,6 +51,9 @@ class Backbone(nn.Module):
     def load_weights(self, weights: str, cache: Cache) -> None:
         raise NotImplementedError
 
+    def prepare_for_sgd(self) -> None:
+        """Bring loaded weights to a scale at which darknet's learning rate suits them, with the same outputs."""
+
     def folded(self, dtype: torch.dtype) -> Self:
         """A faster copy for inference, which takes inputs of `dtype` and cannot be trained."""
         folded = copy.deepcopy(self).eval().requires_grad_(False)

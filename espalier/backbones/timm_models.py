@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from espalier.backbones.base import Backbone, Probe, Standardise
+from espalier.backbones.rescaling import rescale_convolutions
 from espalier.cache import Cache
 from espalier.errors import UserError, did_you_mean, some_of
 
@@ -80,6 +81,10 @@ class TimmBackbone(Backbone):
             rows, columns = (size[0] // self.patch, size[1] // self.patch) if self.takes_any_size else (side, side)
             return features[:, -rows * columns :].mT.unflatten(2, (rows, columns))
         return features.movedim(-1, 1) if getattr(self.model, "output_fmt", None) == "NHWC" else features
+
+    def prepare_for_sgd(self) -> None:
+        if self.weights not in (None, "none"):
+            rescale_convolutions(self)
 
     def load_weights(self, weights: str, cache: Cache) -> None:
         if weights != "pretrained" and not Path(weights).is_file():
