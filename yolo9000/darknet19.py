@@ -29,6 +29,7 @@ STAGES = (
     ((1024, 3), (512, 1), (1024, 3), (512, 1), (1024, 3)),
 )
 DARKNET19_LAYERS = sum(map(len, STAGES))
+RANDOM_START_SCALE = 0.2
 _POOL: Layer = ("maxpool", {"size": 2, "stride": 2})
 
 
@@ -93,6 +94,13 @@ class DarknetBackbone(Backbone):
                 say(f"{path} fills the first {len(held)} of {len(layers)} convolutions. The others start at random.")
 
         load(cache.download(PRETRAINED_URL, load, MIRRORS) if weights == "pretrained" else Path(weights))
+
+    @torch.no_grad()
+    def prepare_for_sgd(self) -> None:
+        """The rate is meant for pretrained weights. SGD moves a layer by the inverse square of its scale."""
+        if self.weights in (None, "none"):
+            for block in self._blocks():
+                block.conv.weight *= RANDOM_START_SCALE
 
     def fold_normalisation(self) -> None:
         for block in self._blocks():

@@ -69,6 +69,12 @@ class Yolo9000(TreeMethod):
             self.learner.backbone = self.detector.backbone
             datamodule.maps = lambda paths: self.maps(paths)
 
+    def load_pretrained(self) -> None:
+        super().load_pretrained()
+        if self.settings.optimizer.name == "sgd" and not self.settings.frozen:
+            self.learner.backbone.prepare_for_sgd()
+            self.detector.load_state_dict(self.learner.state_dict())
+
     def prepare_inference(self) -> None:
         super().prepare_inference()
         if self.settings.frozen:

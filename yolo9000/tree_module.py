@@ -75,10 +75,7 @@ class TreeMethod(Method):
             say(f"WordNet is in {folder}, which every node must see.")
 
     def load_pretrained(self) -> None:
-        backbone = self.learner.backbone
-        backbone.load_pretrained(self.cache)
-        if self.settings.optimizer.name == "sgd" and not getattr(self.settings, "frozen", False):
-            backbone.prepare_for_sgd()
+        self.learner.backbone.load_pretrained(self.cache)
         self.detector.load_state_dict(self.learner.state_dict())
 
     def load_weights(self, checkpoint: Checkpoint) -> None:

@@ -52,7 +52,7 @@ class Backbone(nn.Module):
         raise NotImplementedError
 
     def prepare_for_sgd(self) -> None:
-        """Bring loaded weights to a scale at which darknet's learning rate suits them, with the same outputs."""
+        """Bring the weights to a scale that suits YOLO9000's learning rate. Batch norm cancels the change."""
 
     def folded(self, dtype: torch.dtype) -> Self:
         """A faster copy for inference, which takes inputs of `dtype` and cannot be trained."""
