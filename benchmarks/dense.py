@@ -75,9 +75,11 @@ class DenseDetector(nn.Module):
             kept = passing[nms(corners[passing].clamp(0, 1), objectness[passing], nms_iou)]
             rows = conditionals[kept % len(conditionals), :, kept // len(conditionals)].exp()
             reach, nodes = rows.masked_fill(softmax.group_of != 0, 0).max(1)
+            probabilities = reach
             for _ in range(softmax.depth - 1):
                 best, children = rows.masked_fill(softmax.parents[:-1] != nodes[:, None], 0).max(1)
                 goes_on = reach * best > tree_threshold
                 nodes, reach = children.where(goes_on, nodes), reach * best * goes_on
-            labels.append(nodes.tolist())
+                probabilities = reach.where(goes_on, probabilities)
+            labels.append(nodes[objectness[kept] * probabilities >= threshold].tolist())
         return labels

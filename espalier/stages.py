@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from espalier import stopping
-from espalier.checkpoints import write_checkpoint
+from espalier.checkpoints import read_content, write_checkpoint
 from espalier.console import progress
 from espalier.ranks import gather, rank_and_count
 
@@ -27,7 +27,7 @@ class Journal:
     def __init__(self, path: Path | None = None, data: str = "") -> None:
         """Parts count pictures by their places, so those saved for other `data` are dropped."""
         self.path, self.parts = path, dict[str, Any](data=data)
-        if path and path.exists() and (saved := torch.load(path, "cpu", weights_only=True))["data"] == data:
+        if path and path.exists() and (saved := read_content(path))["data"] == data:
             self.parts = _converted(saved)
 
     def part[Item](self, name: str, start: Item) -> Item:

@@ -14,6 +14,7 @@ from torch.testing import assert_close
 import espalier
 from espalier.checkpoints import amend_checkpoint, read_content, write_checkpoint
 from espalier.errors import UserError
+from espalier.stages import Journal
 from tests.running import FIXTURES, refusal, tiny
 
 STORED = FIXTURES / "format2"
@@ -73,3 +74,10 @@ def test_no_changed_bytes_change_what_is_read(place, patch, mapped):
     except UserError:
         return
     assert_close(read, written, rtol=0, atol=0)
+
+
+def test_a_damaged_journal_is_refused():
+    write_checkpoint(Path("unfinished.pt"), {"data": "", "features": torch.ones(100)})
+    damage_largest_tensor("unfinished.pt")
+    with pytest.raises(UserError, match="is damaged"):
+        Journal(Path("unfinished.pt"))

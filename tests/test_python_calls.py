@@ -107,3 +107,18 @@ def test_predict_refuses_them_too(photo, capsys):
     words = ["predict", f"ckpt={checkpoint('yolo9000')}", f"source={photo}"]
     assert "no effect" in refusal(capsys, *words, "leaves=true", "tree_threshold=0.9")
     assert "no effect" in refusal(capsys, *words, "results.defaults.threshold=0.5")
+    assert "format=coco" in refusal(capsys, *words, "annotations=instances.json")
+
+
+@pytest.mark.parametrize(
+    ("experiment", "words"),
+    [
+        ("annotation_fast", "threshold=0.5"),
+        ("darknet19", "count=3"),
+        ("yolo9000", "precision=16"),
+        ("yolo9000", "pictures=false"),
+        ("yolo9000", "format=darknet source=photos"),
+    ],
+)
+def test_export_refuses_them_too(capsys, experiment, words):
+    assert "no effect" in refusal(capsys, "export", f"ckpt={checkpoint(experiment)}", *words.split())

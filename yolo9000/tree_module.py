@@ -49,6 +49,8 @@ class TreeMethod(Method):
         tree, nodes = tree_for_data(data, self.settings.tree, self.settings.senses, self.cache)
         _name_classes_without_images(tree, nodes)
         layout: dict[str, Any] = {"anchors": [], "neck": None, "reach": 1, "size": data.size, "fit": data.fit}
+        trained = {*data.boxes.train.box_classes(), *data.labels.train.label_classes()}
+        layout["untrained_labels"] = sorted(nodes.keys() - trained)
         layout["category_ids"] = dict(data.category_ids)
         return {"tree": tree.as_plain(), "nodes": nodes, "box_classes": data.boxes.train.box_classes()} | layout
 

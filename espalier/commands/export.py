@@ -4,7 +4,7 @@ from pkgutil import resolve_name
 
 from espalier import overrides
 from espalier.commands.stored import open_checkpoint
-from espalier.components import shipped_config, trusted
+from espalier.components import Config, shipped_config, trusted
 from espalier.console import say
 from espalier.errors import UserError
 from espalier.inference import Model
@@ -14,6 +14,7 @@ OUTPUTS = {
     "onnx": ["model.onnx", "model.json"],
     "darknet": ["model.weights", "model.cfg", "model.names", "model.tree"],
 }
+HARDWARE = {"accelerator": "cpu", "precision": 32}
 
 
 def main(arguments: list[str]) -> None:
@@ -25,15 +26,26 @@ def main(arguments: list[str]) -> None:
         formats = f"Its formats: {', '.join(writers)}" if writers else "Use espalier.load in Python"
         raise UserError(f"A checkpoint of {checkpoint.method} cannot be written as {config['format']}. {formats}.")
     write = resolve_name(writers[config["format"]])
+    _refuse_unused(config, typed)
 
     stem = f"export-{checkpoint.config['experiment']}"
     with RunFolder.claimed(config["run"]["dir"], stem, "export", OUTPUTS[config["format"]]) as folder:
         if config["format"] == "onnx":
             from espalier.onnx_export import write_onnx
 
-            model = Model(checkpoint, typed | {"accelerator": "cpu", "precision": 32})
-            written = write_onnx(write(model.predictor), folder.path, config["source"])
+            graph = write(Model(checkpoint, typed | HARDWARE).predictor)
+            overrides.refuse_unused(typed, graph.unused_options)
+            written = write_onnx(graph, folder.path, config["source"])
         else:
             backbone = overrides.apply({"backbone": checkpoint.config["backbone"]}, typed)
             written = write(checkpoint, trusted(backbone, "backbone", typed), folder.path)
     say(f"Wrote {', '.join(map(str, written))}")
+
+
+def _refuse_unused(config: Config, typed: Config) -> None:
+    reasons = dict.fromkeys(shipped_config("predict"), "it belongs to the command `espalier predict`")
+    reasons |= dict.fromkeys(HARDWARE, "an export is made on the CPU, in float32")
+    reasons["backbone.weights"] = "the weights come from the checkpoint"
+    overrides.refuse_unused((key for key, value in typed.items() if (key, value) not in HARDWARE.items()), reasons)
+    if config["source"] is not None and config["format"] != "onnx":
+        raise UserError("source would have no effect: only an ONNX file is checked on images. Leave it out.")

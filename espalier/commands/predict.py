@@ -46,11 +46,12 @@ def main(arguments: list[str]) -> None:
 def _rescore_files(checkpoint: Checkpoint, options: Config, typed: dict[str, Any]) -> None:
     read = resolve_name(options.pop("reader"))
     config = overrides.apply(shipped_config("predict") | options, typed)
+    reason = "a rescorer writes results in the form in which it read them"
+    overrides.refuse_unused(typed, dict.fromkeys(("format", "annotations", "results", "batch_size"), reason))
     if config["source"] is None:
         raise UserError("Name the results: source=results.json, or source=FOLDER with VOC's per-class text files.")
-    for key in ("format", "annotations", "batch_size", "pictures"):
-        if typed.get(key):
-            raise UserError(f"{key} has no effect here: a rescorer writes its source again, with new scores.")
+    if typed.get("pictures"):
+        raise UserError("pictures would have no effect: a rescorer sees no images. Leave it out.")
     source = Path(str(config["source"])).expanduser()
     rescore = load_rescorer(checkpoint, config)
     results = read(source, checkpoint.blueprint["classes"], checkpoint.blueprint["category_ids"])
@@ -67,6 +68,8 @@ def _predict_pictures(checkpoint: Checkpoint, options: Config, typed: dict[str, 
     defaults = shipped_config("predict")
     with naming_keys(""):
         outputs = Outputs(**{key: (defaults | typed)[key] for key in Outputs.model_fields})
+    if not outputs.format:
+        overrides.refuse_unused(typed, {"annotations": "its ids are for the result files of format=coco"})
     if typed.get("source") is None:
         raise UserError("Name the pictures: source=photo.jpg, source=photos/ or source='photos/*.jpg'")
     paths, writers = find_pictures(str(typed["source"])), []
@@ -79,8 +82,6 @@ def _predict_pictures(checkpoint: Checkpoint, options: Config, typed: dict[str, 
         scoring = defaults["results"]["defaults"] | {"classes": classes}
         typed = {key: value for key, value in scoring.items() if key in options} | typed
         outputs = outputs.model_copy(update={"pictures": typed.get("pictures", False)})
-    elif outputs.annotations:
-        raise UserError("annotations gives the ids of COCO results. Add format=coco.")
 
     model = Model(checkpoint, typed)
     keep_float32_exact(model.config["precision"])
