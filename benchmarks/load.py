@@ -14,7 +14,7 @@ from torchvision import datasets
 from torchvision.transforms import v2
 
 from benchmarks.measure import median_milliseconds, print_ratios
-from espalier.components import shipped_config
+from espalier.commands.composing import compose
 from espalier.data.augmentation import Augmentation
 from espalier.data.coco import read_coco
 from espalier.data.loading import TrainBatches
@@ -44,7 +44,7 @@ def main(root: Path, accelerator: str, folder: Path) -> None:
 def _load(file: Path, pictures: Path, what: str) -> None:
     records = read_coco(file, pictures).records
     records = records.take(np.flatnonzero(records.boxes.ends > records.boxes.starts))
-    augmentation = Augmentation(**shipped_config("data/coco_imagenet")["augmentation"])
+    augmentation = Augmentation(**compose(["recipe=full", "data.root=."])["data"]["augmentation"])
     ours = TrainBatches(records, records, dict.fromkeys(records.classes, 0), augmentation, "stretch", 30)
     stream, count = MixedStream(len(records), 0, 0, 0), len(records) // 8 * 8
     plans = [BatchPlan(416, [stream[start + place] for place in range(8)]) for start in range(0, count, 8)]

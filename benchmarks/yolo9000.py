@@ -11,6 +11,7 @@ from torch import Tensor
 from benchmarks.dense import DenseDetector
 from benchmarks.measure import describe_machine, median_milliseconds, peak_bytes, print_ratios
 from espalier.batches import Targets, TrainBatch
+from espalier.commands.composing import compose
 from espalier.components import shipped_config
 from espalier.data.augmentation import Augmentation
 from espalier.data.box_sets import read_box_set
@@ -50,7 +51,7 @@ def main(root: Path, accelerator: str, folder: Path) -> None:
 def _real_batches(root: Path, device: torch.device) -> tuple[WordTree, Callable[[int, int], TrainBatch]]:
     boxes, labels = read_box_set(root, "--data", "coco", None).train, read_imagenet_folder(root / "imagenet")[0]
     tree, nodes = tree_for([*boxes.classes, *labels.classes], (), root / "darknet" / "9k.tree")
-    augmentation = Augmentation(**shipped_config("data/coco_imagenet")["augmentation"])
+    augmentation = Augmentation(**compose(["recipe=full", "data.root=."])["data"]["augmentation"])
     batches = TrainBatches(boxes, labels, nodes, augmentation, "stretch", max_boxes=30)
     stream = MixedStream(len(boxes), len(labels), labels_per_box=4, seed=0)
 

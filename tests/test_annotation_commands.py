@@ -94,10 +94,9 @@ def test_a_folder_with_a_table_trains_and_its_features_are_cached(tiny_data, cap
     assert metrics("second") == metrics("first")
 
 
-def test_a_test_picture_that_was_also_trained_on_is_not_its_own_neighbour(tiny_data):
+def test_training_images_are_never_scored_as_their_own_neighbours(tiny_data, capsys):
     shutil.copytree(tiny_data / "corel5k", "corel5k")
     samples = [{"image_name": f"train_{number:04}.jpeg", "image_labels": [f"only {number}"]} for number in range(40)]
     for split in ("train", "test"):
         Path(f"corel5k/{split}.json").write_text(json.dumps({"samples": samples}))
-    run("train", *tiny(".", "run", "annotation_fast"), "model.completion.neighbours=[10]", "model.completion.quota=[0]")
-    assert metrics("run")["test/recall_lattice"] < 0.2
+    assert "Every test image" in refusal(capsys, "train", *tiny(".", "run", "annotation_fast"))

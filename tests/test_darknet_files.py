@@ -105,7 +105,9 @@ def test_our_detector_scores_the_same_as_darknet_files(trained, tiny_data, capsy
     words = [f"data.root={tiny_data}", "data.fit=stretch", "backbone.epsilon=inside", "trainer.precision=32"]
     run("eval", "ckpt=out/model.weights", *words, "run.dir=scored")
     assert metrics("scored")["test/map50"] == pytest.approx(metrics(trained)["test/map50"], abs=1e-4)
-    assert metrics("scored")["test/top1"] == metrics(trained)["test/top1"]
+    # Darknet's files record no splits, so they are scored on all of ImageNet's `val`. The run validated on half of it.
+    halves = [metrics(trained)["test/top1"], metrics(trained)["val/top1"]]
+    assert metrics("scored")["test/top1"] == pytest.approx(sum(halves) / 2)
     assert "exists already" in refusal(
         capsys, "export", f"ckpt={trained}/checkpoints/best.ckpt", "format=darknet", "run.dir=out"
     )

@@ -51,7 +51,7 @@ def test_eval_on_other_data_and_with_no_detections(ckpt, tiny_data):
 
 
 def test_eval_leaves_a_training_run_alone(trained, ckpt, capsys):
-    assert "holds a training run" in refusal(capsys, "eval", ckpt, f"run.dir={trained}")
+    assert "exists already" in refusal(capsys, "eval", ckpt, f"run.dir={trained}")
 
 
 def test_predict_writes_paths_and_pictures(ckpt, photos):
@@ -84,6 +84,7 @@ def test_predict_options_reach_the_detector(ckpt, photos):
     )
     assert {len(found["path"]) for found in predictions()[0]["objects"]} == {2}
     assert not Path("out/pictures").exists()
+    shutil.rmtree("out")
     run("predict", ckpt, photos, "run.dir=out", "threshold=0.001", "classes=[living thing]")
     assert {found["label"] for found in predictions()[0]["objects"]} == {"living thing"}
 

@@ -59,7 +59,7 @@ def test_the_commands_take_the_gpu(tiny_data, capsys, precision, used):
     run("train", *tiny(tiny_data, "run"), *words, "trainer.gradient_clip_val=10", "data.workers=2")
     assert f"1 x cuda, {used}" in capsys.readouterr().out
     run("eval", "ckpt=run/checkpoints/best.ckpt", "run.dir=again", *words)
-    assert metrics("again") == metrics("run")
+    assert metrics("again") == pytest.approx(metrics("run"), abs=1e-3)  # a GPU adds up in no fixed order
     source = f"source={tiny_data}/coco/val2017"
     run("predict", "ckpt=run/checkpoints/best.ckpt", source, "run.dir=out", "threshold=0.001", "classes=[dog,artifact]")
     assert all(entry["objects"] for entry in json.loads(Path("out/predictions.json").read_text()))
@@ -70,7 +70,7 @@ def test_every_experiment_runs_every_stage_on_the_gpu(tiny_data, capsys, experim
     run("train", *tiny(tiny_data, "run", experiment), *ON_GPU, "data.workers=2")
     assert "1 x cuda" in capsys.readouterr().out
     run("eval", "ckpt=run/checkpoints/best.ckpt", "run.dir=again")
-    assert metrics("again") == metrics("run")
+    assert metrics("again") == pytest.approx(metrics("run"), abs=1e-3)
     run("predict", "ckpt=run/checkpoints/best.ckpt", f"source={tiny_data}/coco/val2017", "run.dir=out")
     assert len(json.loads(Path("out/predictions.json").read_text())) == len(list(Path("out/pictures").iterdir())) == 11
 

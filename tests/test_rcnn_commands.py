@@ -156,7 +156,7 @@ def test_rescoring_cocos_80_classes_with_1000_candidates_a_picture(shared, capsy
     assert metrics("run")["test/map50"] > metrics("run")["test/map50_nms"] + 0.01
     assert "test/map" in metrics("run")
 
-    assert "would replace" in refusal(
+    assert "would be replaced" in refusal(
         capsys, "predict", "ckpt=run/checkpoints/best.ckpt", "source=results.json", "run.dir=."
     )
     run("predict", "ckpt=run/checkpoints/best.ckpt", "source=results.json", "run.dir=out")

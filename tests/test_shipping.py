@@ -140,7 +140,7 @@ def test_result_files_score_as_the_run_did(trained, tiny_data):
     evaluator.evaluate(), evaluator.accumulate(), evaluator.summarize()
     assert evaluator.stats[1] == pytest.approx(metrics(trained)["test/map50"], rel=0.15)
 
-    run("predict", *words, "format=voc", "run.dir=out")
+    run("predict", *words, "format=voc", "run.dir=voc")
     ids = {one["name"]: str(one["id"]) for one in coco.dataset["categories"]}
-    as_voc, as_coco = (read_results(Path(path), list(ids), ids).found for path in ("out/results", "out/results.json"))
+    as_voc, as_coco = (read_results(Path(path), list(ids), ids).found for path in ("voc/results", "out/results.json"))
     np.testing.assert_allclose(*(np.sort(np.c_[found], axis=0) for found in (as_voc, as_coco)), atol=0.11)
