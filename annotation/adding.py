@@ -3,7 +3,7 @@
 import numpy as np
 
 from annotation.completion import Choice, Completion
-from annotation.protocols import Trial
+from annotation.evaluation.protocols import Trial
 from espalier.metrics.tags import NO_TAG, overall, per_tag
 
 MOST_ADDED = 5  # by default

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from annotation.lattice import Lattice, concept_lattice, smallest_concept
-from espalier.drawing import font
+from espalier.vision.drawing import font
 
 COLUMN, ROW, DOT, TEXT = 104, 110, 6, 13  # pixels
 MOST_DRAWN = 400  # concepts; the farthest neighbours are left out until they fit

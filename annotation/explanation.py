@@ -8,9 +8,9 @@ from PIL import Image, ImageDraw
 
 from annotation.completion import Choice, Completion
 from annotation.diagram import draw_hasse
-from espalier.drawing import fitted, font
 from espalier.metrics.tags import NO_TAG
-from espalier.pictures import Picture
+from espalier.vision.drawing import fitted, font
+from espalier.vision.images import Picture
 
 PANEL, LINE = (480, 320), 22  # pixels
 DRAWN_NEIGHBOURS = 8  # those with the largest votes; more make a diagram that nobody can read

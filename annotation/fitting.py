@@ -12,15 +12,15 @@ from torch import Tensor
 
 from annotation.adding import choose_thresholds
 from annotation.completion import Choice, Completion, Evidence
-from annotation.kernel_head import KernelHead, KernelSettings, fit_kernel_head
+from annotation.evaluation.protocols import make_trials
+from annotation.evaluation.tuning import CompletionSettings, choose_systems
 from annotation.neighbours import Bank
-from annotation.protocols import make_trials
-from annotation.regions import Regions
-from annotation.selection import CompletionSettings, choose_systems
-from annotation.sights import Sights, Viewer, tag_table
-from annotation.taggers import KernelTagger
-from espalier.console import say
+from annotation.taggers.features import Sights, Viewer, tag_table
+from annotation.taggers.kernel_head import KernelHead, KernelSettings, fit_kernel_head
+from annotation.taggers.networks import KernelTagger
+from annotation.taggers.regions import Regions
 from espalier.errors import UserError
+from espalier.io.console import say
 from espalier.metrics.tags import random_parts
 from espalier.records import Records, Splits
 from espalier.stages import shared_map

@@ -8,26 +8,26 @@ import torch
 from torch import Tensor
 
 from annotation.completion import Completion, Evidence
-from annotation.evaluation import score_annotation, score_completion, score_predict
+from annotation.evaluation.protocols import ANNOTATED, Trial, make_trials
+from annotation.evaluation.scoring import score_annotation, score_completion, score_predict
+from annotation.evaluation.tuning import CompletionSettings
+from annotation.evaluation.visualisation import annotation_galleries, completion_gallery
 from annotation.fitting import Fitted, fit_completion
-from annotation.gallery import annotation_galleries, completion_gallery
-from annotation.kernel_head import KernelSettings
-from annotation.protocols import ANNOTATED, Trial, make_trials
-from annotation.regions import Regions
-from annotation.selection import CompletionSettings
-from annotation.sights import Sights, Viewer, tag_table
-from annotation.taggers import WEIGHTS_PREFIX, make_tagger, tagging_loss
-from espalier.batches import TagBatch
-from espalier.cache_room import CachedArray
-from espalier.checkpoints import Checkpoint
-from espalier.console import say
-from espalier.data_sets import Split, TagData
+from annotation.taggers.features import Sights, Viewer, tag_table
+from annotation.taggers.kernel_head import KernelSettings
+from annotation.taggers.networks import WEIGHTS_PREFIX, make_tagger, tagging_loss
+from annotation.taggers.regions import Regions
+from espalier.checkpoints.checkpoint import Checkpoint
 from espalier.errors import UserError
+from espalier.io.console import say
+from espalier.loading.batches import TagBatch
+from espalier.loading.cache_room import CachedArray
+from espalier.loading.data_sets import Split, TagData
 from espalier.method import Method
 from espalier.metrics.tags import mean_average_precision
 from espalier.records import Records
 from espalier.report.sections import Evaluation
-from espalier.settings import Settings
+from espalier.settings.validation import Settings
 from espalier.training.schedules import OptimizerSettings
 
 HEADLINE = (

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from annotation.predictor import TagPredictor
-from annotation.taggers import KernelTagger
+from annotation.taggers.networks import KernelTagger
 from espalier.backbones.base import as_input
 from espalier.backbones.timm_models import TimmBackbone
-from espalier.onnx_export import Graph
-from espalier.onnx_inputs import Prepared
-from espalier.pictures import read_picture
+from espalier.inference.onnx_export import Graph
+from espalier.inference.onnx_inputs import Prepared
+from espalier.vision.images import read_picture
 
 UNUSED_OPTIONS = dict.fromkeys(
     ("tags", "count", "threshold", "balanced", "explain"), "the graph gives the network's score for every tag"

@@ -12,22 +12,22 @@ from pydantic import PositiveInt
 
 from annotation.adding import MOST_ADDED, added_columns
 from annotation.completion import Choice, Completion, Evidence
+from annotation.evaluation.protocols import protocol_counts
+from annotation.evaluation.tuning import CompletionSettings
 from annotation.explanation import added_tags, draw_tags, explanations
 from annotation.fitting import Fitted
-from annotation.protocols import protocol_counts
-from annotation.regions import Regions
-from annotation.selection import CompletionSettings
-from annotation.taggers import WEIGHTS_PREFIX, make_tagger
-from espalier.checkpoints import Checkpoint
-from espalier.components import Config
-from espalier.console import say
+from annotation.taggers.networks import WEIGHTS_PREFIX, make_tagger
+from annotation.taggers.regions import Regions
+from espalier.checkpoints.checkpoint import Checkpoint
 from espalier.errors import UserError, some_of
-from espalier.picture_index import PictureIndex
-from espalier.pictures import Picture
+from espalier.io.console import say
+from espalier.io.tables import write_table
+from espalier.loading.tag_tables import distinct_tags, plain_tag, read_tag_table
 from espalier.predictor import Entry, Predictor
-from espalier.settings import Fraction, Settings
-from espalier.tables import write_table
-from espalier.tag_tables import distinct_tags, plain_tag, read_tag_table
+from espalier.settings.components import Config
+from espalier.settings.validation import Fraction, Settings
+from espalier.vision.image_index import PictureIndex
+from espalier.vision.images import Picture
 
 
 class TaggingOptions(Settings):

@@ -6,13 +6,7 @@ import numpy as np
 from numba import njit
 from scipy.sparse import csr_array
 
-from annotation.lattice import (
-    Lattice,
-    distances_from,
-    lattice_of,
-    shared_attributes,
-    smallest_concept,
-)
+from annotation.lattice import Lattice, distances_from, lattice_of, shared_attributes, smallest_concept
 
 # The article's two ways from concepts to pictures.
 Reading = Literal["own", "chain"]

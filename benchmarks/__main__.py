@@ -4,8 +4,8 @@ import os
 import tempfile
 from pathlib import Path
 
-from espalier.errors import exit_on_mistake
-from espalier.memory import avoid_page_faults
+from espalier.distributed.memory import avoid_page_faults
+from espalier.io.console import exit_on_mistake
 
 METHODS = ["yolo9000", "rcnn_context", "rescore", "annotation"]
 COMMANDS = ["train", "load", "predict", "score", "scale"]

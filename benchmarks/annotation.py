@@ -12,7 +12,7 @@ from annotation.completion import ARTICLE_TERMS, Choice, Completion, Evidence
 from annotation.lattice import concept_lattice
 from annotation.neighbours import Bank
 from annotation.relatedness import relate
-from annotation.sights import tag_table
+from annotation.taggers.features import tag_table
 from benchmarks.measure import describe_machine, median_milliseconds, peak_bytes, print_ratios
 from espalier.data.tag_sets import read_tag_set
 

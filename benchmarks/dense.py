@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torchvision.ops import nms
 
-from yolo9000.darknet19 import ConvBlock
-from yolo9000.detector import Detector
-from yolo9000.head import WordTreeHead
+from yolo9000.darknet.darknet19 import ConvBlock
+from yolo9000.models.detector import Detector
+from yolo9000.models.head import WordTreeHead
 
 
 class DenseHead(WordTreeHead):

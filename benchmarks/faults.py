@@ -18,8 +18,8 @@ import numpy as np
 import psutil
 import torch
 
+from espalier.checkpoints.run_folder import RunFolder
 from espalier.data.sample.files import write_sample
-from espalier.run_folder import RunFolder
 
 KILLS = 30
 HANG_SECONDS = 300

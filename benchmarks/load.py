@@ -14,11 +14,11 @@ from torchvision import datasets
 from torchvision.transforms import v2
 
 from benchmarks.measure import median_milliseconds, print_ratios
-from espalier.commands.composing import compose
 from espalier.data.augmentation import Augmentation
-from espalier.data.coco import read_coco
-from espalier.data.loading import TrainBatches
-from espalier.sampling import BatchPlan, MixedStream
+from espalier.data.datamodules.joint_batches import TrainBatches
+from espalier.data.formats.coco import read_coco
+from espalier.loading.sampling import BatchPlan, MixedStream
+from espalier.settings.composition import compose
 
 
 def main(root: Path, accelerator: str, folder: Path) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 
 import torch
 
-from espalier.hardware import has_bf16
+from espalier.distributed.devices import has_bf16
 
 Work = Callable[[], object]
 

@@ -15,13 +15,14 @@ from PIL import Image
 from benchmarks.dense import DenseDetector
 from benchmarks.measure import median_milliseconds, print_ratios, python
 from benchmarks.yolo9000 import ANCHORS, make_decisive
-from espalier.checkpoints import header, write_checkpoint
-from espalier.components import shipped_config
-from espalier.hardware import choose_accelerator
-from espalier.pictures import find_pictures, read_picture
-from espalier.placement import paint_all
-from yolo9000.detector import WEIGHTS_PREFIX, Detector
-from yolo9000.tree_files import read_tree
+from espalier.checkpoints.checkpoint import header
+from espalier.distributed.devices import choose_accelerator
+from espalier.io.tensor_files import write_checkpoint
+from espalier.settings.components import shipped_config
+from espalier.vision.images import find_pictures, read_picture
+from espalier.vision.transforms import paint_all
+from yolo9000.hierarchy.tree_files import read_tree
+from yolo9000.models.detector import WEIGHTS_PREFIX, Detector
 
 PHOTOS, SIZE, PASSING = 500, 544, 20
 

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from benchmarks.measure import describe_machine, median_milliseconds, print_ratios
 from espalier.backbones.timm_models import TimmBackbone
-from espalier.components import shipped_config
-from espalier.data.voc_splits import choose_year, read_lists
-from espalier.hardware import PRECISIONS, choose_accelerator, choose_precision
-from espalier.pictures import Picture, read_picture
-from rcnn_context.alexnet import AlexNet
-from rcnn_context.network import RegionNetwork, RegionSettings
+from espalier.data.formats.voc_splits import choose_year, read_lists
+from espalier.distributed.devices import PRECISIONS, choose_accelerator, choose_precision
+from espalier.settings.components import shipped_config
+from espalier.vision.images import Picture, read_picture
+from rcnn_context.detector.alexnet import AlexNet
+from rcnn_context.detector.network import RegionNetwork, RegionSettings
 
 BOXES = 2000
 PLAIN_BATCH = 128

@@ -9,12 +9,12 @@ from typing import Any
 from benchmarks.many_classes import made_up_results
 from benchmarks.measure import median_milliseconds
 from benchmarks.reference import unpack_voc_detections
-from espalier.data.results_module import ResultsDataModule
+from espalier.data.datamodules.results import ResultsDataModule
+from espalier.loading.splitting import Splitter
 from espalier.metrics.voc import match
 from espalier.records import Candidates
-from espalier.splitting import Splitter
 from rcnn_context.selection import RESCORERS
-from rcnn_context.structured import StructuredModel
+from rcnn_context.structured.model import StructuredModel
 
 OPTIONS: dict[str, dict[str, Any]] = {
     "nms": {"nms_iou": 0.4},

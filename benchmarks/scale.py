@@ -13,7 +13,7 @@ from PIL import Image
 from pytorch_lightning import Callback
 
 from benchmarks.measure import python
-from yolo9000.synsets import COCO_SYNSETS
+from yolo9000.hierarchy.synsets import COCO_SYNSETS
 
 LABELLED, BOXED, BOXES = 1_300_000, 118_000, 860_000
 MEASURED_STEP = 2

@@ -12,10 +12,10 @@ from pycocotools.cocoeval import COCOeval
 
 from benchmarks.measure import print_ratios
 from benchmarks.reference import unpack_voc_detections
-from espalier.data.results_module import ResultsDataModule
+from espalier.data.datamodules.results import ResultsDataModule
+from espalier.loading.splitting import Splitter
 from espalier.metrics.coco import coco_scores
 from espalier.records import Candidates
-from espalier.splitting import Splitter
 
 
 def main(root: Path, accelerator: str, folder: Path) -> None:

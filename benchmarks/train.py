@@ -11,14 +11,14 @@ import torch
 
 from benchmarks.dense import DenseDetector
 from benchmarks.measure import median_milliseconds, print_ratios, python
-from espalier.commands.composing import compose
-from espalier.components import build
-from espalier.hardware import PRECISIONS, choose_accelerator, has_bf16
-from espalier.lifecycle import read_data
+from espalier.distributed.devices import PRECISIONS, choose_accelerator, has_bf16
+from espalier.io.curves import read_curves
+from espalier.settings.components import build
+from espalier.settings.composition import compose
 from espalier.training.average import update_average
-from espalier.training.loggers import read_curves
-from yolo9000.loss import region_loss
-from yolo9000.module import Yolo9000
+from espalier.training.lifecycle import read_data
+from yolo9000.models.loss import region_loss
+from yolo9000.modules.detector import Yolo9000
 
 SIZE, WARM_UP = 416, 4
 BATCH, STEPS = {"cpu": 8, "cuda": 32}, {"cpu": 20, "cuda": 60}

@@ -10,21 +10,21 @@ from torch import Tensor
 
 from benchmarks.dense import DenseDetector
 from benchmarks.measure import describe_machine, median_milliseconds, peak_bytes, print_ratios
-from espalier.batches import Targets, TrainBatch
-from espalier.commands.composing import compose
-from espalier.components import shipped_config
 from espalier.data.augmentation import Augmentation
 from espalier.data.box_sets import read_box_set
-from espalier.data.imagenet import read_imagenet_folder
-from espalier.data.loading import TrainBatches
-from espalier.hardware import choose_accelerator, has_bf16
-from espalier.placement import Placement
-from espalier.sampling import BatchPlan, MixedStream
-from yolo9000.darknet19 import Darknet19
-from yolo9000.detector import Detector
-from yolo9000.head import WordTreeHead
-from yolo9000.labels import tree_for
-from yolo9000.loss import LossSettings, region_loss
+from espalier.data.datamodules.joint_batches import TrainBatches
+from espalier.data.formats.imagenet import read_imagenet_folder
+from espalier.distributed.devices import choose_accelerator, has_bf16
+from espalier.loading.batches import Targets, TrainBatch
+from espalier.loading.sampling import BatchPlan, MixedStream
+from espalier.settings.components import shipped_config
+from espalier.settings.composition import compose
+from espalier.vision.transforms import Placement
+from yolo9000.darknet.darknet19 import Darknet19
+from yolo9000.hierarchy.labels import tree_for
+from yolo9000.models.detector import Detector
+from yolo9000.models.head import WordTreeHead
+from yolo9000.models.loss import LossSettings, region_loss
 from yolo9000.naming import NamingSettings, ObjectNamer
 from yolo9000.wordtree import WordTree
 

@@ -9,6 +9,6 @@ run:
   dir: null   # default: runs/export-<experiment>-<time>
 
 writers:
-  yolo9000: {onnx: yolo9000.onnx_graph.detector_graph, darknet: yolo9000.darknet_models.write_darknet}
-  darknet19: {onnx: yolo9000.onnx_graph.classifier_graph, darknet: yolo9000.darknet_models.write_darknet}
+  yolo9000: {onnx: yolo9000.export.onnx_graph.detector_graph, darknet: yolo9000.darknet.model_files.write_darknet}
+  darknet19: {onnx: yolo9000.export.onnx_graph.classifier_graph, darknet: yolo9000.darknet.model_files.write_darknet}
   annotation: {onnx: annotation.onnx_graph.tagger_graph}

@@ -13,5 +13,5 @@ run:
 
 results:           # with a format, the classes are those that had boxes, and nothing is drawn, unless you say otherwise
   defaults: {threshold: 0.005, nms: classes}
-  coco: espalier.data.result_writers.CocoWriter
-  voc: espalier.data.result_writers.VocWriter
+  coco: espalier.data.formats.result_writers.CocoWriter
+  voc: espalier.data.formats.result_writers.VocWriter

@@ -4,7 +4,7 @@
 # espalier tree data.root=/datasets                        the tree that training would use
 # espalier tree ckpt=RUN/checkpoints/best.ckpt
 
-_target_: yolo9000.tree_command.run
+_target_: yolo9000.hierarchy.tree_command.run
 ckpt: null
 model:
   tree: null    # as in training: a file, wordnet, supercategory or none

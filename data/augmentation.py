@@ -8,8 +8,8 @@ import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 
-from espalier.placement import Fit, Placement
-from espalier.settings import Fraction, Settings
+from espalier.settings.validation import Fraction, Settings
+from espalier.vision.transforms import Fit, Placement
 
 Colours = tuple[float, float, float]  # a share of the hue circle, and factors on saturation and value
 UNCHANGED = (0, 1, 1)

@@ -5,17 +5,17 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import NamedTuple
 
-from espalier.components import shipped_config
 from espalier.errors import NoDataError, UserError
-from espalier.picture_index import is_data_folder
 from espalier.records import Protocol, Records
+from espalier.settings.components import shipped_config
+from espalier.vision.image_index import is_data_folder
 
-from . import coco_layouts, tool_exports, voc, yolo
-from .box_splits import arrange, divide
-from .locate import find_set, sets_in, subfolders
-from .other_formats import refuse_other_formats
-from .split_names import LABEL_FOLDERS, SPLITS, is_split_name
-from .voc_splits import choose_year, is_pascal, read_lists
+from .formats import coco_layouts, tool_exports, voc, yolo
+from .formats.other_formats import refuse_other_formats
+from .formats.voc_splits import choose_year, is_pascal, read_lists
+from .reading.box_splits import arrange, divide
+from .reading.locate import find_set, sets_in, subfolders
+from .reading.split_names import LABEL_FOLDERS, SPLITS, is_split_name
 
 SetTest = Callable[[Path], object]
 

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from espalier.cache import Cache
-from espalier.errors import note
+from espalier.io.cache import Cache
+from espalier.io.findings import note
 
-from . import imagenet
-from .imagenet_detection import DETECTION_CLASSES
-from .locate import find_set, named_folder
+from .formats import imagenet
+from .formats.imagenet_detection import DETECTION_CLASSES
+from .reading.locate import find_set, named_folder
 from .splits import commonest_classes, only_classes
 
 

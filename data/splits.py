@@ -10,9 +10,9 @@ import numpy as np
 from pydantic import Field
 
 from espalier.errors import UserError
+from espalier.loading.splitting import Source
 from espalier.records import Records, Splits
-from espalier.settings import Settings
-from espalier.splitting import Source
+from espalier.settings.validation import Settings
 
 MAX_HELD_OUT = 5000  # enough to choose a checkpoint by; more would only slow validation
 NO_SPLITS = Splits(*[Records.pack(Path(), [])] * 3)

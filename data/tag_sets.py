@@ -6,15 +6,16 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from espalier.errors import NoDataError, UserError, note, some_of
+from espalier.errors import NoDataError, UserError, some_of
+from espalier.io.findings import note
+from espalier.loading.tag_tables import plain_tag
 from espalier.records import Record, Records
-from espalier.tag_tables import plain_tag
 
-from . import corel
 from .box_sets import box_readers
-from .imagenet import KAGGLE_SOLUTION
-from .locate import find_set
-from .tag_files import find_tag_files, read_tag_files
+from .formats import corel
+from .formats.imagenet import KAGGLE_SOLUTION
+from .formats.tag_files import find_tag_files, read_tag_files
+from .reading.locate import find_set
 
 
 class TagSet(NamedTuple):

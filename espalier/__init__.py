@@ -11,6 +11,6 @@ if not (Path(__file__).parent / "configs").is_dir():
 
 def load(path: str | PathLike[str], **options: Any) -> Any:
     """A checkpoint as a function from pictures to predictions. The options are those of `espalier predict`."""
-    from espalier import inference  # PyTorch takes seconds to import, and `espalier --help` needs none of it
+    from espalier.inference import model  # PyTorch takes seconds to import, and `espalier --help` needs none of it
 
-    return inference.load(path, **options)
+    return model.load(path, **options)

@@ -5,9 +5,10 @@ import sys
 from importlib.resources import files
 from pathlib import Path
 
-from espalier.cluster import die_with_the_launcher
-from espalier.errors import UserError, did_you_mean, exit_on_mistake
-from espalier.memory import avoid_page_faults
+from espalier.distributed.cluster import die_with_the_launcher
+from espalier.distributed.memory import avoid_page_faults
+from espalier.errors import UserError, did_you_mean
+from espalier.io.console import exit_on_mistake
 
 COMMANDS = {"eval": "evaluate"} | {name: name for name in ("train", "predict", "check", "export", "tree", "fetch")}
 USAGE = """\

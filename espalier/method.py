@@ -9,19 +9,19 @@ import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor
 
-from espalier import stopping
 from espalier.backbones.base import Backbone
-from espalier.cache import Cache
-from espalier.cache_room import CachedArray, check_room
-from espalier.checkpoints import Checkpoint, amend_checkpoint, header
-from espalier.components import Config, build
-from espalier.console import say
-from espalier.data_sets import Split
+from espalier.checkpoints.checkpoint import Checkpoint, amend_checkpoint, header
+from espalier.checkpoints.run_folder import RunFolder
+from espalier.distributed import stopping
+from espalier.distributed.devices import PRECISIONS
+from espalier.distributed.ranks import gather
 from espalier.errors import UserError
-from espalier.hardware import PRECISIONS
-from espalier.ranks import gather
+from espalier.io.cache import Cache
+from espalier.io.console import say
+from espalier.loading.cache_room import CachedArray, check_room
+from espalier.loading.data_sets import Split
 from espalier.report.sections import Evaluation
-from espalier.run_folder import RunFolder
+from espalier.settings.components import Config, build
 from espalier.stages import journalled
 
 

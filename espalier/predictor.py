@@ -6,7 +6,7 @@ from typing import Any
 
 from PIL import Image
 
-from espalier.pictures import Picture
+from espalier.vision.images import Picture
 
 Entry = dict[str, Any]  # of `predictions.json`
 

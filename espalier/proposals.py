@@ -4,9 +4,9 @@ import cv2
 import numpy as np
 from pydantic import PositiveInt
 
-from espalier.pictures import Picture
-from espalier.placement import shrunk
-from espalier.settings import Settings
+from espalier.settings.validation import Settings
+from espalier.vision.images import Picture
+from espalier.vision.transforms import shrunk
 
 
 class SelectiveSearch(Settings):

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from espalier import stopping
-from espalier.checkpoints import read_content, write_checkpoint
-from espalier.console import progress
-from espalier.ranks import gather, rank_and_count
+from espalier.distributed import stopping
+from espalier.distributed.ranks import gather, rank_and_count
+from espalier.io.console import progress
+from espalier.io.tensor_files import read_content, write_checkpoint
 
 ROUND_SECONDS = 10  # between two meetings of the ranks
 ITEMS_A_THREAD = 16  # between two looks at the clock

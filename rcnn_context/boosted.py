@@ -9,7 +9,7 @@ from scipy.special import expit
 from espalier.metrics.voc import IGNORED, Matches
 from espalier.records import Candidates
 from rcnn_context.confidence import Confidence
-from rcnn_context.cues import cues
+from rcnn_context.features import cues
 from rcnn_context.perceptron import Perceptron
 from rcnn_context.rescorer import Rescorer
 from rcnn_context.suppression import survivors

@@ -9,7 +9,7 @@ from espalier.metrics.coco import coco_scores
 from espalier.metrics.voc import PrecisionRecall, match
 from espalier.records import Candidates, Records
 from espalier.report.sections import Chart, Section, Table
-from rcnn_context.structured import StructuredModel
+from rcnn_context.structured.model import StructuredModel
 
 TITLES = {"input": "as given", "nms": "NMS", "soft_nms": "Soft-NMS", "structured": "structured", "boosted": "boosted"}
 RECALLS = np.linspace(0, 1, 101)

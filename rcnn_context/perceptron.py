@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from rcnn_context.cues import CLASS_COLUMN, CONFIDENCE_COLUMN, CUE_COUNT
+from rcnn_context.features import CLASS_COLUMN, CONFIDENCE_COLUMN, CUE_COUNT
 
 MEMBERS = 3  # networks from different starts, averaged into one
 HIDDEN = 32

@@ -8,11 +8,11 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from espalier.metrics.voc import Matches
 from espalier.records import Candidates
-from espalier.settings import Fraction, Settings
+from espalier.settings.validation import Fraction, Settings
 from espalier.stages import shared_map
 from rcnn_context.boosted import BoostedModel
 from rcnn_context.rescorer import Rescorer
-from rcnn_context.structured import ON_ABOVE, StructuredModel
+from rcnn_context.structured.model import ON_ABOVE, StructuredModel
 from rcnn_context.suppression import Nms, SoftNms
 
 # From simple to complex: of equals, the earlier is used.

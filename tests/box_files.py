@@ -6,7 +6,7 @@ from pathlib import Path
 from PIL import Image
 
 from espalier.data.box_sets import read_box_set
-from espalier.errors import collecting
+from espalier.io.findings import collecting
 
 IMAGE = None  # in place of a file's content
 DOG = ("dog", 40, 20, 120, 60)

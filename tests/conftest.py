@@ -45,7 +45,7 @@ def shared():
 
 @pytest.fixture(scope="session")
 def wordnet(shared):
-    from yolo9000.wordnet import load_wordnet
+    from yolo9000.hierarchy.wordnet import load_wordnet
 
     nltk.data.path.insert(0, str(shared / "data" / "nltk_data"))
     return load_wordnet()
@@ -53,7 +53,7 @@ def wordnet(shared):
 
 @pytest.fixture(scope="session")
 def tree9k(shared):
-    from yolo9000.tree_files import read_tree
+    from yolo9000.hierarchy.tree_files import read_tree
 
     return read_tree(shared / "data" / "darknet" / "9k.tree")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pytorch_lightning import Callback
 
-from espalier import stopping
+from espalier.distributed import stopping
 
 
 class Pause(Callback):

@@ -6,13 +6,13 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from espalier.batches import Targets
+from espalier.loading.batches import Targets
 from tests import twins
 from tests.running import TINY, metrics, run, run_process, tiny
-from yolo9000.darknet19 import Darknet19
+from yolo9000.darknet.darknet19 import Darknet19
 from yolo9000.decoding import descend, find_candidates
-from yolo9000.detector import Detector
-from yolo9000.loss import region_loss
+from yolo9000.models.detector import Detector
+from yolo9000.models.loss import region_loss
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 ON_GPU = ["trainer.accelerator=cuda", "trainer.precision=auto"]

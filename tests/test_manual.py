@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from espalier.checkpoints import read_checkpoint
+from espalier.checkpoints.checkpoint import read_checkpoint
 from tests.running import CHECKOUT, HAS_ONNX, follow, metrics, tiny
 
 

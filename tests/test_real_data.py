@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from espalier.checkpoints import read_checkpoint
-from espalier.training.loggers import read_curves
+from espalier.checkpoints.checkpoint import read_checkpoint
+from espalier.io.curves import read_curves
 from tests.running import metrics, run
 
 SHORT = ["backbone.weights=none", "backbone.width=0.125", "data.train_sizes=[128,160]", "data.size=160", "logger=csv"]

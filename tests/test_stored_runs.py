@@ -9,7 +9,7 @@ import yaml
 from torch.testing import assert_close
 
 import espalier
-from espalier.training.loggers import read_curves
+from espalier.io.curves import read_curves
 from tests.fixtures import store
 from tests.running import FIXTURES, last_weights, metrics, run
 

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from hypothesis import strategies as st
 
-from espalier.batches import Targets
-from espalier.components import shipped_config
-from yolo9000.head import WordTreeHead
-from yolo9000.loss import LossSettings
+from espalier.loading.batches import Targets
+from espalier.settings.components import shipped_config
+from yolo9000.models.head import WordTreeHead
+from yolo9000.models.loss import LossSettings
 from yolo9000.wordtree import WordTree
 
 seeds = st.integers(0, 2**31)

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from espalier.cache import Cache, content_key, fingerprint
-from espalier.cache_room import CachedArray
-from espalier.hardware import usable_cores
-from espalier.pictures import read_picture
-from espalier.placement import paint_all
+from espalier.distributed.devices import usable_cores
+from espalier.io.cache import Cache, content_key, fingerprint
+from espalier.loading.cache_room import CachedArray
 from espalier.records import Records
 from espalier.stages import shared_map
-from yolo9000.detector import Detector
+from espalier.vision.images import read_picture
+from espalier.vision.transforms import paint_all
+from yolo9000.models.detector import Detector
 
 PASS = {"cpu": 4, "cuda": 64}  # pictures at once
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from yolo9000.head import Boxes, WordTreeHead
-from yolo9000.overlaps import iou
+from yolo9000.models.head import Boxes, WordTreeHead
+from yolo9000.models.overlaps import iou
 from yolo9000.tree_softmax import TreeSoftmax
 
 VOTERS, VOTE_IOU = 200, 0.6

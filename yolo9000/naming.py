@@ -9,13 +9,13 @@ from pydantic import ConfigDict, PositiveInt
 from torch import Tensor
 from torchvision.ops import batched_nms, nms
 
-from espalier.drawing import Mark, draw_marks
 from espalier.errors import UserError, some_of
-from espalier.pictures import Picture
-from espalier.placement import Placement
-from espalier.settings import Fraction, Settings
+from espalier.settings.validation import Fraction, Settings
+from espalier.vision.drawing import Mark, draw_marks
+from espalier.vision.images import Picture
+from espalier.vision.transforms import Placement
 from yolo9000.decoding import ClassScorer, Passing, Paths, descend, find_able_to_score
-from yolo9000.head import WordTreeHead
+from yolo9000.models.head import WordTreeHead
 from yolo9000.wordtree import WordTree
 
 DRAWN_LEVELS = 3  # of a path; WordNet's upper levels would cover the picture

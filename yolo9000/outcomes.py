@@ -9,11 +9,11 @@ from pydantic import PositiveInt
 from torch import Tensor
 from torchvision.ops import batched_nms
 
-from espalier.batches import EvalBatch
+from espalier.loading.batches import EvalBatch
 from espalier.records import Detections
-from espalier.settings import Fraction, Settings
+from espalier.settings.validation import Fraction, Settings
 from yolo9000.decoding import ClassScorer, Passing, descend, find_candidates
-from yolo9000.head import WordTreeHead
+from yolo9000.models.head import WordTreeHead
 
 BEFORE_NMS = 10  # times `max_detections`: the most pairs of box and class that enter NMS
 

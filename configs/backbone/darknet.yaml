@@ -1,5 +1,5 @@
 # Any network with the layers of Darknet-19, YOLOv2 or YOLO9000, less its last convolution.
-_target_: yolo9000.darknet_network.CfgNetwork
+_target_: yolo9000.darknet.cfg_network.CfgNetwork
 cfg: ???                       # a darknet .cfg file
 text: ${file_text:${.cfg}}     # so that a checkpoint holds it
 weights: pretrained            # the authors' darknet19_448.conv.23; or a .weights file; or none

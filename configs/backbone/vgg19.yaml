@@ -1,4 +1,4 @@
-_target_: annotation.vgg.Vgg
+_target_: annotation.taggers.vgg.Vgg
 depth: 19
 weights: pretrained  # torchvision's ImageNet weights; or a file of them; or none
 batch_norm: false

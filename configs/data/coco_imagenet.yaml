@@ -1,4 +1,4 @@
-_target_: espalier.data.joint.JointDataModule
+_target_: espalier.data.datamodules.joint.JointDataModule
 root: ${oc.env:ESPALIER_DATA,null}  # holds a box set and perhaps imagenet/, or is a box set's own folder
 boxes: null              # a box set's folder, COCO file or data.yaml, if it is not under root
 box_format: null         # one of configs/box_formats.yaml. Default: the first of these that is there

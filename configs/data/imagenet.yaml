@@ -1,4 +1,4 @@
-_target_: espalier.data.labels_module.LabelDataModule
+_target_: espalier.data.datamodules.labels.LabelDataModule
 root: ${oc.env:ESPALIER_DATA,null}  # holds imagenet/, or is its own folder
 labels: null             # any folder of class folders, if it is not under root
 max_label_classes: 9000  # those with the most pictures

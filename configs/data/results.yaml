@@ -1,4 +1,4 @@
-_target_: espalier.data.results_module.ResultsDataModule
+_target_: espalier.data.datamodules.results.ResultsDataModule
 root: ${oc.env:ESPALIER_DATA,null}  # the ground truth: a VOC or COCO folder, or one COCO instances file
 detections: null  # a COCO results file, or a folder of VOC's per-class text files
 year: null        # of VOC. Default: 2011, or else the only year there is

@@ -1,4 +1,4 @@
-_target_: espalier.data.tags_module.TagDataModule
+_target_: espalier.data.datamodules.tags.TagDataModule
 root: ${oc.env:ESPALIER_DATA,null}  # holds a set, or is its own folder
 kind: null      # corel5k, table, coco, yolo or voc. Default: the first of these that is there
 labels: null    # a .csv or .tsv of file names and tags, or a folder of Corel5k's labels, if not in root

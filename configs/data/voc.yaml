@@ -1,4 +1,4 @@
-_target_: espalier.data.voc_module.VocDataModule
+_target_: espalier.data.datamodules.voc.VocDataModule
 root: ${oc.env:ESPALIER_DATA,null}  # holds VOCdevkit/ or TrainVal/, or is a year's own folder
 year: null       # default: 2011, or else the only year there is
 split: official  # or halves: all labelled pictures, split evenly into training and test, as in the article

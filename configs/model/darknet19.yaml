@@ -1,4 +1,4 @@
-_target_: yolo9000.classifier_module.TreeClassifier
+_target_: yolo9000.modules.classifier.TreeClassifier
 tree: null    # as in model/yolo9000.yaml
 senses: null
 average_decay: 0.9998

@@ -2,7 +2,7 @@ defaults:
   - rescoring: default
   - _self_
 
-_target_: rcnn_context.module.RcnnContext
+_target_: rcnn_context.modules.rcnn.RcnnContext
 
 rescoring:
   use: structured

@@ -1,4 +1,4 @@
 defaults:
   - rescoring: default
 
-_target_: rcnn_context.rescore_module.Rescore
+_target_: rcnn_context.modules.rescore.Rescore

@@ -1,4 +1,4 @@
-_target_: yolo9000.module.Yolo9000
+_target_: yolo9000.modules.detector.Yolo9000
 tree: null             # a .yaml, .csv or .tree file; supercategory; none for a flat one. Default: wordnet
 senses: null           # for WordNet, of names that have several: '{crane: crane.n.05}'
 anchors: 3             # how many to find by k-means, or [[width,height],...] in pixels of the input

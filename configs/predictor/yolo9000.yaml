@@ -1,5 +1,5 @@
 # For a YOLO9000 checkpoint:
-_target_: yolo9000.predictor.Yolo9000Predictor
+_target_: yolo9000.predictors.Yolo9000Predictor
 size: null           # the input's side, a multiple of 32. Default: the size that the checkpoint was scored at
 threshold: null      # the lowest score shown. Default: 0.15, or 0.25 without a tree; for yolo9000_fast, twice that
 tree_threshold: 0.5  # go down the tree while P(child) is above this

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from espalier.cache import Cache
-from espalier.console import progress
+from espalier.io.cache import Cache
+from espalier.io.console import progress
 from espalier.records import Box
 
-from ..imagenet import KAGGLE_PICTURES
-from ..imagenet_validation import KAGGLE_SOLUTION
+from ..formats.imagenet import KAGGLE_PICTURES
+from ..formats.imagenet_validation import KAGGLE_SOLUTION
 from .scenes import HEIGHT, WIDTH, Scene, crowded_scene, portrait
 from .things import BOX_CLASSES, LABEL_CLASSES, PARENTS, box_class
 

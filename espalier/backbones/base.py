@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from espalier.backbones.winograd import WinogradConv
-from espalier.cache import Cache
+from espalier.io.cache import Cache
 
 
 class Probe(NamedTuple):

@@ -13,8 +13,8 @@ from torch.nn import functional as F
 
 from espalier.backbones.base import Backbone, Probe, Standardise
 from espalier.backbones.rescaling import rescale_convolutions
-from espalier.cache import Cache
 from espalier.errors import UserError, did_you_mean, some_of
+from espalier.io.cache import Cache
 
 PROBED_BLOCKS = 6  # of a transformer
 

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from espalier.backbones.base import Backbone, Standardise
 from espalier.backbones.pooling import average_pool
-from espalier.cache import Cache
 from espalier.errors import UserError
+from espalier.io.cache import Cache
 
 
 class TorchvisionBackbone(Backbone):

@@ -7,19 +7,20 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from espalier.commands.composing import compose
+from espalier.checkpoints.run_folder import RunFolder
 from espalier.commands.usage import print_help
-from espalier.components import Config, build, shipped_config
-from espalier.console import say
-from espalier.drawing import Mark, draw_marks
-from espalier.errors import NoDataError, UserError, collecting, skippable
-from espalier.pictures import picture_size, read_picture
+from espalier.errors import NoDataError, UserError
+from espalier.io.console import say
+from espalier.io.findings import collecting, skippable
+from espalier.io.tables import write_table
+from espalier.loading.integrity import BAD, box_faults, copies, inspect_all, too_many
 from espalier.records import Records, Splits
 from espalier.report.page import write_report
 from espalier.report.sections import Evaluation, Gallery, Section, Table
-from espalier.run_folder import RunFolder
-from espalier.screening import BAD, box_faults, copies, inspect_all, too_many
-from espalier.tables import write_table
+from espalier.settings.components import Config, build, shipped_config
+from espalier.settings.composition import compose
+from espalier.vision.drawing import Mark, draw_marks
+from espalier.vision.images import picture_size, read_picture
 
 PRINTED = 30  # classes, and problems
 DRAWN, SIDE = 24, 480
@@ -68,7 +69,7 @@ def main(arguments: list[str]) -> None:
 
 
 def _read(arguments: list[str]) -> tuple[Config, Any]:
-    from espalier.lifecycle import read_data
+    from espalier.training.lifecycle import read_data
 
     is_chosen = any(word.startswith(("experiment=", "data=")) for word in arguments)
     absent: list[str] = []

@@ -1,11 +1,11 @@
 """`espalier eval`: score a checkpoint on images that it has not learnt from."""
 
-from espalier import overrides
 from espalier.commands.stored import open_checkpoint
-from espalier.components import GROUPS, shipped_config, trusted
+from espalier.distributed.devices import is_float32
 from espalier.errors import UserError
-from espalier.hardware import is_float32
-from espalier.recipes import with_absolute_paths
+from espalier.settings import overrides
+from espalier.settings.components import GROUPS, shipped_config, trusted
+from espalier.settings.recipes import with_absolute_paths
 
 
 def main(arguments: list[str]) -> None:
@@ -23,6 +23,6 @@ def main(arguments: list[str]) -> None:
         raise UserError(f"split is test or val, not {config['split']}.")
     config |= {group: trusted(config, group, typed) for group in GROUPS if group in config}
 
-    from espalier.lifecycle import evaluate
+    from espalier.training.lifecycle import evaluate
 
     evaluate(config, checkpoint)

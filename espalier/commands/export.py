@@ -2,13 +2,13 @@
 
 from pkgutil import resolve_name
 
-from espalier import overrides
+from espalier.checkpoints.run_folder import RunFolder
 from espalier.commands.stored import open_checkpoint
-from espalier.components import Config, shipped_config, trusted
-from espalier.console import say
 from espalier.errors import UserError
-from espalier.inference import Model
-from espalier.run_folder import RunFolder
+from espalier.inference.model import Model
+from espalier.io.console import say
+from espalier.settings import overrides
+from espalier.settings.components import Config, shipped_config, trusted
 
 OUTPUTS = {
     "onnx": ["model.onnx", "model.json"],
@@ -31,7 +31,7 @@ def main(arguments: list[str]) -> None:
     stem = f"export-{checkpoint.config['experiment']}"
     with RunFolder.claimed(config["run"]["dir"], stem, "export", OUTPUTS[config["format"]]) as folder:
         if config["format"] == "onnx":
-            from espalier.onnx_export import write_onnx
+            from espalier.inference.onnx_export import write_onnx
 
             graph = write(Model(checkpoint, typed | HARDWARE).predictor)
             overrides.refuse_unused(typed, graph.unused_options)

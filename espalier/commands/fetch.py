@@ -1,8 +1,8 @@
 """`espalier fetch`: download what an experiment needs, for nodes that have no network."""
 
-from espalier.commands.composing import compose
-from espalier.components import build
-from espalier.console import say
+from espalier.io.console import say
+from espalier.settings.components import build
+from espalier.settings.composition import compose
 
 USAGE = """\
 espalier fetch experiment=yolo9000 [cache.dir=/shared/espalier] [key=value ...]

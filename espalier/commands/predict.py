@@ -12,18 +12,18 @@ from typing import Any, Literal
 
 import torch
 
-from espalier import overrides
-from espalier.checkpoints import Checkpoint
+from espalier.checkpoints.checkpoint import Checkpoint
+from espalier.checkpoints.run_folder import RunFolder
 from espalier.commands.stored import open_checkpoint
-from espalier.components import Config, shipped_config
-from espalier.console import progress, say
+from espalier.distributed.devices import keep_float32_exact, usable_cores
 from espalier.errors import UserError
-from espalier.files import replacing, write_json
-from espalier.hardware import keep_float32_exact, usable_cores
-from espalier.inference import Model, load_rescorer, predictor_options
-from espalier.pictures import Picture, find_pictures, read_picture
-from espalier.run_folder import RunFolder
-from espalier.settings import Settings, naming_keys
+from espalier.inference.model import Model, load_rescorer, predictor_options
+from espalier.io.console import progress, say
+from espalier.io.files import replacing, write_json
+from espalier.settings import overrides
+from espalier.settings.components import Config, shipped_config
+from espalier.settings.validation import Settings, naming_keys
+from espalier.vision.images import Picture, find_pictures, read_picture
 
 DRAWN_SIDE = 1024  # larger photos may be drawn smaller, but keep at least this many pixels a side
 MOST_STREAMS = 4

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from espalier import overrides
-from espalier.checkpoints import Checkpoint, read_checkpoint
+from espalier.checkpoints.checkpoint import Checkpoint, read_checkpoint
 from espalier.commands.usage import print_help
 from espalier.errors import UserError
+from espalier.settings import overrides
 
 
 def open_checkpoint(arguments: list[str], *help_files: str) -> tuple[Checkpoint, dict[str, Any]]:

@@ -14,13 +14,14 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
-from espalier import overrides, stopping
-from espalier.cluster import under_srun
-from espalier.commands.composing import explain, spelt_out, split_flags, typed_keys
-from espalier.components import CONFIGS
-from espalier.console import is_first_rank, say
-from espalier.errors import UserError, exit_on_mistake
-from espalier.recipes import settle
+from espalier.distributed import stopping
+from espalier.distributed.cluster import under_srun
+from espalier.errors import UserError
+from espalier.io.console import exit_on_mistake, is_first_rank, say
+from espalier.settings import overrides
+from espalier.settings.components import CONFIGS
+from espalier.settings.composition import explain, spelt_out, split_flags, typed_keys
+from espalier.settings.recipes import settle
 
 # A run writes to run.dir alone. These are words, not YAML, so that they also hold for a saved config.yaml.
 _NO_HYDRA_OUTPUT = (
@@ -90,8 +91,8 @@ def _run(composed: DictConfig, typed: set[str]) -> float | None:
         if config["run"]["dir"] is not None:
             config["run"]["dir"] = os.path.join(str(config["run"]["dir"]), str(job.job.num))
 
-    from espalier.lifecycle import train  # after the config is known to be sound: PyTorch takes seconds to import
-    from espalier.run_folder import RunFolder
+    from espalier.checkpoints.run_folder import RunFolder
+    from espalier.training.lifecycle import train
 
     folder = RunFolder(Path(str(config["run"]["dir"])).expanduser())
     if job.mode == RunMode.MULTIRUN and folder.metrics.exists():  # a sweep that resumes keeps its finished jobs

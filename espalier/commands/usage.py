@@ -1,6 +1,6 @@
 """`--help` for the commands whose settings are a config file with comments."""
 
-from espalier.components import CONFIGS
+from espalier.settings.components import CONFIGS
 
 
 def print_help(arguments: list[str], *patterns: str) -> None:

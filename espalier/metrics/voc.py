@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from espalier.boxes import iou_matrix
 from espalier.records import Candidates, Records
+from espalier.vision.boxes import iou_matrix
 
 MIN_IOU = 0.5
 NOTHING, IGNORED = -1, -2  # in place of an object

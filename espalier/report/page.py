@@ -11,9 +11,9 @@ import yaml
 from matplotlib.figure import Figure
 from PIL import Image
 
-from espalier.components import Config
-from espalier.files import write_text
+from espalier.io.files import write_text
 from espalier.report.sections import Chart, Evaluation, Gallery, Table
+from espalier.settings.components import Config
 
 
 def write_report(path: Path, config: Config, evaluation: Evaluation, curves: list[dict[str, float]]) -> None:

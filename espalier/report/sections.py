@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from PIL import Image
 
+from espalier.metrics.caveats import Caveat
+
 EXTREMES = 4  # pictures shown at each end
 
 
@@ -40,15 +42,6 @@ def best_and_worst(what: str, merits: np.ndarray, show: Callable[[int], tuple[Im
 
 
 Section = Table | Chart | Gallery
-
-
-@dataclass(frozen=True)
-class Caveat:
-    """Something that a reader of the metrics must know. It is shown wherever they are."""
-
-    key: str  # in metrics.json, after the split's name
-    value: float
-    text: str
 
 
 @dataclass(frozen=True)

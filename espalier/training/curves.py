@@ -7,7 +7,7 @@ import torch
 from pydantic import PositiveInt, validate_call
 from pytorch_lightning import Callback, Trainer
 
-from espalier.console import say
+from espalier.io.console import say
 from espalier.training.loggers import log_galleries
 
 POINTS_A_RUN = 100  # a short run logs more often, so that it too has curves

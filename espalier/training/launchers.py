@@ -10,7 +10,7 @@ from pytorch_lightning.plugins.environments import (
     TorchElasticEnvironment,
 )
 
-from espalier import cluster
+from espalier.distributed import cluster
 from espalier.errors import UserError
 
 

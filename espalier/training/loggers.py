@@ -13,19 +13,11 @@ from pytorch_lightning.loggers import Logger
 from pytorch_lightning.utilities import rank_zero_only
 
 from espalier.errors import UserError
-from espalier.files import write_text
+from espalier.io.curves import read_curves
+from espalier.io.files import write_text
 from espalier.report.sections import Evaluation, Gallery
 
 WANDB_PICTURE = (640, 480)  # its page wants them all one size
-
-
-def read_curves(path: Path) -> list[dict[str, float]]:
-    """The rows of a `metrics.csv`, without their empty cells."""
-    if not path.exists():
-        return []
-    whole_lines = path.read_text().rpartition("\n")[0]  # a kill may have cut the last one
-    rows = csv.DictReader(whole_lines.splitlines())
-    return [{key: float(value) for key, value in row.items() if value} for row in rows]
 
 
 class RunLogger(Logger):

@@ -4,7 +4,7 @@ from typing import Any
 
 from pytorch_lightning import Callback, LightningModule, Trainer
 
-from espalier.console import progress
+from espalier.io.console import progress
 
 
 class Progress(Callback):

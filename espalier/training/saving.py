@@ -7,8 +7,8 @@ from typing import Any
 from pydantic import PositiveFloat, validate_call
 from pytorch_lightning import Callback, Trainer
 
-from espalier import stopping
-from espalier.run_folder import RunFolder
+from espalier.checkpoints.run_folder import RunFolder
+from espalier.distributed import stopping
 
 
 class Saving(Callback):

@@ -10,7 +10,7 @@ import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import nn, optim
 
-from espalier.settings import Fraction, Settings
+from espalier.settings.validation import Fraction, Settings
 
 LONGEST_OPENING = 0.1  # a warm-up or a burn-in takes at most this share of a run
 GROWN_WARMUP_STEPS = 500  # at least, for the higher rate of a grown batch

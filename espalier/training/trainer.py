@@ -17,14 +17,14 @@ from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from torch import nn
 
-from espalier import cluster
-from espalier.checkpoints import write_checkpoint
-from espalier.components import Config, build
-from espalier.datamodule import DataModule
+from espalier.checkpoints.run_folder import RunFolder
+from espalier.distributed import cluster
+from espalier.distributed.devices import choose_accelerator, choose_precision, keep_float32_exact
 from espalier.errors import UserError, did_you_mean
-from espalier.hardware import choose_accelerator, choose_precision, keep_float32_exact
-from espalier.run_folder import RunFolder
-from espalier.settings import Settings, naming_keys
+from espalier.io.tensor_files import write_checkpoint
+from espalier.settings.components import Config, build
+from espalier.settings.validation import Settings, naming_keys
+from espalier.training.datamodule import DataModule
 from espalier.training.launchers import launched_devices, lightning_environment
 from espalier.training.loggers import CsvLogger
 from espalier.training.progress import Progress

@@ -1,0 +1,1 @@
+"""How tags are scored, and how validation chooses the settings of completion."""

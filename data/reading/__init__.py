@@ -1,0 +1,1 @@
+"""What the readers share: finding a set, naming its splits and checking its boxes."""

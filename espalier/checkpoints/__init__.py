@@ -1,0 +1,1 @@
+"""What a run stores: checkpoints, their migrations and the run folder."""

@@ -1,0 +1,1 @@
+"""Ranks, launchers, devices and signals."""

@@ -1,0 +1,1 @@
+"""Prediction and export from a checkpoint, without Lightning."""

@@ -1,0 +1,62 @@
+"""From an image file to the inputs of an exported model, by what its `model.json` says and nothing else."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from espalier.vision.darknet_letterbox import darknet_letterbox
+from espalier.vision.images import read_picture
+from espalier.vision.transforms import Placement, paint_all, with_area
+
+_DECODING = "Decode the image as RGB bytes, upright by its EXIF orientation."
+_SHRINKING = (
+    "Shrink a large image as Pillow does: open a JPEG with draft('RGB', (shrink_to, shrink_to)); then, if the "
+    "shorter side is at least 2 x shrink_to, call reduce(shorter side // shrink_to)."
+)
+_BILINEAR = "Interpolate bilinearly, without antialiasing, as OpenCV's INTER_LINEAR does."
+_FITTING = {
+    "stretch": f"Stretch it to the input's height and width. {_BILINEAR}",
+    "letterbox": f"Scale it to fit inside the input, and centre it on grey (128). {_BILINEAR}",
+    "crop": f"Scale it to cover the input, and keep the centre. {_BILINEAR}",
+    "area": (
+        "Keep its shape: an input's height and width are free, and inputs lists those of a square image. For each "
+        "input, with side as listed, scale = side / sqrt(height x width). Multiply height and width by scale, round "
+        "each to a multiple of step, and clip it to between min(64, side) and 2 x side. Resize with OpenCV's "
+        "INTER_AREA if scale < 1, and else with INTER_CUBIC."
+    ),
+}
+_DARKNET_FITTING = (
+    "Letterbox it as darknet does: scale it to fit inside the input with sides rounded down, bilinearly with corners "
+    "aligned, and place it on grey (128) with margins rounded down."
+)
+
+
+class Prepared(NamedTuple):
+    feed: dict[str, np.ndarray]
+    placement: Placement  # of the image in the input
+    size: tuple[int, int]  # of the upright file
+
+
+def prepare(path: Path, facts: dict[str, Any]) -> Prepared:
+    picture = read_picture(path, facts["shrink_to"])
+    if facts["fit"] == "area":
+        sides = {name: shape[1] for name, shape in facts["inputs"].items()}
+        feed = {name: with_area(picture.pixels, side, facts["step"])[None] for name, side in sides.items()}
+        return Prepared(feed, Placement(), picture.size)
+
+    _, height, width, _ = facts["inputs"]["image"]
+    if facts.get("as_darknet"):
+        canvas, placement = darknet_letterbox(picture.pixels, width, height)
+        return Prepared({"image": canvas[None].round().byte().numpy()}, placement, picture.size)
+    images, (placement,) = paint_all([picture], width, facts["fit"])
+    return Prepared({"image": images}, placement, picture.size)
+
+
+def preparation_steps(facts: dict[str, Any]) -> list[str]:
+    """What `prepare` does, in words, for those who have only the exported files."""
+    steps = [_DECODING]
+    if facts["shrink_to"]:
+        steps.append(_SHRINKING)
+    steps.append(_DARKNET_FITTING if facts.get("as_darknet") else _FITTING[facts["fit"]])
+    return steps

@@ -1,0 +1,1 @@
+"""Files, tables, folders, the cache and the console."""

@@ -1,0 +1,120 @@
+"""Listing a user's folders, without what Espalier and other programs have left in them."""
+
+import fnmatch
+import json
+import os
+import re
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+
+from espalier.io.console import say
+
+MARKER = ".espalier"  # in every folder that a command wrote to: {"outputs": {name: command}}
+
+# Thumbnails, previews, snapshots and waste baskets: copies of the images beside them.
+_HELPER_NAMES = (
+    "__MACOSX",
+    "__pycache__",
+    "@eaDir",  # Synology
+    "#recycle",
+    "#snapshot",
+    "@Recycle",  # QNAP
+    "@Recently-Snapshot",
+    "@__thumb",
+    "$RECYCLE.BIN",  # Windows
+    "RECYCLER",
+    "System Volume Information",
+    "lost+found",
+    "*.lrdata",  # Lightroom
+    "*.lrcat-data",
+    "*.photoslibrary",  # Apple Photos
+    "CaptureOne",
+)
+_HELPER_NAME = re.compile("|".join(map(fnmatch.translate, _HELPER_NAMES)), re.IGNORECASE)
+# Folders of any name, known by what they hold.
+_HELPER_CONTENTS = (
+    ("pyvenv.cfg",),  # a virtual environment
+    ("CACHEDIR.TAG",),
+    ("args.yaml", "weights"),  # a run of Ultralytics
+)
+# The output folders of releases that wrote no marker.
+_UNMARKED_OUTPUTS = (
+    ("config.yaml", "checkpoints"),
+    ("config.yaml", "report.html"),
+    ("config.yaml", "metrics.json"),
+    ("predictions.json", "pictures"),
+    ("problems.csv", "report.html"),
+)
+
+
+def user_entries(folder: Path) -> Iterator[os.DirEntry[str]]:
+    """The files and folders directly in `folder` that may be data, in no particular order."""
+    outputs = _marked_outputs(folder)
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name in outputs:
+                continue
+            if not (_is_folder(entry) and _is_helper_folder(Path(entry))):
+                yield entry
+
+
+def is_user_folder(folder: Path) -> bool:
+    """Whether `user_entries` of its parent would list this folder."""
+    if folder.name.startswith(".") or folder.name in _marked_outputs(folder.parent):
+        return False
+    return os.path.isdir(folder) and not _is_helper_folder(folder)
+
+
+def files_below(top: Path, depth: int | None = None) -> Iterator[str]:
+    """The user's files as paths from `top`, of at most `depth` parts, in no particular order.
+
+    Links are followed. A folder that can be reached in several ways is listed once, under its own name if it has one.
+    """
+    real_top = top.resolve()
+    visited: set[Path] = set()
+    waiting = deque([("", real_top)] if top.is_dir() else [])
+    while waiting:
+        prefix, real = waiting.popleft()
+        leads_back_up = bool(prefix) and real_top.is_relative_to(real)
+        if real in visited or leads_back_up:
+            continue
+        visited.add(real)
+        subfolders = []
+        try:
+            for entry in user_entries(real):
+                if _is_folder(entry):
+                    subfolders.append(entry)
+                else:
+                    yield prefix + entry.name
+        except OSError as error:
+            say(f"Cannot look into {top / prefix}: {error.strerror}. Its files are left out.")
+        if depth is not None and prefix.count("/") + 1 >= depth:
+            continue
+        for entry in sorted(subfolders, key=lambda entry: entry.name):
+            if entry.is_symlink():  # waits until all real folders have had their turn
+                waiting.append((f"{prefix}{entry.name}/", Path(entry).resolve()))
+            else:
+                waiting.appendleft((f"{prefix}{entry.name}/", Path(entry)))
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    # `entry.is_dir()` raises on a link that leads to itself.
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+
+
+def _is_helper_folder(folder: Path) -> bool:
+    def holds(names: tuple[str, ...]) -> bool:
+        return all(os.path.exists(f"{folder}/{name}") for name in names)
+
+    if _HELPER_NAME.match(folder.name) or any(map(holds, _HELPER_CONTENTS)):
+        return True
+    return any(map(holds, _UNMARKED_OUTPUTS)) and not holds((MARKER,))
+
+
+def _marked_outputs(folder: Path) -> set[str]:
+    """The names that Espalier wrote here. The user's own files may lie beside them."""
+    try:
+        return set(json.loads((folder / MARKER).read_bytes())["outputs"])
+    except OSError, ValueError, KeyError, TypeError:
+        return set()

@@ -1,0 +1,1 @@
+"""From records to batches: splits, the integrity check, samplers and the feature cache."""

@@ -1,0 +1,42 @@
+"""How much disk a run's cache will take, known before any of it is filled."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from espalier.io.cache import Cache, content_key, in_bytes
+from espalier.records import Records
+
+PROBED_IMAGES = 100  # of each split, to learn what share of it is cached already
+BLOCK = 4096  # a file takes whole blocks of the disk
+
+
+class CachedArray(NamedTuple):
+    """Something that a method keeps in the cache for every image, with `Cache.arrays`."""
+
+    name: str
+    key: Any
+    size: int  # in bytes
+
+
+def check_room(cache: Cache, arrays: Sequence[CachedArray], splits: Sequence[Records]) -> str:
+    """A sentence on what the cache will need. Refuses if that does not fit."""
+    if not arrays:
+        return f"This run adds no features to the cache {cache.root}."
+    needed = sum(_missing_bytes(cache, arrays, records) for records in splits if len(records))
+    cache.require_room(needed, "The features of these images")
+    return f"The cache {cache.root} needs about {in_bytes(needed)} more, and has {in_bytes(cache.free_bytes())} free."
+
+
+def _missing_bytes(cache: Cache, arrays: Sequence[CachedArray], records: Records) -> int:
+    rows = np.linspace(0, len(records) - 1, min(PROBED_IMAGES, len(records))).astype(int)
+    contents = [content_key(records.path(row)) for row in rows]
+    missing = sum(
+        BLOCK * (array.size // BLOCK + 1)
+        for array in arrays
+        for content in contents
+        if not cache.array_file(array.name, array.key, content).exists()
+    )
+    return math.ceil(missing / len(contents) * len(records))

@@ -1,0 +1,49 @@
+"""The data as each kind of datamodule presents it to a method."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from espalier.records import Candidates, Protocol, Splits
+from espalier.vision.transforms import Fit
+
+Split = Literal["val", "test"]
+
+
+@dataclass(frozen=True)
+class DetectionData:
+    """The records of joint training."""
+
+    boxes: Splits
+    labels: Splits  # each picture has one label; those for validation and test may have boxes too
+    classes: tuple[str, ...]  # what the class indices of a batch refer to
+    tree_file: Path | None  # a hierarchy that came with the data
+    train_size: int  # the typical side of a training input
+    size: int  # the side of an input for evaluation and prediction
+    fit: Fit
+    root: Path | None = None
+    protocol: Protocol = "coco"
+    supercategories: Mapping[str, str] = field(default_factory=dict)
+    category_ids: Mapping[str, str] = field(default_factory=dict)  # COCO's id of each class, for its result files
+
+
+@dataclass(frozen=True)
+class BoxData:
+    """Pictures with boxes. Rescorers are fitted on `splits.val`, which no detector has trained on."""
+
+    splits: Splits
+    classes: tuple[str, ...]  # what the class indices of candidates refer to
+    protocol: Protocol
+    category_ids: dict[str, str] = field(default_factory=dict)  # COCO's id of each class, for its result files
+    given: dict[Split, Candidates] = field(default_factory=dict)  # another detector's results
+
+
+@dataclass(frozen=True)
+class TagData:
+    """Pictures that each have at least one tag."""
+
+    splits: Splits
+    tags: tuple[str, ...]  # of the training and validation pictures
+    size: int  # the side of a network's input
+    spellings: Mapping[str, str] = field(default_factory=dict)  # how the user most often wrote each plain tag

@@ -1,0 +1,76 @@
+"""Bringing a stored config, from a run's `config.yaml` or from a checkpoint, up to the present format.
+
+A setting that came later gets the value that describes how the earlier format worked.
+"""
+
+from typing import Any
+
+from espalier.settings.components import Config
+
+FORMAT_VERSION = 3
+# Formats 1 and 2 wrote these into `config.yaml`. Format 3 writes the name of the config file instead.
+OLD_IMPORT_PATHS = {
+    "annotation.module.Annotation": "model/annotation",
+    "annotation.vgg.Vgg": "backbone/vgg19",
+    "espalier.backbones.timm_models.TimmBackbone": "backbone/timm",
+    "espalier.data.joint.JointDataModule": "data/coco_imagenet",
+    "espalier.data.labels_module.LabelDataModule": "data/imagenet",
+    "espalier.data.results_module.ResultsDataModule": "data/results",
+    "espalier.data.tags_module.TagDataModule": "data/tags",
+    "espalier.data.voc_module.VocDataModule": "data/voc",
+    "rcnn_context.alexnet.AlexNet": "backbone/alexnet",
+    "rcnn_context.module.RcnnContext": "model/rcnn_context",
+    "rcnn_context.rescore_module.Rescore": "model/rescore",
+    "yolo9000.classifier_module.TreeClassifier": "model/darknet19",
+    "yolo9000.darknet19.Darknet19": "backbone/darknet19",
+    "yolo9000.darknet_network.CfgNetwork": "backbone/darknet",
+    "yolo9000.module.Yolo9000": "model/yolo9000",
+}
+
+
+def migrate_config(config: Config, version: int) -> None:
+    """Change `config`, which has the format `version`, in place."""
+    if version < FORMAT_VERSION:
+        _replace_import_paths(config)
+    if version < 2:
+        _from_1(config)
+    if version < 3:
+        _from_2(config)
+
+
+def add_missing(group: dict[str, Any], **values: Any) -> None:
+    for key, value in values.items():
+        group.setdefault(key, value)
+
+
+def _replace_import_paths(config: Config) -> None:
+    for group in ("data", "model", "backbone"):
+        if group in config:
+            target = config[group]["_target_"]
+            config[group]["_target_"] = OLD_IMPORT_PATHS.get(target, target)
+
+
+def _from_1(config: Config) -> None:
+    data, model = config["data"], config["model"]
+    add_missing(config["trainer"], freeze_batch_norm=False, compile=False)
+    if data["_target_"] == "data/coco_imagenet":
+        add_missing(data, box_format=None, year=None)
+    if model["_target_"] == "model/yolo9000":
+        add_missing(model, senses=None, frozen=False, backbone_rate=1, neck=None)
+        add_missing(model["loss"], positives=1, spread=0, coordinates="squares")
+
+
+def _from_2(config: Config) -> None:
+    data, model = config["data"], config["model"]
+    add_missing(config["trainer"], sync_batchnorm=False)
+    if data["_target_"].startswith("data/"):
+        add_missing(data, draw="plain")
+    if data["_target_"] in ("data/coco_imagenet", "data/imagenet", "data/tags", "data/voc"):
+        add_missing(data, base_batch_size=64 if data["batch_size"] == "auto" else data["batch_size"])
+    if model["_target_"].startswith("model/") and "optimizer" in model:
+        add_missing(model["optimizer"], small_batch_power=1)
+    if model["_target_"] == "model/yolo9000":
+        add_missing(model, start_objectness=None)
+    if model.get("frozen") and "augmentation" in data:  # these had no effect on cached feature maps
+        data["augmentation"] |= {"hue": 0, "saturation": 1, "exposure": 1}
+        data["train_sizes"] = [data["size"]]

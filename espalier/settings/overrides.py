@@ -1,0 +1,73 @@
+"""`key=value` words from the command line, in Hydra's grammar."""
+
+import copy
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+
+from espalier.errors import UserError, did_you_mean
+from espalier.settings.components import Config
+
+
+def quoted(word: str) -> str:
+    """Hydra wants quotes around a value with accents, brackets or `=`. Real paths have these, so add the quotes."""
+    key, _, value = word.partition("=")
+    if word.startswith("-") or not value:
+        return word
+    try:
+        OverridesParser.create().parse_override(word)
+    except HydraException:
+        if value.startswith("[") and value.endswith("]"):
+            return f"{key}=[{','.join(_in_quotes(item.strip()) for item in value[1:-1].split(','))}]"
+        return f"{key}={_in_quotes(value)}"
+    return word
+
+
+def _in_quotes(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def parse(words: Iterable[str]) -> dict[str, Any]:
+    """The value of each dotted key."""
+    values = {}
+    for word in words:
+        try:
+            override = OverridesParser.create().parse_override(quoted(word))
+        except HydraException as error:
+            raise UserError(f"Cannot understand '{word}'. Settings are written key=value.") from error
+        if override.is_sweep_override():
+            raise UserError(f"'{word}' has several values. Write a list as [a,b]; put a text with commas in quotes.")
+        values[override.key_or_group] = override.value()
+    return values
+
+
+def flatten(config: Config, prefix: str = "") -> dict[str, Any]:
+    """The value of each dotted key."""
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat
+
+
+def refuse_unused(typed: Iterable[str], reasons: Mapping[str, str]) -> None:
+    """`reasons` says, for a dotted key or a whole group, why it would have no effect."""
+    for key in typed:
+        if reason := reasons.get(key) or reasons.get(key.partition(".")[0]):
+            raise UserError(f"{key} would have no effect: {reason}. Leave it out.")
+
+
+def apply(config: Config, values: dict[str, Any]) -> Config:
+    """A copy with `values` set. This is plain data: a `${...}` that came with a checkpoint is never resolved."""
+    known, changed = flatten(config), copy.deepcopy(config)
+    for key, value in values.items():
+        if key not in known:
+            raise UserError(f"There is no setting {key}.{did_you_mean(key, known)}")
+        *groups, name = key.split(".")
+        node = changed
+        for group in groups:
+            node = node[group]
+        node[name] = value
+    return changed

@@ -1,0 +1,1 @@
+"""Decoding, finding, resizing and drawing images."""

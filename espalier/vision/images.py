@@ -1,0 +1,206 @@
+"""The one decoder of pictures."""
+
+import struct
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+import pi_heif
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from espalier.errors import UserError, some_of
+from espalier.io.findings import note
+from espalier.io.folders import files_below
+from espalier.records import Record
+from espalier.vision.bit_depths import as_bytes, has_deep_colour, read_deep_colour
+from espalier.vision.truncated_jpegs import completed_jpeg
+
+SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".jpe",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".webp",
+    ".avif",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".ppm",
+    ".pgm",
+    ".heic",
+    ".heif",
+    ".hif",
+)
+VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".wmv", ".3gp")
+RAW_SUFFIXES = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".rw2", ".raf", ".pef")
+MAX_PIXELS = 150_000_000
+# What makes each EXIF orientation upright. From 5 on, width and height swap.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_DECODING_ERRORS = (
+    OSError,
+    ValueError,
+    SyntaxError,
+    EOFError,
+    RuntimeError,
+    struct.error,
+    Image.DecompressionBombError,
+)
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # `MAX_PIXELS` is the limit
+warnings.filterwarnings("ignore", "Corrupt EXIF data")
+pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+
+
+class Picture(NamedTuple):
+    pixels: np.ndarray  # (H, W, 3) RGB bytes, possibly fewer than `size` says
+    size: tuple[int, int]  # width and height of the upright file: the frame that boxes are in
+    tags: Sequence[str] = ()  # that it already has
+
+
+def is_picture(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES) and not name.startswith(".")
+
+
+def find_pictures(source: str) -> list[Path]:
+    """The pictures that a file name, a folder (at any depth) or a glob pattern stands for."""
+    path = Path(source).expanduser()
+    if path.is_file():
+        return [path]
+    folder = next(filter(Path.is_dir, (path, *path.parents)))
+    pattern = Path("**") if folder == path else path.relative_to(folder)
+    files = files_below(folder, depth=None if "**" in pattern.parts else len(pattern.parts))
+    matches = sorted(folder / file for file in map(Path, files) if file.full_match(pattern))
+    found = [match for match in matches if is_picture(match.name)]
+    unread = [match for match in matches if _needs_converting(match.name)]
+    if unread and not found:
+        raise UserError(f"source={source} matches no picture. {unread[0]} {_needs_converting(unread[0].name)}")
+    if not found:
+        raise UserError(f"source={source} matches no picture. Name a file, a folder or a pattern like 'photos/*.jpg'.")
+    if unread:
+        note(f"Videos and raw camera files are not read: {some_of(map(str, unread), 3)}.")
+    return found
+
+
+def _needs_converting(name: str) -> str:
+    """The rest of a sentence about a file that users may take for an image, or nothing."""
+    if name.lower().endswith(VIDEO_SUFFIXES):
+        return "is a video, and only still images are read. Extract its frames: ffmpeg -i VIDEO frame_%06d.jpg"
+    if name.lower().endswith(RAW_SUFFIXES):  # Pillow would read the small preview inside some of them
+        return "is a raw camera file. Export it as JPEG or TIFF."
+    return ""
+
+
+def read_picture(source: Path | BinaryIO, needed_side: int | None = None) -> Picture:
+    """Decode a picture upright, as RGB. It may be shrunk, quickly and without aliasing, down to `needed_side`."""
+    name = str(source if isinstance(source, Path) else getattr(source, "name", "in memory"))
+    if advice := _needs_converting(name):
+        raise UserError(f"{name} {advice}")
+    try:
+        if not isinstance(source, Path):
+            return _decode(source, needed_side)
+        with source.open("rb") as stream:
+            return _decode(stream, needed_side)
+    except UnidentifiedImageError as error:
+        raise UserError(f"Cannot read the picture {name}: it is empty, damaged or no image file.") from error
+    except _DECODING_ERRORS as error:
+        reason = getattr(error, "strerror", None) or str(error).strip()
+        raise UserError(f"Cannot read the picture {name}: {reason}. Replace it or leave it out.") from error
+
+
+def _decode(stream: BinaryIO, needed_side: int | None, may_be_cut: bool = True) -> Picture:
+    with Image.open(stream) as file:
+        size = file.size
+        _check_size(size)
+        if has_deep_colour(file):
+            return _upright(read_deep_colour(stream), _orientation(file), size, needed_side)
+        if needed_side:
+            file.draft("RGB", (needed_side, needed_side))
+        try:
+            file.load()
+        except OSError as error:
+            if not (may_be_cut and file.format in ("JPEG", "MPO") and "truncated" in str(error)):
+                raise
+            stream.seek(0)
+            return _decode(completed_jpeg(stream.read()), needed_side, may_be_cut=False)
+        return _upright(file, _orientation(file), size, needed_side)
+
+
+def picture_of(image: Image.Image, needed_side: int | None = None) -> Picture:
+    _check_size(image.size)
+    return _upright(image, _orientation(image), image.size, needed_side)
+
+
+def _check_size(size: tuple[int, int]) -> None:
+    if size[0] * size[1] > MAX_PIXELS:
+        raise ValueError(f"it has more than {MAX_PIXELS:,} pixels")
+
+
+def _upright(image: Image.Image, orientation: int, size: tuple[int, int], needed_side: int | None) -> Picture:
+    """`size` is the file's: the image may have been decoded smaller."""
+    image = _as_rgb(image)
+    if orientation in _TURNS:
+        image = image.transpose(_TURNS[orientation])
+    if needed_side and min(image.size) >= 2 * needed_side:
+        image = image.reduce(min(image.size) // needed_side)
+    return Picture(np.asarray(image), _upright_size(size, orientation))
+
+
+def _upright_size(size: tuple[int, int], orientation: int) -> tuple[int, int]:
+    return size[::-1] if orientation in range(5, 9) else size
+
+
+def picture_size(path: Path | BinaryIO) -> tuple[int, int] | None:
+    """Upright, from the header alone. None if that cannot be read."""
+    try:
+        with Image.open(path) as file:
+            _check_size(file.size)
+            return _upright_size(file.size, _orientation(file))
+    except _DECODING_ERRORS:
+        return None
+
+
+def _orientation(file: Image.Image) -> int:
+    """Pillow turns a TIFF itself. Its exif_transpose also rewrites the tags, and fails on odd ones."""
+    if file.format == "TIFF":
+        return 1
+    try:
+        return file.getexif().get(ExifTags.Base.Orientation, 1)
+    except _DECODING_ERRORS:  # damaged EXIF says nothing about the pixels
+        return 1
+
+
+def record_size(root: Path, record: Record) -> tuple[int, int]:
+    """The picture's, which must be the annotation's."""
+    size = picture_size(root / record.file)
+    return size if size and record.size in (size, (0, 0)) else read_record_picture(root, record, 1).size
+
+
+def read_record_picture(root: Path, record: Record, needed_side: int | None = None) -> Picture:
+    picture = read_picture(root / record.file, needed_side)
+    if all(record.size) and record.size != picture.size:
+        raise UserError(
+            "{} is {} x {} when upright, but its annotation says {} x {}. ".format(
+                root / record.file, *picture.size, *record.size
+            )
+            + "Its boxes would be misplaced: was it resized, or labelled without its EXIF rotation?"
+        )
+    return picture
+
+
+def _as_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255
+        image = Image.fromarray(as_bytes(np.asarray(image)))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")

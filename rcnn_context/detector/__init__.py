@@ -1,0 +1,1 @@
+"""R-CNN itself: region networks, SVMs and box regression."""

@@ -1,0 +1,1 @@
+"""The LightningModules of R-CNN and of rescoring alone."""

@@ -1,0 +1,1 @@
+"""The article's context model: a structured SVM over the layout of an image's boxes."""

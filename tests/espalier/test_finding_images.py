@@ -1,0 +1,140 @@
+import json
+import time
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from espalier.errors import UserError
+from espalier.vision.image_index import PictureIndex, is_data_folder, pictures_below
+from espalier.vision.images import find_pictures
+
+LIST = Path("set/tags.csv")
+
+
+def touch(*files):
+    for file in map(Path, files):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.touch()
+
+
+def listed(folder):
+    """Training and prediction must see the same files."""
+    for source in (folder, f"{folder}/**/*.jpg"):
+        assert sorted(path.relative_to(folder).as_posix() for path in find_pictures(source)) == pictures_below(
+            Path(folder)
+        )
+    return pictures_below(Path(folder))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "images/caf\u00e9 1.jpg",
+        "Images\\CAFE\u0301 1.JPG",
+        "café 1",
+        "café\u202f1.jpg",
+        "set/images/café 1.jpg",
+        "data/obj/images/café 1.jpg",
+        "/content/drive/MyDrive/café 1.jpg",
+        "D:\\projects\\old\\café 1.jpg",
+        "\\\\server\\share\\café 1.jpg",
+        "..\\..\\label-studio\\media\\upload\\7\\café 1.jpg",
+        "file:///C:/old/caf%C3%A9%201.jpg",
+        "https://example.org/old/caf%C3%A9%201.jpg?signature=a/b",
+        "s3://bucket/café 1.jpg",
+        "/data/local-files/?d=old%5Ccaf%C3%A9%201.jpg",
+        "/data/local-files/?d=caf%C3%A9%201.jpg",
+        "/data/upload/7/0a1b2c3d-caf%C3%A9%201.jpg",
+    ],
+)
+def test_a_name_from_another_computer_finds_its_file(name):
+    assert PictureIndex(["images/café 1.jpg", "images/b.jpg"]).find(name, LIST) == "images/café 1.jpg"
+
+
+def test_a_name_that_is_a_files_own_is_taken_literally():
+    files = ["a%20b.jpg", "a b.jpg", "A.jpg", "a.jpg", "x.png", "x.png.jpg", "why?.jpg"]
+    assert PictureIndex(files).find_all(files, LIST) == {file: file for file in files}
+    assert PictureIndex(["/photos/x.png", "/photos/x.png.jpg"]).find("photos/x.png", LIST) == "/photos/x.png"
+
+
+@pytest.mark.parametrize("prefix", ["", "old/", "C:\\old\\", "/home/me/"])
+def test_a_row_of_a_missing_folder_is_not_given_to_a_namesake(prefix):
+    index = PictureIndex(["1.jpg", "2.jpg", "2020/3.jpg"])
+    names = [prefix + name for name in ("2019/1.jpg", "2.jpg", "2019/3.jpg")]
+    assert list(index.find_all(names, LIST).values()) == [None, "2.jpg", None]
+    assert index.find("2019/1.jpg", LIST) is None
+
+
+def test_a_renamed_folder_is_found_from_the_whole_list():
+    found = PictureIndex(["images/a.jpg", "images/b.jpg"]).find_all(["img/a.jpg", "img/b.jpg"], LIST)
+    assert list(found.values()) == ["images/a.jpg", "images/b.jpg"]
+
+
+def test_two_images_of_a_list_never_become_one():
+    index = PictureIndex(["2019/a.jpg"])
+    assert list(index.find_all(["C:/p/a.jpg", "C:/p/2019/a.jpg"], LIST).values()) == [None, "2019/a.jpg"]
+    with pytest.raises(UserError, match="there is only 2019/a"):
+        index.find_all(["/p/x/a.jpg", "/p/y/a.jpg"], LIST)
+
+
+def test_a_name_that_leads_to_a_file_outside_the_source_stays_with_it():
+    touch("set/a.jpg", "set/new/a.jpg")
+    assert PictureIndex([str(Path("set/new/a.jpg").absolute())]).find("a.jpg", LIST) is None
+
+
+@given(st.sets(st.lists(st.sampled_from(["a", "b", "é"]), max_size=3).map(tuple), min_size=2))
+def test_a_moved_tree_of_equal_names_is_matched_file_by_file(folders):
+    files = ["/".join([*folder, "frame.jpg"]) for folder in sorted(folders)]
+    names = ["D:\\old\\" + file.upper().replace("/", "\\") for file in files]
+    assert list(PictureIndex(files).find_all(names, LIST).values()) == files
+
+
+def test_equal_names_in_many_folders_take_linear_time():
+    files = [f"video_{number}/frame.jpg" for number in range(5000)]
+    start = time.process_time()
+    index = PictureIndex(files)
+    assert [index.find(f"/old/{file}", LIST) for file in files] == files
+    assert time.process_time() - start < 5  # comparing each with each takes 50 s
+
+
+@pytest.mark.parametrize(
+    "helper",
+    [".thumbnails", "@eaDir", "__MACOSX", "#recycle", "$Recycle.Bin", "Catalog Previews.lrdata", ".ipynb_checkpoints"],
+)
+def test_the_folders_of_other_programs_are_not_data(helper):
+    touch("set/cat/a.jpg", "set/cat/._a.jpg", f"set/cat/{helper}/a.jpg/thumb.jpg", f"set/{helper}/a.jpg")
+    assert listed("set") == ["cat/a.jpg"]
+    assert [folder.name for folder in Path("set").iterdir() if is_data_folder(folder)] == ["cat"]
+    assert listed(f"set/{helper}") == ["a.jpg"]  # unless it is asked for
+
+
+def test_links_are_followed_and_each_folder_is_listed_once():
+    touch("set/real/a.jpg", "store/b.jpg", "other.jpg")
+    for link, target in {"alias": "real", "linked": "../store", "real/up": "../..", "loop": "loop"}.items():
+        Path("set", link).symlink_to(target)
+    assert listed("set") == ["linked/b.jpg", "real/a.jpg"]
+
+
+def test_a_pattern_reaches_only_as_deep_as_it_says():
+    touch("in [1]/a.jpg", "in [1]/x/b.jpg", "in [1]/x/y/c.jpg")
+    assert find_pictures("in [1]/*.jpg") == [Path("in [1]/a.jpg")]
+    assert find_pictures("in [1]/*/*.jpg") == [Path("in [1]/x/b.jpg")]
+
+
+@pytest.mark.parametrize(
+    "outputs", [("config.yaml", "checkpoints/last.ckpt"), ("predictions.json",), ("problems.csv", "report.html")]
+)
+def test_the_outputs_of_earlier_releases_are_not_data(outputs):
+    touch("set/cat/a.jpg", *(f"set/runs/one/{name}" for name in (*outputs, "pictures/a.jpg")))
+    assert listed("set") == ["cat/a.jpg"]
+    assert not is_data_folder(Path("set/runs"))
+
+
+def test_only_our_own_entries_of_a_marked_folder_are_passed_over():
+    touch("set/trip/a.jpg", "set/trip/day 2/b.jpg", "set/trip/pictures/a.jpg", "set/trip/predictions.json")
+    Path("set/trip/.espalier").write_text(json.dumps({"command": "predict", "outputs": ["pictures"]}))
+    assert listed("set") == ["trip/a.jpg", "trip/day 2/b.jpg"]
+    assert listed("set/trip") == ["a.jpg", "day 2/b.jpg"]
+    assert not is_data_folder(Path("set/trip/pictures"))

@@ -1,0 +1,146 @@
+"""Using a checkpoint elsewhere: from Python, as ONNX, and as result files."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+import espalier
+from espalier.data.formats.results import read_results
+from espalier.errors import UserError
+from espalier.vision.images import read_picture
+from espalier.vision.transforms import paint_all
+from tests.running import CHECKOUT, HAS_ONNX, metrics, refusal, run, tiny
+
+CPU = {"accelerator": "cpu", "precision": 32}
+ODD_LABELS = {"dog": "<b>x</b>", "boat": "=1+1"}
+
+
+@pytest.fixture(scope="module")
+def shipped(tiny_data, tmp_path_factory):
+    """A run of each method with odd labels, whose data and cache are gone."""
+    folder = tmp_path_factory.mktemp("shipped")
+    shutil.copytree(tiny_data, folder / "data")
+    for file in [path for path in (folder / "data").rglob("*") if path.suffix in (".json", ".xml", ".tree")]:
+        text = file.read_text()
+        for plain, odd in (ODD_LABELS | {"sunset": "<b>x</b>"}).items():
+            text = re.sub(rf"\b{plain}\b", odd.replace("<", "&lt;") if file.suffix == ".xml" else odd, text)
+        file.write_text(text)
+    for method in ("yolo9000_fast", "rcnn_context", "annotation", "annotation_fast"):
+        run("train", *tiny(folder / "data", folder / method, method), f"cache.dir={folder}/data/cache")
+    shutil.rmtree(folder / "data")
+    return folder
+
+
+@pytest.fixture
+def photo(tiny_data):
+    return tiny_data / "coco/val2017/000001.jpg"
+
+
+@pytest.mark.parametrize("method", ["yolo9000_fast", "rcnn_context", "annotation", "annotation_fast"])
+def test_a_checkpoint_alone_predicts_for_paths_images_and_arrays(shipped, photo, method):
+    model = espalier.load(shutil.copy(shipped / method / "checkpoints/best.ckpt", "a.ckpt"), threshold=0.001, **CPU)
+    pixels = np.array(Image.open(photo))
+    Image.fromarray(pixels).save("a.png")
+    expected = model("a.png")
+    assert expected.get("objects") or expected["tags"]
+    assert "<b>x</b>" in model.labels
+    for image in (Image.open(photo), pixels, pixels / 255, torch.tensor(pixels).permute(2, 0, 1)):
+        assert model(image) == expected
+    assert len(model(np.stack([pixels] * 3))) == 3
+    assert model.draw(photo, expected).width >= 192
+    with pytest.raises(UserError, match="from 0 to 1"):
+        model(pixels - 0.5)
+
+
+@pytest.mark.parametrize("method", ["yolo9000_fast", "rcnn_context", "annotation"])
+def test_a_browser_shows_the_report_with_labels_as_text(shipped, method):
+    if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("needs Chromium")
+    probe = """<script>onload = () => document.title = JSON.stringify([
+        [...document.images].map(image => image.naturalWidth > 0), document.querySelectorAll("b").length,
+        document.body.innerText.includes("\\x3cb>x\\x3c/b>"),
+        document.documentElement.scrollWidth <= innerWidth])</script>"""
+    page = (shipped / method / "report.html").read_text()
+    Path("page.html").write_text(
+        page.replace("default-src 'none';", "default-src 'none'; script-src 'unsafe-inline';") + probe
+    )
+    flags = "--headless --no-sandbox --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    flags += " --disable-component-update --disable-sync --user-data-dir=profile --window-size=1280,900 --dump-dom"
+    shown = subprocess.run(
+        [browser, *flags.split(), Path("page.html").resolve().as_uri()], capture_output=True, text=True, timeout=120
+    )
+    loaded, bold, is_text, fits = json.loads(re.search("<title>(.*?)</title>", shown.stdout)[1])
+    assert len(loaded) > 8
+    assert (all(loaded), bold, is_text, fits) == (True, 0, True, True)
+
+
+def exported(path):
+    import onnxruntime
+
+    return onnxruntime.InferenceSession(path)
+
+
+@pytest.mark.skipif(not HAS_ONNX, reason="needs onnxruntime")
+def test_the_onnx_detector_finds_what_predict_finds(trained, photo):
+    run("export", f"ckpt={trained}/checkpoints/best.ckpt", "threshold=0.02", "run.dir=out")
+    facts, picture = json.loads(Path("out/model.json").read_text()), read_picture(photo)
+    outputs = exported("out/model.onnx").run(None, {"image": paint_all([picture], 96, "stretch")[0]})
+    boxes, objectness, nodes, probabilities = (column[outputs[-1]] for column in outputs[:-1])
+    expected = espalier.load(trained / "checkpoints/best.ckpt", threshold=0.02, **CPU)(photo)["objects"]
+    assert [facts["labels"][node] for node in nodes] == [one["label"] for one in expected] != []
+    np.testing.assert_allclose(boxes * (picture.size * 2), [one["box"] for one in expected], atol=0.06)
+    np.testing.assert_allclose(objectness * probabilities, [one["score"] for one in expected], atol=1e-3)
+    assert str(CHECKOUT).encode() not in Path("out/model.onnx").read_bytes()
+
+
+@pytest.mark.skipif(not HAS_ONNX, reason="needs onnxruntime")
+def test_the_onnx_softmax_tagger_gives_the_networks_scores(shipped):
+    method = "annotation"
+    run("export", f"ckpt={shipped / method}/checkpoints/best.ckpt", "run.dir=out")
+    facts, tagger = (
+        json.loads(Path("out/model.json").read_text()),
+        espalier.load(shipped / method / "checkpoints/best.ckpt", **CPU).predictor.tagger,
+    )
+    Image.new("RGB", (99, 99), (200, 120, 40)).save("a.png")
+    feed = {name: np.full(shape, (200, 120, 40), np.uint8) for name, shape in facts["inputs"].items()}
+    expected = tagger.scores(
+        tagger.embed(tagger.features([read_picture(Path("a.png"))])), np.zeros((1, len(facts["labels"])), bool)
+    )
+    np.testing.assert_allclose(exported("out/model.onnx").run(None, feed)[0], expected, atol=5e-3)
+
+
+@pytest.mark.parametrize(("python", "cure"), [((3, 14), "pip install"), ((3, 15), "Python 3.14")])
+def test_without_onnxruntime_export_says_what_it_needs(trained, capsys, monkeypatch, python, cure):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    monkeypatch.setattr("espalier.inference.onnx_export.PYTHON", python)
+    assert cure in refusal(capsys, "export", f"ckpt={trained}/checkpoints/best.ckpt")
+
+
+def test_rcnn_has_no_export(shipped, capsys):
+    assert "espalier.load" in refusal(capsys, "export", f"ckpt={shipped}/rcnn_context/checkpoints/best.ckpt")
+
+
+def test_result_files_score_as_the_run_did(trained, tiny_data):
+    truth, words = (
+        tiny_data / "coco/annotations/instances_val2017.json",
+        [f"ckpt={trained}/checkpoints/best.ckpt", f"source={tiny_data}/coco/val2017"],
+    )
+    run("predict", *words, "format=coco", "run.dir=out")
+    evaluator = COCOeval(coco := COCO(truth), coco.loadRes("out/results.json"), "bbox")
+    evaluator.evaluate(), evaluator.accumulate(), evaluator.summarize()
+    assert evaluator.stats[1] == pytest.approx(metrics(trained)["test/map50"], rel=0.15)
+
+    run("predict", *words, "format=voc", "run.dir=voc")
+    ids = {one["name"]: str(one["id"]) for one in coco.dataset["categories"]}
+    as_voc, as_coco = (read_results(Path(path), list(ids), ids).found for path in ("voc/results", "out/results.json"))
+    np.testing.assert_allclose(*(np.sort(np.c_[found], axis=0) for found in (as_voc, as_coco)), atol=0.11)

@@ -1,0 +1,102 @@
+"""The rescorers on a large vocabulary. Growth is judged by sizes, never by a timer."""
+
+import io
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks.many_classes import made_up_results
+from espalier.metrics.voc import match
+from espalier.records import Candidates, Detections
+from rcnn_context.features import CLASS_COLUMN, cues
+from rcnn_context.structured import model as structured
+from rcnn_context.structured.class_pairs import ABSENT, ClassPairs, pair_index
+from rcnn_context.structured.model import StructuredModel
+from tests import twins
+
+
+def fit(class_count, images=12, candidates=10):
+    truth, found, names = made_up_results(class_count, images, candidates)
+    return StructuredModel.fit(found, match(truth, found, names), nms_iou=1, c=0.2), found
+
+
+def pairs_in_one_image(found):
+    images = range(len(found.starts) - 1)
+    return {pair for image in images for pair in itertools.product(found.of(image).classes.tolist(), repeat=2)}
+
+
+@given(twins.seeds, st.sampled_from([0, 0.2, 0.8, 1]))
+def test_a_pair_is_found_where_a_plain_search_finds_it(seed, density):
+    keys = np.flatnonzero(np.random.default_rng(seed).random(81) < density)
+    places = {divmod(key, 9): place for place, key in enumerate(keys.tolist())}
+    pairs = ClassPairs.of(keys, 9)
+    for pair in itertools.product(range(9), repeat=2):
+        assert pair_index(pairs, *pair) == places.get(pair, ABSENT)
+
+
+@pytest.mark.parametrize("class_count", [1, 30, 100_000])
+def test_the_pairs_are_those_that_share_an_image(class_count):
+    _, found, _ = made_up_results(class_count, images=5, candidates=10)
+    pairs = ClassPairs.occurring(found, class_count)
+    assert [pairs.classes_of(index) for index in range(len(pairs.keys))] == sorted(pairs_in_one_image(found))
+
+
+def test_leaving_out_absent_pairs_changes_neither_the_fit_nor_the_scores(monkeypatch):
+    model, _ = fit(30)
+    monkeypatch.setattr(ClassPairs, "occurring", lambda found, count: ClassPairs.of(np.arange(count**2), count))
+    monkeypatch.setattr(structured, "NEGLIGIBLE", -1)
+    dense, _ = fit(30)
+    assert len(model.pair_keys) < len(dense.pair_keys) / 2
+    assert model.gaps == pytest.approx(dense.gaps)
+
+    _, unseen, names = made_up_results(30, images=20, candidates=25)
+    np.testing.assert_allclose(model(unseen), dense(unseen), atol=1e-9)
+    assert model.strongest_relations(names, 5) == dense.strongest_relations(names, 5)
+
+    earlier_format = {key: value for key, value in dense.as_plain().items() if key != "pair_keys"}
+    np.testing.assert_array_equal(StructuredModel.from_plain(earlier_format)(unseen), dense(unseen))
+
+
+@pytest.mark.parametrize("class_count", [1203, 20_000])
+def test_the_fit_and_the_stored_model_follow_the_pairs_that_occur(class_count, monkeypatch):
+    solve, solved = structured.solve, []
+
+    def recording(oracle, images, dimensions, *args):
+        solved.append(dimensions)
+        return solve(oracle, images, dimensions, *args)
+
+    monkeypatch.setattr(structured, "solve", recording)
+    model, found = fit(class_count)
+    pair_count = len(pairs_in_one_image(found))
+    assert solved == [2 * class_count + 7 * pair_count]
+    assert model.gaps[-1] < 0.01
+
+    file = io.BytesIO()
+    torch.save(model.as_plain(), file)
+    assert file.tell() < 8 * (2 * class_count + 8 * pair_count) + 4096
+
+
+def test_weights_that_do_not_fit_their_pairs_are_refused():
+    model, found = fit(30)
+    damaged = model.as_plain() | {"pair_keys": torch.arange(900)}
+    with pytest.raises(ValueError, match="knows 30 classes"):
+        StructuredModel.from_plain(damaged)(found)
+
+
+def test_cues_depend_on_neither_other_images_nor_unused_classes():
+    _, found, _ = made_up_results(5, images=4, candidates=20)
+    together = cues(*found._replace(classes=300 * found.classes), np.ones(80, bool), 1203)
+    together[:, CLASS_COLUMN] /= 300
+    alone = [cues(*Candidates.join([found.of(image)]), np.ones(20, bool), 5) for image in range(4)]
+    np.testing.assert_array_equal(together, np.vstack(alone))
+
+
+def test_a_place_is_shared_with_the_strongest_neighbour_of_each_class():
+    boxes = np.tile([0, 0, 10, 10], (4, 1))
+    found = Candidates.join([Detections(boxes, np.array([0.8, 0.6, 0.4, 0.2]), np.array([0, 1, 1, 2]))])
+    shares = cues(*found, np.ones(4, bool), 3)[:, -1]
+    assert shares == pytest.approx([0.8 / 1.6, 0.6 / 2.0, 0.4 / 2.0, 0.2 / 1.6])

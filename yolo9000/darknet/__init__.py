@@ -1,0 +1,1 @@
+"""Darknet-19, and darknet's `.cfg` and `.weights` files."""

@@ -1,0 +1,1 @@
+"""The detector and the classifier as ONNX graphs."""

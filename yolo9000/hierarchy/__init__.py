@@ -1,0 +1,1 @@
+"""Where a WordTree comes from: tree files, WordNet, and the matching of labels to nodes."""

@@ -1,0 +1,1 @@
+"""The LightningModules of the detector and of the classifier."""
