@@ -1,4 +1,4 @@
-"""Run a checkpoint on pictures: python predict.py ckpt=RUN/checkpoints/best.ckpt source=photos/"""
+"""Run a checkpoint on images: python predict.py ckpt=RUN/checkpoints/best.ckpt source=photos/"""
 
 from espalier.cli import main
 

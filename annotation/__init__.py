@@ -1,1 +1,1 @@
-"""Tag completion: a network proposes tags, similar pictures bring more, and a concept lattice weighs them."""
+"""Tag completion: a network proposes tags, similar images bring more, and a concept lattice weighs them."""

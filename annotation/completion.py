@@ -1,4 +1,4 @@
-"""From a network's scores and a bank of tagged pictures to the final tags. Q pictures, T tags, k neighbours."""
+"""From a network's scores and a bank of tagged images to the final tags. Q images, T tags, k neighbours."""
 
 from typing import Literal, NamedTuple
 
@@ -19,7 +19,7 @@ class Choice(NamedTuple):
     """The settings that validation picks."""
 
     neighbours: int
-    first_tags: int | Literal["regions"]  # the network's likeliest so many for the whole picture, or one a region
+    first_tags: int | Literal["regions"]  # the network's likeliest so many for the whole image, or one a region
     reading: Reading | None  # None: no lattice
     fusion: float  # the weight of the neighbours' support against the network
     sharpness: float = 1.0  # the power of a neighbour's similarity
@@ -30,7 +30,7 @@ class Choice(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    """What is known of the pictures."""
+    """What is known of the images."""
 
     features: Tensor  # (Q, D)
     network: np.ndarray  # (Q, T) probabilities
@@ -40,7 +40,7 @@ class Evidence(NamedTuple):
 
 
 class Completion:
-    """The steps of the method for some pictures. The slow ones are kept, so that many choices can be tried."""
+    """The steps of the method for some images. The slow ones are kept, so that many choices can be tried."""
 
     def __init__(self, bank: Bank, evidence: Evidence, most_neighbours: int, terms: Terms = ARTICLE_TERMS) -> None:
         self.bank, self.evidence, self.terms = bank, evidence, terms
@@ -51,7 +51,7 @@ class Completion:
         self._related: dict[tuple[int, int | str], np.ndarray] = {}
 
     def first_tags(self, choice: Choice) -> np.ndarray:
-        """W0, (Q, T): the picture's row in its formal context."""
+        """W0, (Q, T): the image's row in its formal context."""
         first = self.evidence.given.copy()
         if choice.first_tags != "regions":
             np.put_along_axis(first, best_tags(self.network, choice.first_tags), True, 1)

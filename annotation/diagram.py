@@ -1,4 +1,4 @@
-"""The Hasse diagram of a picture's lattice, drawn."""
+"""The Hasse diagram of an image's lattice, drawn."""
 
 import textwrap
 from collections.abc import Sequence
@@ -15,9 +15,9 @@ OWN, OTHER, FAINT = "#c2410c", "#1d2520", "#b9c2bc"
 
 
 def draw_hasse(tag_lists: Sequence[Sequence[str]]) -> Image.Image:
-    """For a picture's first tags, then each neighbour's tags.
+    """For an image's first tags, then each neighbour's tags.
 
-    A tag stands above the highest concept that has it, and a picture below the lowest that holds it: "this" for the
+    A tag stands above the highest concept that has it, and an image below the lowest that holds it: "this" for the
     first, numbers for the neighbours. The concepts that hold the first are in colour.
     """
     tags = sorted({tag for own in tag_lists for tag in own})
@@ -31,7 +31,7 @@ def draw_hasse(tag_lists: Sequence[Sequence[str]]) -> Image.Image:
         pen.line([*places[lower], *places[upper]], OWN if is_own[lower] else FAINT, 2 if is_own[lower] else 1)
 
     names = ["this", *map(str, range(1, len(tag_lists)))]
-    homes = [smallest_concept(lattice, 1 << picture) for picture in range(len(names))]
+    homes = [smallest_concept(lattice, 1 << decoded) for decoded in range(len(names))]
     for concept, (x, y) in enumerate(places.tolist()):
         colour = OWN if is_own[concept] else OTHER
         pen.circle((x, y), DOT, colour)

@@ -1,4 +1,4 @@
-"""What users are told about a picture: its tags, and on request why."""
+"""What users are told about an image: its tags, and on request why."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from annotation.completion import Choice, Completion
 from annotation.diagram import draw_hasse
 from espalier.metrics.tags import NO_TAG
 from espalier.vision.drawing import fitted, font
-from espalier.vision.images import Picture
+from espalier.vision.images import DecodedImage
 
 PANEL, LINE = (480, 320), 22  # pixels
 DRAWN_NEIGHBOURS = 8  # those with the largest votes; more make a diagram that nobody can read
@@ -36,9 +36,9 @@ def explanations(
     first, part, own = completion.first_tags(choice), completion.neighbours_part(choice), completion.network
     tables = (*completion.neighbours(choice), completion.relatedness(choice), completion.votes(choice))
 
-    def explain(picture: int) -> dict[str, Any]:
-        rows, similarities, related, votes = (table[picture].tolist() for table in tables)
-        wanted, theirs = [index[one["tag"]] for one in added[picture]], [bank.tags_of(row) for row in rows if row >= 0]
+    def explain(image: int) -> dict[str, Any]:
+        rows, similarities, related, votes = (table[image].tolist() for table in tables)
+        wanted, theirs = [index[one["tag"]] for one in added[image]], [bank.tags_of(row) for row in rows if row >= 0]
         totals = {tag: sum(vote for vote, has in zip(votes, theirs, strict=False) if tag in has) for tag in wanted}
         neighbours = [
             {
@@ -48,24 +48,24 @@ def explanations(
                 "relatedness": round(relatedness, 4),
                 "share": round(vote / (sum(votes) or 1), 4),
                 "contributed": {
-                    tags[tag]: round(float(part[picture, tag]) * vote / totals[tag], 5)
+                    tags[tag]: round(float(part[image, tag]) * vote / totals[tag], 5)
                     for tag in wanted
-                    if tag in has and part[picture, tag]
+                    if tag in has and part[image, tag]
                 },
             }
             for has, row, similarity, relatedness, vote in zip(theirs, rows, similarities, related, votes, strict=False)
         ]
         return {
-            "first_tags": [tags[tag] for tag in np.flatnonzero(first[picture]).tolist()],
-            "network": {tags[tag]: round((1 - choice.fusion) * float(own[picture, tag]), 5) for tag in wanted},
+            "first_tags": [tags[tag] for tag in np.flatnonzero(first[image]).tolist()],
+            "network": {tags[tag]: round((1 - choice.fusion) * float(own[image, tag]), 5) for tag in wanted},
             "neighbours": sorted(neighbours, key=lambda neighbour: -neighbour["share"]),
         }
 
-    return [explain(picture) for picture in range(len(added))]
+    return [explain(image) for image in range(len(added))]
 
 
-def draw_tags(picture: Picture, prediction: dict[str, Any]) -> Image.Image:
-    """The picture above its tags. An explanation adds the weightiest neighbours, and their lattice at the side."""
+def draw_tags(decoded: DecodedImage, prediction: dict[str, Any]) -> Image.Image:
+    """The image above its tags. An explanation adds the weightiest neighbours, and their lattice at the side."""
     lines = [
         (f"{one['tag']}  (given)" if one["given"] else f"{one['tag']}  {one['score']:.2f}")
         for one in prediction["tags"]
@@ -76,7 +76,7 @@ def draw_tags(picture: Picture, prediction: dict[str, Any]) -> Image.Image:
         lines += ["", f"{len(shown)} of {len(why['neighbours'])} neighbours, with their share of the vote:"]
         lines += [f"{at}. {one['share']:.0%}  {', '.join(one['tags'])}" for at, one in enumerate(shown, start=1)]
         diagram = draw_hasse([why["first_tags"], *(one["tags"] for one in shown)])
-    photo = fitted(Image.fromarray(picture.pixels), PANEL)
+    photo = fitted(Image.fromarray(decoded.pixels), PANEL)
     height = max(photo.height + LINE * (len(lines) + 1), diagram.height)
     image = Image.new("RGB", (PANEL[0] + diagram.width, height), "white")
     image.paste(photo)

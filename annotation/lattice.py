@@ -12,7 +12,7 @@ from numba import njit
 from espalier.errors import UserError
 
 MAX_OBJECTS = 63
-MAX_CONCEPTS = 20_000  # 51 pictures of Corel5k make about 100. n objects can make 2^n
+MAX_CONCEPTS = 20_000  # 51 images of Corel5k make about 100. n objects can make 2^n
 
 
 class Lattice(NamedTuple):

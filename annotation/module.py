@@ -52,7 +52,7 @@ class Annotation(Method):
         self.regions = self.settings.regions if "regions" in self.settings.completion.first_tags else None
         self.takes_steps = self.settings.head == "softmax"
         if self.regions and not self.takes_steps:
-            raise UserError("The kernel head scores whole pictures. Take regions out of model.completion.first_tags.")
+            raise UserError("The kernel head scores whole images. Take regions out of model.completion.first_tags.")
 
     def survey(self, datamodule: Any) -> dict[str, Any]:
         data: TagData = datamodule.data
@@ -61,8 +61,8 @@ class Annotation(Method):
 
     def assemble(self, datamodule: Any) -> None:
         self.data: TagData = datamodule.data
-        self.tags: list[str] = self.blueprint["tags"]
-        self.tagger = make_tagger(self.run_config["model"], self.run_config["backbone"], self.blueprint)
+        self.tags: list[str] = self.spec["tags"]
+        self.tagger = make_tagger(self.run_config["model"], self.run_config["backbone"], self.spec)
 
     def load_pretrained(self) -> None:
         self.tagger.backbone.load_pretrained(self.cache)
@@ -71,7 +71,7 @@ class Annotation(Method):
         checkpoint.load_into(self.tagger, WEIGHTS_PREFIX)
 
     def start_from(self, checkpoint: Checkpoint) -> None:
-        if checkpoint.blueprint.get("tags") == self.tags and self.takes_steps and checkpoint.step:
+        if checkpoint.spec.get("tags") == self.tags and self.takes_steps and checkpoint.step:
             self.load_weights(checkpoint)
         else:
             checkpoint.load_into(self.tagger.backbone, f"{WEIGHTS_PREFIX}backbone.")
@@ -95,7 +95,7 @@ class Annotation(Method):
         return {
             "completion": lambda: fit_completion(
                 self.viewer, self.data.splits, self.tags, settings.completion, settings.kernel, self.regions, seed
-            ).as_plain()
+            ).state_dict()
         }
 
     def cross_validated(self) -> Evaluation:
@@ -116,7 +116,7 @@ class Annotation(Method):
             score = mean_average_precision(tagger.scores(tagger.embed(sights.features), np.zeros_like(truth)), truth)
             return Evaluation({"val/map": score, "val/score": score}, ["val/map"], [])
 
-        fitted, settings = Fitted.from_plain(self.results["completion"]), self.settings.completion
+        fitted, settings = Fitted.from_state_dict(self.results["completion"]), self.settings.completion
         tagger.head = fitted.head
         embedded = tagger.embed(sights.features)
 
@@ -132,7 +132,7 @@ class Annotation(Method):
 
     def _report(self, trials: dict[str, Trial], fitted: Fitted, records: Records, tags: list[str]) -> Evaluation:
         annotation, completion, seed = trials["annotation"], trials["completion"], self.run_config["seed"]
-        spelt = [self.blueprint["spellings"].get(tag, tag) for tag in tags]
+        spelt = [self.spec["spellings"].get(tag, tag) for tag in tags]
         full = {protocol: own["full"] for protocol, own in fitted.choices.items()}
         thresholds = fitted.thresholds
 
@@ -153,4 +153,4 @@ class Annotation(Method):
         if len(self.tags) == 2:  # once one is given, any model adds the other
             headline.remove("test/completion_recall")
         tested = {f"test/{name}": value for name, value in (annotated | predicted | completed).items()}
-        return Evaluation(tested | fitted.figures, headline, sections)
+        return Evaluation(tested | fitted.metrics, headline, sections)

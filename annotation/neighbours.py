@@ -1,4 +1,4 @@
-"""The training pictures as points, and the search for those nearest to a picture."""
+"""The training images as points, and the search for those nearest to an image."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn import functional as F
 
-PAIRS_AT_ONCE = 2**24  # of a picture and a point: bounds the memory of a search
+PAIRS_AT_ONCE = 2**24  # of an image and a point: bounds the memory of a search
 ROWS_AT_ONCE = 8192
 
 
@@ -27,7 +27,7 @@ class Bank:
     axes: Tensor  # (D, d) the principal components
     points: Tensor  # (N, d) of length 1
     tags: csr_array  # (N, T)
-    identities: Tensor  # (N,) the same for copies of one picture
+    identities: Tensor  # (N,) the same for copies of one image
     files: list[str]
 
     @classmethod
@@ -48,13 +48,13 @@ class Bank:
         names = files or [str(row) for row in range(len(points))]
         return cls(mean, axes, points, csr_array(tags, dtype=np.float32), identities, names)
 
-    def as_plain(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, Any]:
         lists = {key: torch.from_numpy(getattr(self.tags, key)) for key in ("indices", "indptr")}
         tensors = {key: getattr(self, key) for key in ("mean", "axes", "points", "identities")}
         return tensors | {"files": self.files, "tags": lists | {"count": self.tags.shape[1]}}
 
     @classmethod
-    def from_plain(cls, plain: dict[str, Any]) -> Bank:
+    def from_state_dict(cls, plain: dict[str, Any]) -> Bank:
         indices, starts = (plain["tags"][key].numpy() for key in ("indices", "indptr"))
         tags = csr_array(
             (np.ones(len(indices), np.float32), indices, starts), (len(starts) - 1, plain["tags"]["count"])
@@ -64,14 +64,14 @@ class Bank:
 
     @cached_property
     def frequencies(self) -> np.ndarray:
-        """(T,) the share of pictures that have each tag, never 0."""
+        """(T,) the share of images that have each tag, never 0."""
         return np.maximum(self.tags.sum(0), 0.5) / len(self.points)
 
     def tags_of(self, row: int) -> list[int]:
         return self.tags.indices[self.tags.indptr[row] : self.tags.indptr[row + 1]].tolist()
 
     def nearest(self, features: Tensor, count: int, identities: Tensor | None = None) -> Neighbours:
-        """With `identities` (Q,), no picture finds itself or a copy of itself."""
+        """With `identities` (Q,), no image finds itself or a copy of itself."""
         queries, step = F.normalize((features - self.mean) @ self.axes), max(1, PAIRS_AT_ONCE // len(self.points))
         found = []
         for start in range(0, len(queries), step):

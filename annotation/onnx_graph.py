@@ -14,7 +14,7 @@ from espalier.backbones.base import as_input
 from espalier.backbones.timm_models import TimmBackbone
 from espalier.inference.onnx_export import Graph
 from espalier.inference.onnx_inputs import Prepared
-from espalier.vision.images import read_picture
+from espalier.vision.images import read_image
 
 UNUSED_OPTIONS = dict.fromkeys(
     ("tags", "count", "threshold", "balanced", "explain"), "the graph gives the network's score for every tag"
@@ -67,5 +67,5 @@ def tagger_graph(predictor: TagPredictor) -> Graph:
 
 def _differences(predictor: TagPredictor, path: Path, _: Prepared, outputs: dict[str, np.ndarray]) -> np.ndarray:
     """One for the image: the largest over its tags."""
-    expected = predictor.network_scores([read_picture(path, predictor.size)])
+    expected = predictor.network_scores([read_image(path, predictor.size)])
     return np.abs(outputs["scores"] - expected).max(1)

@@ -1,4 +1,4 @@
-"""A tagging checkpoint, ready for pictures with or without tags."""
+"""A tagging checkpoint, ready for images with or without tags."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -26,8 +26,8 @@ from espalier.loading.tag_tables import distinct_tags, plain_tag, read_tag_table
 from espalier.predictor import Entry, Predictor
 from espalier.settings.components import Config
 from espalier.settings.validation import Fraction, Settings
-from espalier.vision.image_index import PictureIndex
-from espalier.vision.images import Picture
+from espalier.vision.image_index import ImageIndex
+from espalier.vision.images import DecodedImage
 
 
 class TaggingOptions(Settings):
@@ -46,12 +46,12 @@ class TagPredictor(Predictor):
         self, checkpoint: Checkpoint, backbone: Config, device: torch.device, dtype: torch.dtype, **options: Any
     ) -> None:
         self.options, model = TaggingOptions(**options), checkpoint.config["model"]
-        self.fitted = Fitted.from_plain(checkpoint.result("completion"))
-        plain_tags, spellings = checkpoint.blueprint["tags"], checkpoint.blueprint["spellings"]
+        self.fitted = Fitted.from_state_dict(checkpoint.result("completion"))
+        plain_tags, spellings = checkpoint.spec["tags"], checkpoint.spec["spellings"]
         self.labels: list[str] = [spellings.get(tag, tag) for tag in plain_tags]
         self.settings, self.regions = CompletionSettings(**model["completion"]), Regions(**model["regions"])
         self.index = {tag: column for column, tag in enumerate(plain_tags)}
-        tagger = make_tagger(model, backbone, checkpoint.blueprint)
+        tagger = make_tagger(model, backbone, checkpoint.spec)
         checkpoint.load_into(tagger, WEIGHTS_PREFIX)
         self.tagger = tagger.to(device).for_inference(dtype)
         self.tagger.head, self.size = self.fitted.head, tagger.side
@@ -60,7 +60,7 @@ class TagPredictor(Predictor):
         if (table := self.options.tags) is None:
             return {}
         files = {str(path.absolute()): path for path in paths}
-        index, known, strangers = PictureIndex(files), dict[Path, list[str]](), []
+        index, known, strangers = ImageIndex(files), dict[Path, list[str]](), []
         tags_by_name = read_tag_table(table.expanduser(), index, self.index)
         self._spell_as(tag for tags in tags_by_name.values() for tag in tags)
         found = index.find_all(tags_by_name, table)
@@ -70,9 +70,9 @@ class TagPredictor(Predictor):
             else:
                 strangers.append(name)
         if not known:
-            raise UserError(f"{table} names none of the pictures of the source. It has {some_of(strangers)}.")
+            raise UserError(f"{table} names none of the images of the source. It has {some_of(strangers)}.")
         if strangers:
-            say(f"{table} also names pictures that are not in the source: {some_of(strangers)}.")
+            say(f"{table} also names images that are not in the source: {some_of(strangers)}.")
         if unknown := sorted({plain_tag(tag) for tags in known.values() for tag in tags} - self.index.keys()):
             say(f"These tags are kept, though the model does not know them: {some_of(unknown)}.")
         return known
@@ -84,34 +84,34 @@ class TagPredictor(Predictor):
                 self.labels[column] = spelling
 
     @torch.inference_mode()
-    def __call__(self, pictures: list[Picture]) -> list[Entry]:
-        given = np.zeros((len(pictures), len(self.labels)), bool)
-        for row, picture in enumerate(pictures):
-            given[row, [self.index[tag] for tag in map(plain_tag, picture.tags) if tag in self.index]] = True
-        embedded, entries = self.tagger.embed(self.tagger.features(pictures)), dict[int, Entry]()
+    def __call__(self, images: list[DecodedImage]) -> list[Entry]:
+        given = np.zeros((len(images), len(self.labels)), bool)
+        for row, image in enumerate(images):
+            given[row, [self.index[tag] for tag in map(plain_tag, image.tags) if tag in self.index]] = True
+        embedded, entries = self.tagger.embed(self.tagger.features(images)), dict[int, Entry]()
         for protocol, is_own in (("completion", given.any(1)), ("annotation", ~given.any(1))):
             if rows := np.flatnonzero(is_own).tolist():
-                own = self._complete(protocol, [pictures[row] for row in rows], embedded[rows], given[rows])
+                own = self._complete(protocol, [images[row] for row in rows], embedded[rows], given[rows])
                 entries |= dict(zip(rows, own, strict=True))
-        return [entries[row] for row in range(len(pictures))]
+        return [entries[row] for row in range(len(images))]
 
     @torch.inference_mode()
-    def network_scores(self, pictures: list[Picture]) -> np.ndarray:
+    def network_scores(self, images: list[DecodedImage]) -> np.ndarray:
         """(B, T) for images without tags, before the neighbours have their say."""
-        embedded = self.tagger.embed(self.tagger.features(pictures))
-        return self.tagger.scores(embedded, np.zeros((len(pictures), len(self.labels)), bool))
+        embedded = self.tagger.embed(self.tagger.features(images))
+        return self.tagger.scores(embedded, np.zeros((len(images), len(self.labels)), bool))
 
     def _complete(
-        self, protocol: str, pictures: list[Picture], embedded: torch.Tensor, given: np.ndarray
+        self, protocol: str, images: list[DecodedImage], embedded: torch.Tensor, given: np.ndarray
     ) -> list[Entry]:
         options = self.options
         choice, count, threshold = self._rule(protocol)
-        regions = self.tagger.region_tags(pictures, self.regions) if choice.first_tags == "regions" else None
+        regions = self.tagger.region_tags(images, self.regions) if choice.first_tags == "regions" else None
         evidence = Evidence(embedded, self.tagger.scores(embedded, given), given, regions)
         completion = Completion(self.fitted.bank, evidence, choice.neighbours, self.settings.terms)
         added = added_tags(*added_columns(completion, choice, count, threshold), self.labels)
         entries: list[Entry] = [
-            {"tags": [*_as_given(picture.tags), *own]} for picture, own in zip(pictures, added, strict=True)
+            {"tags": [*_as_given(image.tags), *own]} for image, own in zip(images, added, strict=True)
         ]
         if options.explain:
             for entry, why in zip(entries, explanations(completion, choice, self.labels, added), strict=True):
@@ -135,8 +135,8 @@ class TagPredictor(Predictor):
     def unreadable(self, tags: Sequence[str]) -> Entry:
         return {"tags": _as_given(tags)}
 
-    def draw(self, picture: Picture, prediction: Entry) -> Image.Image:
-        return draw_tags(picture, prediction)
+    def draw(self, image: DecodedImage, prediction: Entry) -> Image.Image:
+        return draw_tags(image, prediction)
 
     def write(self, folder: Path, entries: Sequence[Entry]) -> None:
         rows = [

@@ -1,4 +1,4 @@
-"""How closely the lattice relates a picture to each of its neighbours. Object 0 of a context is that picture."""
+"""How closely the lattice relates an image to each of its neighbours. Object 0 of a context is that image."""
 
 from typing import Literal, NamedTuple
 
@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from annotation.lattice import Lattice, distances_from, lattice_of, shared_attributes, smallest_concept
 
-# The article's two ways from concepts to pictures.
+# The article's two ways from concepts to images.
 Reading = Literal["own", "chain"]
 READINGS: tuple[Reading, ...] = ("own", "chain")
 
@@ -16,7 +16,7 @@ READINGS: tuple[Reading, ...] = ("own", "chain")
 class Terms(NamedTuple):
     """The constants of Rel. The article has 0.25, 0.25, 0.5, 0.1 and 1."""
 
-    alpha: float  # on shared pictures
+    alpha: float  # on shared images
     beta: float  # on shared tags
     gamma: float  # on nearness in the diagram
     sigma: float  # the gain for each level of depth
@@ -50,7 +50,7 @@ def _concept_rel(lattice: Lattice, first: int, second: int, distance: int, terms
 def relate(lattice: Lattice, terms: Terms) -> np.ndarray:
     """(2, neighbours), by `READINGS`.
 
-    Own: Rel between the two pictures' smallest concepts. Chain: Rel from the picture's concept to the smallest that
+    Own: Rel between the two images' smallest concepts. Chain: Rel from the image's concept to the smallest that
     holds both, and on up the diagram by the way with the highest sum. A concept without tags is in no chain.
     """
     query = smallest_concept(lattice, 1)
@@ -69,7 +69,7 @@ def relate(lattice: Lattice, terms: Terms) -> np.ndarray:
 
 
 def relate_all(first_tags: np.ndarray, neighbours: np.ndarray, bank_tags: csr_array, terms: Terms) -> np.ndarray:
-    """(2, Q, k) for Q pictures with first tags (Q, T) and rows of the bank (Q, k), which may end in -1s.
+    """(2, Q, k) for Q images with first tags (Q, T) and rows of the bank (Q, k), which may end in -1s.
 
     Where a lattice would be too large, the farther half of the neighbours gets 0, until it is not.
     """

@@ -25,17 +25,17 @@ def main(root: Path, accelerator: str, folder: Path) -> None:
     records, rng = read_tag_set(root, "corel5k", None, None).train, np.random.default_rng(0)
     tags = tag_table(records, records.classes).toarray() > 0
     for count in (16, 51):
-        # Corel5k is sorted by subject, so pictures that lie close in it overlap in tags as neighbours do.
+        # Corel5k is sorted by subject, so images that lie close in it overlap in tags as neighbours do.
         chosen = (tags[start + rng.choice(300, count, replace=False)] for start in rng.integers(0, 4200, CONTEXTS))
         contexts = [context[:, context.any(0)] for context in chosen]
         works = {"concepts": partial(_theirs, contexts), "ours": partial(_ours, contexts)}
         times = {name: 1000 * time / CONTEXTS for name, time in median_milliseconds(works, 5).items()}
         sizes = _theirs(contexts)
-        title = f"A lattice of {count} pictures, {np.mean(sizes):.0f} concepts on average; ours with relatedness"
+        title = f"A lattice of {count} images, {np.mean(sizes):.0f} concepts on average; ours with relatedness"
         print_ratios(title, times, "us", {"ours": 5})
         print(f"  The same numbers of concepts: {sizes == _ours(contexts)}")
 
-    print(f"\nCompletion from features, {CHOICE.neighbours} neighbours. Target: 500 pictures a second at 100,000")
+    print(f"\nCompletion from features, {CHOICE.neighbours} neighbours. Target: 500 images a second at 100,000")
     for size in (10_000, 100_000):
         _complete(tags, size, rng)
 
@@ -58,7 +58,7 @@ def _ours(contexts: list[np.ndarray]) -> list[int]:
 
 
 def _complete(real_tags: np.ndarray, size: int, rng: np.random.Generator) -> None:
-    """Made-up pictures: real sets of tags with one more at random, and features that follow the tags loosely."""
+    """Made-up images: real sets of tags with one more at random, and features that follow the tags loosely."""
     tags = real_tags[rng.integers(len(real_tags), size=size + QUERIES)]
     tags[np.arange(len(tags)), rng.integers(tags.shape[1], size=len(tags))] = True
     features = torch.from_numpy(tags).float() @ torch.randn(tags.shape[1], FEATURES) + 1.5 * torch.randn(
@@ -78,6 +78,6 @@ def _complete(real_tags: np.ndarray, size: int, rng: np.random.Generator) -> Non
     tracemalloc.stop()
     held = bank.points.nbytes + bank.identities.nbytes + 2 * bank.tags.indices.nbytes + bank.tags.indptr.nbytes
     print(
-        f"  bank of {size:>7,} x {bank.points.shape[1]}: {speed:5,.0f} pictures a second; "
+        f"  bank of {size:>7,} x {bank.points.shape[1]}: {speed:5,.0f} images a second; "
         f"the bank {held / 1e6:.0f} MB, working memory {working / 1e6:.0f} MB"
     )

@@ -1,4 +1,4 @@
-"""Loading and augmenting pictures with boxes, against torchvision."""
+"""Loading and augmenting images with boxes, against torchvision."""
 
 import contextlib
 import io
@@ -23,7 +23,7 @@ from espalier.settings.composition import compose
 
 def main(root: Path, accelerator: str, folder: Path) -> None:
     file = root / "coco/annotations/instances_val2017.json"
-    _load(file, root / "coco/val2017", "COCO's pictures")
+    _load(file, root / "coco/val2017", "COCO's images")
     content, zoom = json.loads(file.read_text()), 10**0.5
     content["images"] = content["images"][:40]
     kept = {image["id"] for image in content["images"]}
@@ -38,11 +38,11 @@ def main(root: Path, accelerator: str, folder: Path) -> None:
             folder / image["file_name"], quality=90
         )
     (folder / "large.json").write_text(json.dumps(content))
-    _load(folder / "large.json", folder, "pictures with ten times the pixels")
+    _load(folder / "large.json", folder, "images with ten times the pixels")
 
 
-def _load(file: Path, pictures: Path, what: str) -> None:
-    records = read_coco(file, pictures).records
+def _load(file: Path, images: Path, what: str) -> None:
+    records = read_coco(file, images).records
     records = records.take(np.flatnonzero(records.boxes.ends > records.boxes.starts))
     augmentation = Augmentation(**compose(["recipe=full", "data.root=."])["data"]["augmentation"])
     ours = TrainBatches(records, records, dict.fromkeys(records.classes, 0), augmentation, "stretch", 30)
@@ -58,8 +58,8 @@ def _load(file: Path, pictures: Path, what: str) -> None:
         ]
     )
     with contextlib.redirect_stdout(io.StringIO()):
-        plain = datasets.CocoDetection(pictures, str(file), transforms=transforms)
-    rows = [row for row, picture in enumerate(plain.ids) if plain.coco.getAnnIds(picture)][:count]
+        plain = datasets.CocoDetection(images, str(file), transforms=transforms)
+    rows = [row for row, image in enumerate(plain.ids) if plain.coco.getAnnIds(image)][:count]
     theirs = datasets.wrap_dataset_for_transforms_v2(plain, target_keys=("boxes", "labels"))
     works: dict[str, Callable[[], object]] = {
         "torchvision": lambda: [

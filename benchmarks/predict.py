@@ -19,8 +19,8 @@ from espalier.checkpoints.checkpoint import header
 from espalier.distributed.devices import choose_accelerator
 from espalier.io.tensor_files import write_checkpoint
 from espalier.settings.components import shipped_config
-from espalier.vision.images import find_pictures, read_picture
-from espalier.vision.transforms import paint_all
+from espalier.vision.images import find_images, read_image
+from espalier.vision.transforms import resize_all
 from yolo9000.hierarchy.tree_files import read_tree
 from yolo9000.models.detector import WEIGHTS_PREFIX, Detector
 
@@ -29,7 +29,7 @@ PHOTOS, SIZE, PASSING = 500, 544, 20
 
 def main(root: Path, accelerator: str, folder: Path) -> None:
     (folder / "photos").mkdir()
-    for number, photo in enumerate(find_pictures(f"{root}/coco")[:PHOTOS]):
+    for number, photo in enumerate(find_images(f"{root}/coco")[:PHOTOS]):
         (folder / "photos" / f"{number:03}.jpg").symlink_to(photo)
     device, threshold = choose_accelerator(accelerator), _write_models(root, folder)
 
@@ -63,18 +63,18 @@ def _write_models(root: Path, folder: Path) -> float:
     groups = {"data": "data/coco_imagenet", "model": "model/yolo9000", "backbone": "backbone/darknet19"}
     stored: dict[str, Any] = config | {group: shipped_config(name) for group, name in groups.items()}
     del stored["backbone"]["sample"]
-    blueprint: dict[str, Any] = {
-        "tree": tree.as_plain(),
+    spec: dict[str, Any] = {
+        "tree": tree.state_dict(),
         "nodes": tree.index,
         "anchors": (32 * ANCHORS).tolist(),
         "neck": None,
     }
-    blueprint |= {"reach": 1, "size": SIZE, "fit": "stretch"}
-    detector = Detector.from_blueprint(blueprint, stored["backbone"])
-    images = paint_all([read_picture(path) for path in find_pictures(f"{folder}/photos")[:8]], SIZE, "stretch")[0]
+    spec |= {"reach": 1, "size": SIZE, "fit": "stretch"}
+    detector = Detector.from_spec(spec, stored["backbone"])
+    images = resize_all([read_image(path) for path in find_images(f"{folder}/photos")[:8]], SIZE, "stretch")[0]
     threshold = make_decisive(detector, torch.from_numpy(images), PASSING)
     content = {"state_dict": detector.state_dict(prefix=WEIGHTS_PREFIX), "global_step": 0}
-    write_checkpoint(folder / "ours.ckpt", content | header(stored, blueprint, {}, {}))
+    write_checkpoint(folder / "ours.ckpt", content | header(stored, spec, {}, {}))
     torch.save(DenseDetector(detector).eval(), folder / "dense.pt")
     return threshold
 

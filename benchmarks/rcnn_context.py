@@ -1,4 +1,4 @@
-"""Features of 2,000 given boxes an image, by our two paths and by a plain one. Real pictures, random weights."""
+"""Features of 2,000 given boxes an image, by our two paths and by a plain one. Real images, random weights."""
 
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,7 @@ from espalier.backbones.timm_models import TimmBackbone
 from espalier.data.formats.voc_splits import choose_year, read_lists
 from espalier.distributed.devices import PRECISIONS, choose_accelerator, choose_precision
 from espalier.settings.components import shipped_config
-from espalier.vision.images import Picture, read_picture
+from espalier.vision.images import DecodedImage, read_image
 from rcnn_context.detector.alexnet import AlexNet
 from rcnn_context.detector.network import RegionNetwork, RegionSettings
 
@@ -26,7 +26,7 @@ def main(root: Path, accelerator: str, folder: Path) -> None:
     device = torch.device(choose_accelerator(accelerator))
     print(describe_machine(device))
     records = read_lists(choose_year(root, None)[1], limit=1)[0]
-    picture = read_picture(records.root / records[0].file)
+    image = read_image(records.root / records[0].file)
     corners = np.sort(np.random.default_rng(0).random((BOXES, 2, 2)), axis=1) * 0.9 + [[0], [0.1]]
     boxes = torch.from_numpy(corners).float().flatten(1)
 
@@ -39,9 +39,9 @@ def main(root: Path, accelerator: str, folder: Path) -> None:
         ),
     }
     precision = choose_precision("auto", device.type)
-    works = {"plain float32": partial(_plain, torchvision.models.alexnet().eval().to(device), picture, boxes)}
+    works = {"plain float32": partial(_plain, torchvision.models.alexnet().eval().to(device), image, boxes)}
     for name, network in networks.items():
-        works[name] = partial(_ours, network.to(device).for_inference(PRECISIONS[precision]), picture, boxes)
+        works[name] = partial(_ours, network.to(device).for_inference(PRECISIONS[precision]), image, boxes)
     title = f"fc7 of {BOXES:,} boxes, ours in {precision}. Warped is AlexNet; shared is DINOv2-small, its pass included"
     print_ratios(
         title, median_milliseconds(works, rounds=2 if device.type == "cpu" else 10), "ms", {"warped": 2, "shared": 20}
@@ -49,20 +49,20 @@ def main(root: Path, accelerator: str, folder: Path) -> None:
 
 
 @torch.inference_mode()
-def _ours(network: RegionNetwork, picture: Picture, boxes: Tensor) -> Tensor:
-    return network.features(network.source(picture), boxes)["fc7"]
+def _ours(network: RegionNetwork, image: DecodedImage, boxes: Tensor) -> Tensor:
+    return network.features(network.source(image), boxes)["fc7"]
 
 
 @torch.inference_mode()
-def _plain(model: torchvision.models.AlexNet, picture: Picture, boxes: Tensor) -> Tensor:
+def _plain(model: torchvision.models.AlexNet, image: DecodedImage, boxes: Tensor) -> Tensor:
     """Crop each box with its context, resize it, and run eager AlexNet on batches of them."""
     margins = (boxes[:, 2:] - boxes[:, :2]) * 16 / 192
     grown = torch.cat([boxes[:, :2] - margins, boxes[:, 2:] + margins], dim=1).clamp(0, 1) * torch.tensor(
-        picture.size * 2
+        image.size * 2
     )
     outputs = []
     for batch in grown.round().int().split(PLAIN_BATCH):
-        crops = np.stack([cv2.resize(picture.pixels[y1:y2, x1:x2], (224, 224)) for x1, y1, x2, y2 in batch.tolist()])
+        crops = np.stack([cv2.resize(image.pixels[y1:y2, x1:x2], (224, 224)) for x1, y1, x2, y2 in batch.tolist()])
         images = torch.from_numpy(crops).to(model.features[0].weight.device).permute(0, 3, 1, 2).contiguous() / 255
         images = torchvision.transforms.functional.normalize(images, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
         outputs.append(model.classifier[:-1](model.features(images).flatten(1)))

@@ -53,15 +53,15 @@ def _real_results(root: Path, folder: Path) -> None:
     ).data
     fitting, tested = data.given["val"], data.given["test"]
     matches = match(data.splits.val, fitting, data.classes)
-    pictures = [Candidates.join([tested.of(row)]) for row in range(len(data.splits.test))]
-    print(f"Fitting on {len(data.splits.val):,} pictures; rescoring {len(pictures):,}, one call each")
+    images = [Candidates.join([tested.of(row)]) for row in range(len(data.splits.test))]
+    print(f"Fitting on {len(data.splits.val):,} images; rescoring {len(images):,}, one call each")
     for name, options in OPTIONS.items():
         start = time.perf_counter()
         model = RESCORERS[name].fit(fitting, matches, **options)
         fitted, times = time.perf_counter() - start, []
-        for picture in pictures:
+        for image in images:
             start = time.perf_counter()
-            model(picture)
+            model(image)
             times.append(time.perf_counter() - start)
         gap = f"; gap {model.gaps[-1]:.4f} after {len(model.gaps)} rounds" if name == "structured" else ""
-        print(f"  {name:<12}fit {fitted:5.1f} s; median {1000 * statistics.median(times):.3f} ms a picture{gap}")
+        print(f"  {name:<12}fit {fitted:5.1f} s; median {1000 * statistics.median(times):.3f} ms an image{gap}")

@@ -52,7 +52,7 @@ def main(root: Path, accelerator: str, scratch: Path) -> None:
 
 
 def _make_up(root: Path, folder: Path, share: float) -> None:
-    """Pictures are hard links to a few real ones. Boxes have polygons, which make up most of a real file."""
+    """Images are hard links to a few real ones. Boxes have polygons, which make up most of a real file."""
     rng = np.random.default_rng(0)
     (folder / "nltk_data").symlink_to(root.resolve() / "nltk_data")
     sources = [str(folder / f"{number}.jpg") for number in range(50)]

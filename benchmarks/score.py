@@ -33,20 +33,20 @@ def main(root: Path, accelerator: str, folder: Path) -> None:
 def _score(truth: Any, found: Candidates, classes: tuple[str, ...], with_theirs: bool) -> None:
     """Each starts from its own form of the same boxes, in memory."""
     start = time.perf_counter()
-    figures = coco_scores(truth, found, classes).figures
+    metrics = coco_scores(truth, found, classes).metrics
     ours, title = time.perf_counter() - start, f"COCO's figures for {len(found.scores):,} detections"
     if not with_theirs:
         print(f"\n{title}: {ours:.1f} s")
         return
     table, coco = truth.box_table(), COCO()
     objects = [
-        {"id": number, "image_id": picture, "category_id": classes.index(truth.classes[label]), "bbox": _sides(box)}
+        {"id": number, "image_id": image, "category_id": classes.index(truth.classes[label]), "bbox": _sides(box)}
         | {"iscrowd": int(ignore), "area": area}
-        for number, (picture, label, box, ignore, area) in enumerate(
+        for number, (image, label, box, ignore, area) in enumerate(
             zip(*(one.tolist() for one in table), strict=True), 1
         )
     ]
-    rows = zip(found.pictures.tolist(), *(column.tolist() for column in found[:3]), strict=True)
+    rows = zip(found.images.tolist(), *(column.tolist() for column in found[:3]), strict=True)
     results = [
         {"image_id": at, "category_id": label, "bbox": _sides(box), "score": score} for at, box, score, label in rows
     ]
@@ -60,7 +60,7 @@ def _score(truth: Any, found: Candidates, classes: tuple[str, ...], with_theirs:
         evaluator.accumulate()
         evaluator.summarize()
     print_ratios(title, {"pycocotools": time.perf_counter() - start, "ours": ours}, "s", {"ours": 4})
-    print(f"  The largest difference in its 12 figures: {np.abs(evaluator.stats - list(figures.values())).max():.0e}")
+    print(f"  The largest difference in its 12 figures: {np.abs(evaluator.stats - list(metrics.values())).max():.0e}")
 
 
 def _sides(box: list[float]) -> list[float]:

@@ -1,4 +1,4 @@
-"""Steady pictures a second of `train.py` on the 9k tree, against the dense head, a bare loop and the bare backbone."""
+"""Steady images a second of `train.py` on the 9k tree, against the dense head, a bare loop and the bare backbone."""
 
 import copy
 import statistics
@@ -42,11 +42,11 @@ def main(root: Path, accelerator: str, folder: Path) -> None:
     for precision, target in (("32-true", 1.8), *[("bf16-mixed", 3)] * has_bf16(device)):
         ours = _command([*words, f"trainer.precision={precision}"], folder / precision, device)
         loop, backbone = _bare(words, device, PRECISIONS[precision])
-        title = f"A step of train.py at {SIZE}, {BATCH[device]} pictures, {precision}"
+        title = f"A step of train.py at {SIZE}, {BATCH[device]} images, {precision}"
         print_ratios(title, {"dense float32": dense, "ours": ours}, "ms", {"ours": target})
         print_ratios("Against its backbone alone", {"backbone": backbone, "ours": ours}, "ms", {"ours": 0.65})
         print_ratios("Against a bare loop", {"bare loop": loop, "ours": ours}, "ms", {"ours": round(1 / 1.05, 3)})
-        print(f"  {1000 * BATCH[device] / ours:.1f} pictures a second")
+        print(f"  {1000 * BATCH[device] / ours:.1f} images a second")
 
 
 def _command(words: list[str], folder: Path, device: str) -> float:
@@ -69,7 +69,7 @@ def _bare(words: list[str], device: str, dtype: torch.dtype) -> tuple[float, flo
     config = compose(words)
     data, method = read_data(config), build(config["model"], "model")
     method.run_config = config
-    method.blueprint = method.survey(data)
+    method.spec = method.survey(data)
     method.assemble(data)
     method.to(device)
     data.trainer = trainer = SimpleNamespace(max_steps=99, global_step=0, accumulate_grad_batches=1, num_devices=1)

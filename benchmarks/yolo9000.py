@@ -1,4 +1,4 @@
-"""Our detector against the dense baseline, on darknet's 9k tree, with real pictures and random weights."""
+"""Our detector against the dense baseline, on darknet's 9k tree, with real images and random weights."""
 
 from collections.abc import Callable
 from functools import partial
@@ -19,7 +19,7 @@ from espalier.loading.batches import Targets, TrainBatch
 from espalier.loading.sampling import BatchPlan, MixedStream
 from espalier.settings.components import shipped_config
 from espalier.settings.composition import compose
-from espalier.vision.transforms import Placement
+from espalier.vision.transforms import ResizeTransform
 from yolo9000.darknet.darknet19 import Darknet19
 from yolo9000.hierarchy.labels import tree_for
 from yolo9000.models.detector import Detector
@@ -75,7 +75,7 @@ def _compare_training(detector: Detector, batch: TrainBatch, dtypes: dict[str, t
 
     works = {BASELINE: partial(step, DenseDetector(detector), torch.float32)}
     works |= {name: partial(step, detector, dtype) for name, dtype in dtypes.items()}
-    title = f"Forward, loss and backward at 416, {len(batch.images)} pictures mixed 4:1"
+    title = f"Forward, loss and backward at 416, {len(batch.images)} images mixed 4:1"
     print_ratios(
         title,
         median_milliseconds(works, 5 if device.type == "cpu" else 30),
@@ -91,7 +91,7 @@ def _compare_training(detector: Detector, batch: TrainBatch, dtypes: dict[str, t
 def make_decisive(detector: Detector, images: Tensor, passing: int) -> float:
     """Random weights would be unsure at the root and stop there. These go deep, to varied labels, as trained ones do.
 
-    Returns the threshold that so many boxes a picture pass.
+    Returns the threshold that so many boxes an image pass.
     """
     head, features = detector.head, detector.eval()(images)
     head.class_weight.data *= 10 / features.square().mean().sqrt()
@@ -110,13 +110,13 @@ def _compare_inference(detector: Detector, images: Tensor, dtypes: dict[str, tor
     namer, dense = ObjectNamer(head, {}, settings), DenseDetector(detector).eval()
 
     def detect(model: Detector) -> list[list[int]]:
-        pictures = namer(model(images), [Placement()] * len(images), [(544, 544)] * len(images))
-        return [[head.tree.index[found["id"]] for found in objects] for objects in pictures]
+        decoded_images = namer(model(images), [ResizeTransform()] * len(images), [(544, 544)] * len(images))
+        return [[head.tree.index[found["id"]] for found in objects] for objects in decoded_images]
 
     works = {BASELINE: partial(dense.detect, images, threshold, settings.nms_iou, settings.tree_threshold)}
     works |= {name: partial(detect, detector.for_inference(dtype)) for name, dtype in dtypes.items()}
-    title = f"Inference at 544, batch {len(images)}, {PASSING_BOXES} boxes a picture passing, decoding included"
+    title = f"Inference at 544, batch {len(images)}, {PASSING_BOXES} boxes an image passing, decoding included"
     print_ratios(title, median_milliseconds(works, 20), "ms", {"ours float32": 3, "ours bf16": 5.5})
     theirs, ours = (works[name]()[0] for name in (BASELINE, "ours float32"))
     depth = head.tree.depths[ours].mean()
-    print(f"  First picture: {len(ours)} objects at mean depth {depth:.1f}; the baseline's labels: {theirs == ours}")
+    print(f"  First image: {len(ours)} objects at mean depth {depth:.1f}; the baseline's labels: {theirs == ours}")

@@ -1,4 +1,4 @@
-"""Random changes to training pictures."""
+"""Random changes to training images."""
 
 from typing import Annotated
 
@@ -9,7 +9,7 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor
 
 from espalier.settings.validation import Fraction, Settings
-from espalier.vision.transforms import Fit, Placement
+from espalier.vision.transforms import Fit, ResizeTransform
 
 Colours = tuple[float, float, float]  # a share of the hue circle, and factors on saturation and value
 UNCHANGED = (0, 1, 1)
@@ -58,28 +58,28 @@ class Augmentation(Recolouring):
     jitter: Annotated[float, Field(ge=0, lt=0.5)]
     flip: Fraction
 
-    def place(self, size: tuple[int, int], fit: Fit, rng: np.random.Generator) -> Placement:
+    def place(self, size: tuple[int, int], fit: Fit, rng: np.random.Generator) -> ResizeTransform:
         if fit == "stretch":  # darknet of 2017: move each edge, crop, and stretch
             left, right, top, bottom = rng.uniform(-self.jitter, self.jitter, 4)
             width, height = 1 / (1 - left - right), 1 / (1 - top - bottom)
-            placement = Placement(-left * width, -top * height, width, height)
+            transform = ResizeTransform(-left * width, -top * height, width, height)
         else:  # later darknet: perturb the aspect ratio, and fit it in at a random offset
             wider, taller = 1 + rng.uniform(-self.jitter, self.jitter, 2)
-            _, _, width, height = Placement.fitting((size[0] * wider, size[1] * taller), fit)
-            placement = Placement(rng.random() * (1 - width), rng.random() * (1 - height), width, height)
-        return placement.mirrored() if rng.random() < self.flip else placement
+            _, _, width, height = ResizeTransform.fitting((size[0] * wider, size[1] * taller), fit)
+            transform = ResizeTransform(rng.random() * (1 - width), rng.random() * (1 - height), width, height)
+        return transform.mirrored() if rng.random() < self.flip else transform
 
 
 class Cropping(Settings):
-    """For pictures without boxes."""
+    """For images without boxes."""
 
     sides: tuple[PositiveFloat, PositiveFloat]
-    aspect: PositiveFloat | None  # None: the crop has the picture's own shape
+    aspect: PositiveFloat | None  # None: the crop has the image's own shape
     rotation: Annotated[float, Field(ge=0, le=180)]
     flip: Fraction
 
     def needs(self, size: int) -> int:
-        """The side of a picture whose smallest crop still has `size` pixels."""
+        """The side of an image whose smallest crop still has `size` pixels."""
         return round(size / min(self.sides))
 
     def __call__(self, pixels: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
@@ -92,8 +92,8 @@ class Cropping(Settings):
         centre = whole / 2 + rng.uniform(-0.5, 0.5, 2) * (whole - extent).clip(0)
         mirror = -1 if rng.random() < self.flip else 1
         turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) * (mirror, 1)
-        to_picture = turn * extent[:, None] / size
-        matrix = np.c_[to_picture, centre - 0.5 - to_picture.sum(1) * (size - 1) / 2]
+        to_image = turn * extent[:, None] / size
+        matrix = np.c_[to_image, centre - 0.5 - to_image.sum(1) * (size - 1) / 2]
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         return cv2.warpAffine(pixels, matrix, (size, size), flags=flags, borderMode=cv2.BORDER_REPLICATE)
 

@@ -1,4 +1,4 @@
-"""Each kind of data set as pictures with boxes."""
+"""Each kind of data set as images with boxes."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path

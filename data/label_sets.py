@@ -1,4 +1,4 @@
-"""Finding a set of pictures with one label each."""
+"""Finding a set of images with one label each."""
 
 from pathlib import Path
 

@@ -42,7 +42,7 @@ def make_splits(
         return Splits(train, *hold_out(public_val, len(public_val) // 2, seed, draw))
     count = min(MAX_HELD_OUT, max(1, round(share * len(train))))
     if len(train) <= count * (2 if public_val is None else 1):
-        raise UserError(f"{train.root} has {len(train)} training pictures: too few to set some aside for validation.")
+        raise UserError(f"{train.root} has {len(train)} training images: too few to set some aside for validation.")
     if public_val is None:
         train, public_val = hold_out(train, count, seed + 1, draw)
     return Splits(*hold_out(train, count, seed, draw), public_val)
@@ -80,7 +80,7 @@ def _strata(records: Records, draw: Draw) -> np.ndarray:
         return np.zeros(len(records), int)
     labels, label_rows = records.labels.flat()
     boxes = records.box_table()
-    rows = np.concatenate([label_rows, boxes.pictures[~boxes.ignore]])
+    rows = np.concatenate([label_rows, boxes.images[~boxes.ignore]])
     classes = np.concatenate([labels, boxes.classes[~boxes.ignore]])
     class_count = len(records.classes)
 
@@ -95,12 +95,12 @@ def _strata(records: Records, draw: Draw) -> np.ndarray:
 def check_boxes(splits: Splits, folder: Path, used: Collection[str]) -> None:
     for name, records in splits._asdict().items():
         if name in used and not records.box_classes():
-            raise UserError(f"The {name} split of {folder} has no boxes. It needs more annotated pictures.")
+            raise UserError(f"The {name} split of {folder} has no boxes. It needs more annotated images.")
 
 
 def describe_splits(kind: str, splits: Splits) -> str:
     train, val, test = map(len, splits)
-    return f"{kind}: {train:,} training, {val:,} validation and {test:,} test pictures ({splits.train.root})."
+    return f"{kind}: {train:,} training, {val:,} validation and {test:,} test images ({splits.train.root})."
 
 
 def commonest_classes(records: Records, most: int) -> set[str]:

@@ -1,4 +1,4 @@
-"""Each kind of data set as pictures with tags."""
+"""Each kind of data set as images with tags."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -41,7 +41,7 @@ def read_tag_set(root: Path, kind: str | None, labels: Path | None, year: int | 
         if found := read():
             return found
     raise NoDataError(
-        f"data.root={root} holds no {kind or 'tagged'} set. It needs pictures with a table or an export of their tags, "
+        f"data.root={root} holds no {kind or 'tagged'} set. It needs images with a table or an export of their tags, "
         f"or Corel5k ({corel.LAYOUT}), or a set with boxes."
     )
 
@@ -74,7 +74,7 @@ def _box_set(root: Path, kind: str, year: int | None) -> TagSet | None:
 
 
 def _classes_as_tags(records: Records) -> Records:
-    """A crowd or a difficult object is in the picture all the same."""
+    """A crowd or a difficult object is in the image all the same."""
     tagged = (Record(record.file, labels=tuple({box.label for box in record.boxes})) for record in records)
     return Records.pack(records.root, tagged)
 

@@ -10,7 +10,7 @@ if not (Path(__file__).parent / "configs").is_dir():
 
 
 def load(path: str | PathLike[str], **options: Any) -> Any:
-    """A checkpoint as a function from pictures to predictions. The options are those of `espalier predict`."""
+    """A checkpoint as a function from images to predictions. The options are those of `espalier predict`."""
     from espalier.inference import model  # PyTorch takes seconds to import, and `espalier --help` needs none of it
 
     return model.load(path, **options)

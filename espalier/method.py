@@ -28,12 +28,12 @@ from espalier.stages import journalled
 class Method(LightningModule):
     """A method is made in two moves, so that a checkpoint can stand in for the data.
 
-    `survey` draws a blueprint from the data (plain data: tree, class names). `assemble` makes networks from that.
+    `survey` draws a spec from the data (plain data: tree, class names). `assemble` makes networks from that.
     """
 
     trainer: Any
     run_config: Config
-    blueprint: dict[str, Any]
+    spec: dict[str, Any]
     takes_steps = True  # of gradient training
     is_scoring_own_validation = False  # `eval split=val` has put the run's validation images in the test split
     evaluation: Evaluation  # the latest. Its `val/score` picks the best checkpoint
@@ -50,7 +50,7 @@ class Method(LightningModule):
         raise NotImplementedError
 
     def assemble(self, datamodule: Any) -> None:
-        """Make the networks from `blueprint` and `run_config`, with random weights."""
+        """Make the networks from `spec` and `run_config`, with random weights."""
         raise NotImplementedError
 
     def fetch(self) -> None:
@@ -87,7 +87,7 @@ class Method(LightningModule):
         return None
 
     def infer(self, batch: Any) -> dict[Any, Any]:
-        """Predictions for an evaluation batch, by picture, on the CPU."""
+        """Predictions for an evaluation batch, by image, on the CPU."""
         raise NotImplementedError
 
     def evaluate(self, split: Split, predictions: dict[Any, Any]) -> Evaluation:
@@ -190,7 +190,7 @@ class Method(LightningModule):
                     amend_checkpoint(path, self._header(), weights)
 
     def _header(self) -> dict[str, Any]:
-        return header(self.run_config, self.blueprint, self.results, self.trainer.datamodule.facts())
+        return header(self.run_config, self.spec, self.results, self.trainer.datamodule.facts())
 
     def on_validation_epoch_end(self) -> None:
         self.evaluation = self._evaluated("val")

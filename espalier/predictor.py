@@ -6,7 +6,7 @@ from typing import Any
 
 from PIL import Image
 
-from espalier.vision.images import Picture
+from espalier.vision.images import DecodedImage
 
 Entry = dict[str, Any]  # of `predictions.json`
 
@@ -17,10 +17,10 @@ class Predictor:
     outputs: Sequence[str] = ()  # the names of the files that `write` makes
     takes_tags = False  # that an image already has
 
-    def __call__(self, pictures: list[Picture]) -> list[Entry]:
+    def __call__(self, images: list[DecodedImage]) -> list[Entry]:
         raise NotImplementedError
 
-    def draw(self, picture: Picture, prediction: Entry) -> Image.Image:
+    def draw(self, image: DecodedImage, prediction: Entry) -> Image.Image:
         raise NotImplementedError
 
     def unused_options(self) -> dict[str, str]:
@@ -28,11 +28,11 @@ class Predictor:
         return {}
 
     def known_tags(self, paths: Sequence[Path]) -> dict[Path, list[str]]:
-        """Those that the user says these pictures have."""
+        """Those that the user says these images have."""
         return {}
 
     def unreadable(self, tags: Sequence[str]) -> Entry:
-        """What remains to be said of a picture that cannot be read."""
+        """What remains to be said of an image that cannot be read."""
         return {}
 
     def write(self, folder: Path, entries: Sequence[Entry]) -> None:

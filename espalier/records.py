@@ -1,4 +1,4 @@
-"""What every reader yields: pictures with boxes, with labels, or with both."""
+"""What every reader yields: images with boxes, with labels, or with both."""
 
 import hashlib
 import itertools
@@ -13,12 +13,12 @@ import numpy as np
 
 from espalier.errors import UserError
 
-MAX_BOXES = 20_000  # in a picture. COCO has up to 93, and aerial sets a few thousand
+MAX_BOXES = 20_000  # in an image. COCO has up to 93, and aerial sets a few thousand
 Protocol = Literal["voc2007", "voc", "coco"]  # whose detection figures to report
 
 
 class Box(NamedTuple):
-    """An object, in pixels of the upright picture. A box from 0 to the picture's width spans all of it."""
+    """An object, in pixels of the upright image. A box from 0 to the image's width spans all of it."""
 
     label: str
     x1: float
@@ -32,12 +32,12 @@ class Box(NamedTuple):
 class Record(NamedTuple):
     file: str  # relative to the root of its `Records`
     boxes: tuple[Box, ...] = ()
-    labels: tuple[str, ...] = ()  # of the picture as a whole
+    labels: tuple[str, ...] = ()  # of the image as a whole
     size: tuple[int, int] = (0, 0)  # width and height, where the data set states them
 
 
 class Detections(NamedTuple):
-    """What a detector found in one picture. Boxes follow `Box`; classes index a list that travels with them."""
+    """What a detector found in one image. Boxes follow `Box`; classes index a list that travels with them."""
 
     boxes: np.ndarray  # (N, 4)
     scores: np.ndarray  # (N,)
@@ -45,37 +45,37 @@ class Detections(NamedTuple):
 
 
 class Candidates(NamedTuple):
-    """The detections of many pictures: picture after picture, and within each from the highest score down."""
+    """The detections of many images: image after image, and within each from the highest score down."""
 
     boxes: np.ndarray  # (M, 4)
     scores: np.ndarray  # (M,)
     classes: np.ndarray  # (M,)
-    starts: np.ndarray  # (pictures + 1,)
+    starts: np.ndarray  # (images + 1,)
 
     @classmethod
-    def sorting(cls, found: Detections, pictures: np.ndarray, picture_count: int) -> tuple[Candidates, np.ndarray]:
-        """From detections in any order, each with its picture. Also where each candidate was in `found`."""
-        order = np.lexsort((-found.scores, pictures))
-        starts = np.searchsorted(pictures[order], np.arange(picture_count + 1))
+    def sorting(cls, found: Detections, images: np.ndarray, image_count: int) -> tuple[Candidates, np.ndarray]:
+        """From detections in any order, each with its image. Also where each candidate was in `found`."""
+        order = np.lexsort((-found.scores, images))
+        starts = np.searchsorted(images[order], np.arange(image_count + 1))
         columns = found.boxes[order].astype(np.float64), found.scores[order].astype(np.float64)
         return cls(*columns, found.classes[order].astype(np.int64), starts), order
 
     @classmethod
     def join(cls, found: Sequence[Detections]) -> Candidates:
-        pictures = np.repeat(np.arange(len(found)), [len(detections.scores) for detections in found])
-        return cls.sorting(Detections(*map(np.concatenate, zip(*found, strict=True))), pictures, len(found))[0]
+        images = np.repeat(np.arange(len(found)), [len(detections.scores) for detections in found])
+        return cls.sorting(Detections(*map(np.concatenate, zip(*found, strict=True))), images, len(found))[0]
 
     @property
-    def pictures(self) -> np.ndarray:
-        """The picture of each candidate."""
+    def images(self) -> np.ndarray:
+        """The image of each candidate."""
         return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
 
-    def of(self, picture: int) -> Detections:
-        own = slice(self.starts[picture], self.starts[picture + 1])
+    def of(self, image: int) -> Detections:
+        own = slice(self.starts[image], self.starts[image + 1])
         return Detections(self.boxes[own], self.scores[own], self.classes[own])
 
     def where(self, kept: np.ndarray) -> Candidates:
-        """Pictures keep their places, even if they lose all their candidates."""
+        """Images keep their places, even if they lose all their candidates."""
         starts = np.concatenate([[0], kept.cumsum()])[self.starts]
         return Candidates(self.boxes[kept], self.scores[kept], self.classes[kept], starts)
 
@@ -83,7 +83,7 @@ class Candidates(NamedTuple):
         """Those whose new score is -inf are dropped."""
         kept = scores > -np.inf
         found = Detections(self.boxes[kept], scores[kept], self.classes[kept])
-        return self.sorting(found, self.pictures[kept], len(self.starts) - 1)[0]
+        return self.sorting(found, self.images[kept], len(self.starts) - 1)[0]
 
 
 @dataclass(frozen=True)
@@ -117,9 +117,9 @@ _BOX = np.dtype([("label", "f8"), ("corners", "f8", 4), ("ignore", "f8"), ("area
 
 
 class BoxTable(NamedTuple):
-    """The boxes of many pictures, as columns."""
+    """The boxes of many images, as columns."""
 
-    pictures: np.ndarray
+    images: np.ndarray
     classes: np.ndarray  # indices into `Records.classes`
     corners: np.ndarray
     ignore: np.ndarray
@@ -205,14 +205,14 @@ class Records:
             return cls(root, tuple(stored["classes"].tolist()), files, boxes, labels, stored["sizes"])
 
     def digest(self) -> str:
-        """Of the pictures' names and stated sizes, in order."""
+        """Of the images' names and stated sizes, in order."""
         digest = hashlib.sha256()
         for column in (self.files.values, self.files.starts, self.sizes):
             digest.update(np.ascontiguousarray(column).ravel().data)
         return digest.hexdigest()
 
     def names(self) -> Iterator[bytes]:
-        """Each picture's file, many times sooner than through its record."""
+        """Each image's file, many times sooner than through its record."""
         text = self.files.values.tobytes()
         return map(text.__getitem__, map(slice, self.files.starts.tolist(), self.files.ends.tolist(), strict=True))
 
@@ -233,10 +233,10 @@ class Records:
         )
 
     def box_table(self) -> BoxTable:
-        boxes, pictures = self.boxes.flat()
+        boxes, images = self.boxes.flat()
         sides = boxes["corners"][:, 2:] - boxes["corners"][:, :2]
         areas = np.where(boxes["area"] > 0, boxes["area"], sides.prod(1))
-        return BoxTable(pictures, boxes["label"].astype(np.int64), boxes["corners"], boxes["ignore"] > 0, areas)
+        return BoxTable(images, boxes["label"].astype(np.int64), boxes["corners"], boxes["ignore"] > 0, areas)
 
     def box_classes(self) -> list[str]:
         """The classes that have a box to learn or to find."""
@@ -250,7 +250,7 @@ class Records:
         return {*self.box_classes(), *self.label_classes()}
 
     def first_labels(self) -> np.ndarray:
-        """Each picture's class, for sets with one label a picture."""
+        """Each image's class, for sets with one label an image."""
         return self.labels.values[self.labels.starts]
 
 

@@ -25,7 +25,7 @@ class Journal:
     running: Journal | None = None
 
     def __init__(self, path: Path | None = None, data: str = "") -> None:
-        """Parts count pictures by their places, so those saved for other `data` are dropped."""
+        """Parts count images by their places, so those saved for other `data` are dropped."""
         self.path, self.parts = path, dict[str, Any](data=data)
         if path and path.exists() and (saved := read_content(path))["data"] == data:
             self.parts = _converted(saved)

@@ -21,22 +21,22 @@ def compare(
 ) -> tuple[dict[str, float], list[Section]]:
     """`scores` has each rescorer's, and as "input" the detector's own if they are a finished result."""
     matches = match(truth, found, classes)
-    figures: dict[str, float] = {}
+    metrics: dict[str, float] = {}
     curves = {name: matches.curves(values) for name, values in scores.items()}
     ap50 = {name: {classes[index]: curve.area() for index, curve in own.items()} for name, own in curves.items()}
     for name, values in scores.items():
         own = {"map50": float(np.mean(list(ap50[name].values())))}
         if protocol == "coco":
             coco = coco_scores(truth, found.rescored(values), classes)
-            own, ap50[name] = {key: coco.figures[key] for key in ("map50", "map")}, coco.ap50
+            own, ap50[name] = {key: coco.metrics[key] for key in ("map50", "map")}, coco.ap50
         elif protocol == "voc2007":
             own["map50_11pt"] = float(np.mean([curve.eleven_points() for curve in curves[name].values()]))
-        figures |= {f"{key}_{name}": value for key, value in own.items()} | (own if name == use else {})
+        metrics |= {f"{key}_{name}": value for key, value in own.items()} | (own if name == use else {})
 
     rows: list[list] = [[label, *(own[label] for own in ap50.values())] for label in ap50[use]]
     rows.append(["mean", *(float(np.mean(list(own.values()))) for own in ap50.values())])
     columns = [TITLES[name] + " (in use)" * (name == use) for name in scores]
-    return figures, [*_charts(curves, use, classes), Table("AP50 of each class", ["class", *columns], rows)]
+    return metrics, [*_charts(curves, use, classes), Table("AP50 of each class", ["class", *columns], rows)]
 
 
 def _charts(curves: dict[str, dict[int, PrecisionRecall]], use: str, classes: Sequence[str]) -> list[Chart]:
@@ -59,7 +59,7 @@ def _precision_chart(title: str, curves: dict[str, dict[int, PrecisionRecall]], 
 
 
 def describe_fit(fitted: dict[str, Any], classes: tuple[str, ...]) -> list[Section]:
-    model = StructuredModel.from_plain(fitted["models"]["structured"])
+    model = StructuredModel.from_state_dict(fitted["models"]["structured"])
     relations = [[f"{words}: {weight:+.2f}"] for words, weight in model.strongest_relations(classes, SHOWN_RELATIONS)]
     trials = [
         [TITLES[trial["name"]], ", ".join(f"{key} {value}" for key, value in trial["options"].items()), trial["map50"]]

@@ -1,12 +1,12 @@
-"""What the boosted trees know of a candidate: itself, and the other boxes of its picture."""
+"""What the boosted trees know of a candidate: itself, and the other boxes of its image."""
 
 import numpy as np
 
 from rcnn_context.relations import area, compiled, corners, intersection
 
-MAX_NEIGHBOURS = 200  # the highest-scored boxes of a picture; the rest say next to nothing
+MAX_NEIGHBOURS = 200  # the highest-scored boxes of an image; the rest say next to nothing
 OWN_CUES = (
-    *("confidence", "class", "rank", "rank in class", "share of the class's best", "picture's best"),
+    *("confidence", "class", "rank", "rank in class", "share of the class's best", "image's best"),
     *("log width", "log height", "log area", "log aspect", "x", "y", "margin", "area against the class's best"),
 )
 # Each over three groups of neighbours: better ones of its class, worse ones of its class, those of other classes.
@@ -14,8 +14,8 @@ NEIGHBOUR_CUES = (
     *("most IoU", "most IoU x confidence", "sum of IoU^2 x confidence", "sum of IoU^6 x confidence"),
     *("most inside one", "most inside one x confidence", "most around one x confidence", "sum around x confidence"),
 )
-PICTURE_CUES = ("IoU with the vote", "area against the vote", "share of its place")
-CUE_COUNT = len(OWN_CUES) + 3 * len(NEIGHBOUR_CUES) + len(PICTURE_CUES)
+IMAGE_CUES = ("IoU with the vote", "area against the vote", "share of its place")
+CUE_COUNT = len(OWN_CUES) + 3 * len(NEIGHBOUR_CUES) + len(IMAGE_CUES)
 CONFIDENCE_COLUMN, CLASS_COLUMN = OWN_CUES.index("confidence"), OWN_CUES.index("class")
 _OWN, _GROUP = len(OWN_CUES), len(NEIGHBOUR_CUES)
 
@@ -36,9 +36,9 @@ def cues(
     seen = np.zeros(class_count)  # how many rows of the image are filled
     claims = np.zeros(class_count)  # the largest IoU x confidence of a neighbour
     claimed_box = np.full(class_count, -1)  # the box that `claims` is about
-    for picture in range(len(starts) - 1):
-        start, end = starts[picture], starts[picture + 1]
-        # Result files do not state a picture's size. Its candidates reach about as far.
+    for image in range(len(starts) - 1):
+        start, end = starts[image], starts[image + 1]
+        # Result files do not state an image's size. Its candidates reach about as far.
         width, height = 1.0, 1.0
         for i in range(start, end):
             width, height = max(width, boxes[i, 2]), max(height, boxes[i, 3])

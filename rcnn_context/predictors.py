@@ -11,14 +11,14 @@ from PIL import Image
 from espalier.checkpoints.checkpoint import Checkpoint
 from espalier.distributed.devices import usable_cores
 from espalier.errors import UserError, some_of
-from espalier.loading.result_files import ResultFiles, picture_key
+from espalier.loading.result_files import ResultFiles, image_key
 from espalier.predictor import Predictor
 from espalier.proposals import SelectiveSearch
 from espalier.records import Candidates, Detections
 from espalier.settings.components import Config, build
 from espalier.settings.validation import Fraction, Settings
 from espalier.vision.drawing import Mark, draw_marks
-from espalier.vision.images import Picture
+from espalier.vision.images import DecodedImage
 from rcnn_context.detector.detection import CandidateSettings, LinearHeads, detect
 from rcnn_context.detector.inputs import View
 from rcnn_context.detector.network import WARP_SOURCE_SIDE, RegionNetwork, RegionSettings
@@ -47,27 +47,26 @@ class RcnnPredictor(Predictor):
     ) -> None:
         model = checkpoint.config["model"]
         self.options = RescorerOptions(**options)
-        self.labels = checkpoint.blueprint["classes"]
+        self.labels = checkpoint.spec["classes"]
         self.rescorer, self.validated_cut = self.options.load(checkpoint)
-        self.heads = LinearHeads.from_plain(checkpoint.result("heads"), device)
+        self.heads = LinearHeads.from_state_dict(checkpoint.result("heads"), device)
         self.search, self.candidates = SelectiveSearch(**model["proposals"]), CandidateSettings(**model["candidates"])
         network = RegionNetwork(build(backbone, "backbone"), len(self.labels), RegionSettings(**model["regions"]))
         checkpoint.load_into(network, "network.")
         self.network = network.to(device).for_inference(dtype)
 
     @torch.inference_mode()
-    def __call__(self, pictures: list[Picture]) -> list[dict[str, Any]]:
+    def __call__(self, images: list[DecodedImage]) -> list[dict[str, Any]]:
         # Threads only: inside a user's distributed program, each rank has images of its own.
         with ThreadPoolExecutor(usable_cores()) as pool:
-            proposals = list(pool.map(self.search, pictures))
+            proposals = list(pool.map(self.search, images))
         views = (
-            View(self.network.source(picture), boxes, picture.size)
-            for picture, boxes in zip(pictures, proposals, strict=True)
+            View(self.network.source(image), boxes, image.size) for image, boxes in zip(images, proposals, strict=True)
         )
         found = Candidates.join([detect(self.network, self.heads, view, self.candidates) for view in views])
         scores = self.rescorer(found)
         shown = found.rescored(np.where(self._is_shown(scores), scores, -np.inf))
-        return [{"objects": self._objects(shown.of(position))} for position in range(len(pictures))]
+        return [{"objects": self._objects(shown.of(position))} for position in range(len(images))]
 
     def _is_shown(self, scores: np.ndarray) -> np.ndarray:
         if self.options.threshold is None:
@@ -80,18 +79,18 @@ class RcnnPredictor(Predictor):
             for box, score, index in zip(*found, strict=True)
         ]
 
-    def draw(self, picture: Picture, prediction: dict[str, Any]) -> Image.Image:
+    def draw(self, image: DecodedImage, prediction: dict[str, Any]) -> Image.Image:
         marks = [
             Mark(one["box"], one["label"], [f"{one['label']} {one['score']:.2f}"]) for one in prediction["objects"]
         ]
-        return draw_marks(picture, marks)
+        return draw_marks(image, marks)
 
 
 class ResultRescorer:
     def __init__(self, checkpoint: Checkpoint, **options: Any) -> None:
         self.options = RescorerOptions(**options)
         self.rescorer, _ = self.options.load(checkpoint)
-        self.labels: list[str] = checkpoint.blueprint["classes"]
+        self.labels: list[str] = checkpoint.spec["classes"]
         self._class_index = {label: index for index, label in enumerate(self.labels)}
 
     def __call__(self, boxes: Any, scores: Any, labels: Sequence[str]) -> np.ndarray:
@@ -110,7 +109,7 @@ class ResultRescorer:
 
     def files(self, results: ResultFiles) -> np.ndarray:
         """A new score for each detection, in the order of the files."""
-        images = {picture_key(image) for image in set(results.pictures)}
+        images = {image_key(image) for image in set(results.images)}
         return self._rescore(*results.candidates(list(images)))
 
     def _rescore(self, found: Candidates, places: np.ndarray) -> np.ndarray:

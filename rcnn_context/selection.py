@@ -70,7 +70,7 @@ def fit_rescorers(found: Candidates, matches: Matches, settings: RescoringSettin
         return {"name": name, "options": options, "map50": matches.mean_area(scores), "cut": cut}
 
     def refit(trial: dict[str, Any]) -> dict[str, Any]:
-        return RESCORERS[trial["name"]].fit(found, matches, **trial["options"]).as_plain()
+        return RESCORERS[trial["name"]].fit(found, matches, **trial["options"]).state_dict()
 
     trials = shared_map(cross_validate, settings.trials(), "Cross-validating the rescorers")
     winners = [best_trial(trials, name) for name in RESCORERS]
@@ -102,13 +102,13 @@ def name_of(fitted: dict[str, Any], wish: str) -> str:
 
 
 def load_rescorer(fitted: dict[str, Any], name: str) -> Rescorer:
-    return RESCORERS[name].from_plain(fitted["models"][name])
+    return RESCORERS[name].from_state_dict(fitted["models"][name])
 
 
 def _folds(found: Candidates, fold_count: int, seed: int) -> np.ndarray:
     """The fold of each candidate. Those of one image share it."""
     image_folds = np.random.default_rng(seed).permutation(len(found.starts) - 1) % fold_count
-    return image_folds[found.pictures]
+    return image_folds[found.images]
 
 
 def _out_of_fold_scores(

@@ -22,10 +22,10 @@ def survivors(found: Candidates, threshold: float) -> np.ndarray:
 @compiled
 def _survivors(boxes: np.ndarray, classes: np.ndarray, starts: np.ndarray, threshold: float) -> np.ndarray:
     kept = np.ones(len(classes), np.bool_)
-    for picture in range(len(starts) - 1):
-        for i in range(starts[picture], starts[picture + 1]):
+    for image in range(len(starts) - 1):
+        for i in range(starts[image], starts[image + 1]):
             if kept[i]:
-                for j in range(i + 1, starts[picture + 1]):
+                for j in range(i + 1, starts[image + 1]):
                     if classes[j] == classes[i] and iou(corners(boxes, i), corners(boxes, j)) > threshold:
                         kept[j] = False
     return kept
@@ -36,8 +36,8 @@ def _decayed(
     boxes: np.ndarray, scores: np.ndarray, classes: np.ndarray, starts: np.ndarray, sigma: float
 ) -> np.ndarray:
     scores, is_open = scores.copy(), np.ones(len(scores), np.bool_)
-    for picture in range(len(starts) - 1):
-        start, end = starts[picture], starts[picture + 1]
+    for image in range(len(starts) - 1):
+        start, end = starts[image], starts[image + 1]
         for first in range(start, end):
             if not is_open[first]:
                 continue

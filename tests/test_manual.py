@@ -40,7 +40,7 @@ def test_the_guide_leads_from_own_folders_to_predictions(tiny_data, photos):
     shutil.copytree(tiny_data / "imagenet/ILSVRC/Data/CLS-LOC/train", "labels")
     Path("things.yaml").write_text(blocks("docs/own_classes.md", "yaml")[0])
     assert follow_page("docs/own_classes.md", tiny_data) == 4
-    assert "scenery" in read_checkpoint("runs/mine/checkpoints/best.ckpt").blueprint["tree"]["ids"]
+    assert "scenery" in read_checkpoint("runs/mine/checkpoints/best.ckpt").spec["tree"]["ids"]
     assert len(json.loads(Path("runs/mine-photos/predictions.json").read_text())) == 11
 
 

@@ -1,4 +1,4 @@
-"""The main job on real COCO and ImageNet pictures, with a narrow network to keep it short."""
+"""The main job on real COCO and ImageNet images, with a narrow network to keep it short."""
 
 import json
 from pathlib import Path
@@ -19,7 +19,7 @@ def test_train_eval_and_predict(shared, wordnet, tree):
     run("train", f"data.root={shared / 'data'}", "trainer.max_steps=40", "run.dir=run", *SHORT, *with_tree)
     losses = [row["loss/total"] for row in read_curves(Path("run/metrics.csv")) if "loss/total" in row]
     assert np.mean(losses[-10:]) < 0.8 * np.mean(losses[:10])
-    assert len(read_checkpoint("run/checkpoints/best.ckpt").blueprint["nodes"]) == 100
+    assert len(read_checkpoint("run/checkpoints/best.ckpt").spec["nodes"]) == 100
 
     run("eval", "ckpt=run/checkpoints/best.ckpt", "run.dir=again")
     assert metrics("again") == metrics("run")

@@ -1,4 +1,4 @@
-"""A frozen backbone's maps of a data set's pictures, each computed once."""
+"""A frozen backbone's maps of a data set's images, each computed once."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,11 +12,11 @@ from espalier.io.cache import Cache, content_key, fingerprint
 from espalier.loading.cache_room import CachedArray
 from espalier.records import Records
 from espalier.stages import shared_map
-from espalier.vision.images import read_picture
-from espalier.vision.transforms import paint_all
+from espalier.vision.images import read_image
+from espalier.vision.transforms import resize_all
 from yolo9000.models.detector import Detector
 
-PASS = {"cpu": 4, "cuda": 64}  # pictures at once
+PASS = {"cpu": 4, "cuda": 64}  # images at once
 
 
 class CachedMaps:
@@ -43,11 +43,11 @@ class CachedMaps:
         def compute(start: int) -> None:
             self([records.path(row) for row in range(len(records))[start : start + step]])
 
-        shared_map(compute, range(0, len(records), step), f"Features of the {what} pictures")
+        shared_map(compute, range(0, len(records), step), f"Features of the {what} images")
 
     @torch.no_grad()
     def _compute(self, paths: list[Path]) -> np.ndarray:
         with ThreadPoolExecutor(usable_cores()) as pool:
-            pictures = list(pool.map(lambda path: read_picture(path, self.size), paths))
-        images = torch.from_numpy(paint_all(pictures, self.size, "stretch")[0]).to(self.device)
+            decoded_images = list(pool.map(lambda path: read_image(path, self.size), paths))
+        images = torch.from_numpy(resize_all(decoded_images, self.size, "stretch")[0]).to(self.device)
         return self.detector.maps(images).to("cpu", torch.float16).contiguous().numpy()

@@ -8,7 +8,7 @@ import numpy as np
 from espalier.errors import some_of
 from espalier.metrics.coco import coco_scores
 from espalier.metrics.hierarchy import answers, hierarchical_scores
-from espalier.metrics.voc import match, picture_merits
+from espalier.metrics.voc import image_scores, match
 from espalier.records import Candidates, Protocol, Records
 from espalier.report.sections import Chart, Section, Table
 from yolo9000.outcomes import Outcome
@@ -19,34 +19,32 @@ REPORTED_THRESHOLD = 0.5
 
 
 class Scores(NamedTuple):
-    figures: dict[str, float]
+    metrics: dict[str, float]
     sections: list[Section]
-    merits: np.ndarray  # how well each picture went
-    unsure: Sequence[int] = ()  # the pictures that got a right but broader label
+    merits: np.ndarray  # how well each image went
+    unsure: Sequence[int] = ()  # the images that got a right but broader label
 
 
-def score_box_pictures(
-    truth: Records, outcomes: Sequence[Outcome], classes: Sequence[str], protocol: Protocol
-) -> Scores:
+def score_box_images(truth: Records, outcomes: Sequence[Outcome], classes: Sequence[str], protocol: Protocol) -> Scores:
     found = Candidates.join([outcome.detections for outcome in outcomes])
     coco, matches = coco_scores(truth, found, classes), match(truth, found, classes)
     curves = {classes[index]: curve for index, curve in matches.curves(found.scores).items()}
-    figures = coco.figures | {"map50_voc": float(np.mean([curve.area() for curve in curves.values()]))}
+    metrics = coco.metrics | {"map50_voc": float(np.mean([curve.area() for curve in curves.values()]))}
     if protocol != "coco":
-        figures |= {"map50": figures["map50_voc"], "map50_coco": figures["map50"]}
+        metrics |= {"map50": metrics["map50_voc"], "map50_coco": metrics["map50"]}
     if protocol == "voc2007":
-        figures["map50_11pt"] = float(np.mean([curve.eleven_points() for curve in curves.values()]))
+        metrics["map50_11pt"] = float(np.mean([curve.eleven_points() for curve in curves.values()]))
     table = truth.box_table()
     counts = dict(zip(truth.classes, np.bincount(table.classes[~table.ignore]).tolist(), strict=False))
     rows: list[list] = [[name, counts[name], coco.ap50[name], coco.ap[name], curves[name].area()] for name in coco.ap]
     return Scores(
-        figures,
+        metrics,
         [Table("Classes with boxes", ["class", "objects", "AP50", "AP", "VOC AP"], rows)],
-        picture_merits(truth, found, matches, found.scores),
+        image_scores(truth, found, matches, found.scores),
     )
 
 
-def score_label_pictures(
+def score_label_images(
     truth: Records,
     outcomes: Sequence[Outcome],
     classes: Sequence[str],
@@ -66,7 +64,7 @@ def score_label_pictures(
         *(hierarchical_scores(paths, probabilities, true_paths, t) for t in THRESHOLDS), strict=True
     )
     is_right, reported = top5[:, 0] == labels, THRESHOLDS.index(REPORTED_THRESHOLD)
-    figures = {
+    metrics = {
         "top1": float(is_right.mean()),
         "top5": float((top5 == labels[:, None]).any(1).mean()),
         "hierarchical_precision": precision[reported],
@@ -79,8 +77,8 @@ def score_label_pictures(
 
     if ap50 := label_only(Candidates.join([outcome.detections for outcome in outcomes])):
         control = label_only(Candidates.join([one.top5 for one in classifications]))
-        figures["map50_label_only"] = float(np.mean(list(ap50.values())))
-        figures["map50_label_only_whole_image"] = float(np.mean(list(control.values())))
+        metrics["map50_label_only"] = float(np.mean(list(ap50.values())))
+        metrics["map50_label_only_whole_image"] = float(np.mean(list(control.values())))
 
     counts, hits = np.bincount(labels).tolist(), np.bincount(labels, is_right).tolist()
     rows: list[list] = [
@@ -91,11 +89,11 @@ def score_label_pictures(
     lines = {"precision": (THRESHOLDS, precision), "recall": (THRESHOLDS, recall)}
     depths, is_on_path = answers(paths, probabilities, true_paths, REPORTED_THRESHOLD)
     return Scores(
-        figures,
+        metrics,
         [
             Chart("Hierarchical precision and recall", "threshold on P(node)", dict(lines)),
             *_fallback_chart(tree, paths, probabilities, true_paths, boxed_nodes or ()),
-            Table("Classes with labels only", ["class", "label", "pictures", "top-1", "AP50"], rows),
+            Table("Classes with labels only", ["class", "label", "images", "top-1", "AP50"], rows),
         ],
         (probabilities * ((paths == true_paths) & (paths >= 0))).sum(1) / (true_paths >= 0).sum(1),
         np.flatnonzero(is_on_path & (depths < (true_paths >= 0).sum(1))).tolist(),
@@ -105,7 +103,7 @@ def score_label_pictures(
 def _fallback_chart(
     tree: WordTree, paths: np.ndarray, probabilities: np.ndarray, true_paths: np.ndarray, boxed: Collection[int]
 ) -> list[Chart]:
-    """What the pictures of classes below a box class are called, as the threshold rises."""
+    """What the images of classes below a box class are called, as the threshold rises."""
     true_depths, levels = (true_paths >= 0).sum(1), np.arange(1, true_paths.shape[1] + 1)
     box_depths = (np.isin(true_paths, list(boxed)) * levels).max(1)
     below = np.flatnonzero((box_depths > 0) & (box_depths < true_depths))

@@ -1,4 +1,4 @@
-"""What users are told about a picture: one box an object, each with a label and its path."""
+"""What users are told about an image: one box an object, each with a label and its path."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal
@@ -12,13 +12,13 @@ from torchvision.ops import batched_nms, nms
 from espalier.errors import UserError, some_of
 from espalier.settings.validation import Fraction, Settings
 from espalier.vision.drawing import Mark, draw_marks
-from espalier.vision.images import Picture
-from espalier.vision.transforms import Placement
+from espalier.vision.images import DecodedImage
+from espalier.vision.transforms import ResizeTransform
 from yolo9000.decoding import ClassScorer, Passing, Paths, descend, find_able_to_score
 from yolo9000.models.head import WordTreeHead
 from yolo9000.wordtree import WordTree
 
-DRAWN_LEVELS = 3  # of a path; WordNet's upper levels would cover the picture
+DRAWN_LEVELS = 3  # of a path; WordNet's upper levels would cover the image
 # The default threshold is the score of a box with this objectness. Label-only images raise theirs to just 0.3.
 FAINT_OBJECTNESS = 0.25
 UNSURE_PROBABILITY = 0.6  # of that box's label in a tree, where descent goes on until P(child) falls to a half
@@ -74,7 +74,7 @@ class ObjectNamer:
         return {}
 
     def __call__(
-        self, features: Tensor, placements: Sequence[Placement], sizes: Sequence[tuple[int, int]]
+        self, features: Tensor, transforms: Sequence[ResizeTransform], sizes: Sequence[tuple[int, int]]
     ) -> list[list[Object]]:
         """The objects of each image whose score reaches the threshold, in the order in which NMS took them."""
         candidates = find_able_to_score(self.head, features, self.threshold)
@@ -87,7 +87,7 @@ class ObjectNamer:
         columns = (candidates.images, candidates.objectness, self.head.confidence(candidates.objectness), *paths)
         rows = zip(candidates.corners.cpu().numpy(), *(column.tolist() for column in columns), strict=True)
         for corners, image, objectness, confidence, nodes, probabilities in rows:
-            x1, y1, x2, y2 = box = placements[image].to_picture(corners, sizes[image])[0].round(1).tolist()
+            x1, y1, x2, y2 = box = transforms[image].to_image(corners, sizes[image])[0].round(1).tolist()
             is_in_image = x2 > x1 and y2 > y1  # else it lies in a letterbox's margin
             described = self._describe(box, objectness, confidence, nodes, probabilities)
             if is_in_image and described["score"] >= self.threshold:
@@ -167,8 +167,8 @@ def caption(path: Sequence[Object]) -> str:
     return " > ".join(f"{step['label']} {step['probability']:.0%}" for step in path[-DRAWN_LEVELS:])
 
 
-def draw_objects(picture: Picture, objects: Sequence[Object]) -> Image.Image:
+def draw_objects(image: DecodedImage, objects: Sequence[Object]) -> Image.Image:
     def lines(found: Object) -> list[str]:
         return [f"{found['label']} {found['score']:.2f}", *[caption(found["path"])] * (len(found["path"]) > 1)]
 
-    return draw_marks(picture, [Mark(found["box"], found["label"], lines(found)) for found in objects])
+    return draw_marks(image, [Mark(found["box"], found["label"], lines(found)) for found in objects])

@@ -1,4 +1,4 @@
-"""What the detector says of each validation or test picture."""
+"""What the detector says of each validation or test image."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -25,35 +25,35 @@ class EvaluationSettings(Settings):
 
 
 class Classification(NamedTuple):
-    top5: Detections  # classes by their best box's score, each with the whole picture for a box
+    top5: Detections  # classes by their best box's score, each with the whole image for a box
     path: np.ndarray  # the most object-like box's way down to a leaf, padded with -1
     probabilities: np.ndarray
 
 
 class Outcome(NamedTuple):
     detections: Detections
-    classification: Classification | None  # for label-only pictures
+    classification: Classification | None  # for label-only images
 
 
 class Examiner:
-    """Scores each box as objectness x P(class), for the classes of the set that the picture comes from."""
+    """Scores each box as objectness x P(class), for the classes of the set that the image comes from."""
 
     def __init__(self, head: WordTreeHead, nodes: Mapping[str, Sequence[int]], settings: EvaluationSettings) -> None:
         self.head, self.settings = head, settings
         self.scorers = {source: ClassScorer(head, wanted) for source, wanted in nodes.items() if wanted}
 
     def __call__(self, features: Tensor, batch: EvalBatch) -> list[Outcome]:
-        pictures = find_candidates(self.head, features, self.settings.threshold, keep_best=True).by_image(len(features))
+        images = find_candidates(self.head, features, self.settings.threshold, keep_best=True).by_image(len(features))
         if batch.source == "labels":
-            best = [candidates.take(candidates.objectness.argmax()[None]) for candidates in pictures]
+            best = [candidates.take(candidates.objectness.argmax()[None]) for candidates in images]
             descents = descend(self.head, Passing(*map(torch.cat, zip(*best, strict=True))), threshold=-1)
             paths, probabilities = (table.cpu().numpy() for table in descents)
 
         outcomes = []
-        for position, candidates in enumerate(pictures):
+        for position, candidates in enumerate(images):
             scores = self.scorers[batch.source](candidates) * self.head.confidence(candidates.objectness)[:, None]
             corners, kept_scores, classes = (column.cpu().numpy() for column in self._suppress(candidates, scores))
-            boxes = batch.placements[position].to_picture(corners, batch.sizes[position])
+            boxes = batch.transforms[position].to_image(corners, batch.sizes[position])
             classification = None
             if batch.source == "labels":
                 likeliest = scores.amax(0).topk(min(5, scores.shape[1]))

@@ -1,4 +1,4 @@
-"""Pictures with predictions, for the report and for wandb, drawn as `predict.py` draws them by default."""
+"""Images with predictions, for the report and for wandb, drawn as `predict.py` draws them by default."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -9,8 +9,8 @@ from PIL import Image
 from espalier.records import Records
 from espalier.report.sections import EXTREMES, Gallery, best_and_worst
 from espalier.settings.components import shipped_config
-from espalier.vision.images import read_record_picture
-from espalier.vision.transforms import Fit, paint_all
+from espalier.vision.images import read_record_image
+from espalier.vision.transforms import Fit, resize_all
 from yolo9000.evaluation import Scores
 from yolo9000.models.detector import Detector
 from yolo9000.naming import NamingSettings, ObjectNamer, draw_objects
@@ -27,17 +27,17 @@ class Painter:
 
     def galleries(self, source: str, records: Records, scores: Scores) -> list[Gallery]:
         show = partial(self._show, records)
-        galleries = best_and_worst("box pictures" if source == "boxes" else "label-only pictures", scores.merits, show)
+        galleries = best_and_worst("box images" if source == "boxes" else "label-only images", scores.merits, show)
         if unsure := scores.unsure[:: max(1, len(scores.unsure) // EXTREMES)][:EXTREMES]:
             galleries.append(Gallery("Unsure, so it names a broader class", list(map(show, unsure))))
         return galleries
 
     def _show(self, records: Records, row: int) -> tuple[Image.Image, str]:
         record, head = records[row], self.detector.head
-        picture = read_record_picture(records.root, record, self.size)
-        images, placements = paint_all([picture], self.size, self.fit)
+        image = read_record_image(records.root, record, self.size)
+        images, transforms = resize_all([image], self.size, self.fit)
         features = self.detector(torch.from_numpy(images).to(head.anchors.device))
-        drawn = draw_objects(picture, self.namer(features, placements, [picture.size])[0])
+        drawn = draw_objects(image, self.namer(features, transforms, [image.size])[0])
         drawn.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
         labels = record.labels or [box.label for box in record.boxes if not box.ignore]
         truth = sorted({head.tree.names[self.nodes[label]] for label in labels})

@@ -36,7 +36,7 @@ class WordTree:
         numbers = [-1 if parent is None else index.get(parent, len(index)) for parent in parents.values()]
         return cls(list(parents), numbers, [names[node_id] for node_id in parents] if names else None)
 
-    def as_plain(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, Any]:
         """The arguments that make this tree again."""
         return {"ids": self.ids, "parents": self.parents.tolist(), "names": self.names}
 

@@ -1,4 +1,4 @@
-"""The two ways in which tags are scored: five for a picture that has none, and two more for one that has some."""
+"""The two ways in which tags are scored: five for an image that has none, and two more for one that has some."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,23 +7,23 @@ import numpy as np
 
 from annotation.completion import Choice, Completion
 from annotation.neighbours import Bank
-from espalier.metrics.tags import hide_tags, per_picture, per_tag_in_parts
+from espalier.metrics.tags import hide_tags, per_image, per_tag_in_parts
 
-ANNOTATED, COMPLETED = 5, 2  # tags for each picture
+ANNOTATED, COMPLETED = 5, 2  # tags for each image
 MIN_CUT = 1e-3
 
 
 @dataclass(frozen=True)
 class Trial:
     completion: Completion
-    truth: np.ndarray  # (Q, T or more): the last columns are tags that no training picture had
+    truth: np.ndarray  # (Q, T or more): the last columns are tags that no training image had
     count: int  # the tags that each image gets
 
     def chosen(self, choice: Choice) -> np.ndarray:
         return self.completion.ranked(self.completion.scores(choice), choice, self.count)
 
     def with_cuts(self, choice: Choice, scores: np.ndarray | None = None) -> Choice:
-        """A tag that n of these pictures would have by its frequency gets the cut that `quota` x n + `bonus` pass."""
+        """A tag that n of these images would have by its frequency gets the cut that `quota` x n + `bonus` pass."""
         if not choice.quota:
             return choice
         ordered = np.sort((self.completion.scores(choice) if scores is None else scores).T.copy())[:, ::-1]
@@ -32,13 +32,13 @@ class Trial:
         return choice._replace(cuts=tuple(cuts.clip(MIN_CUT).tolist()))
 
     def f1(self, choice: Choice, parts: np.ndarray) -> float:
-        """With cuts from these very pictures, which is for validation."""
+        """With cuts from these very images, which is for validation."""
         scores = self.completion.scores(choice)
         chosen = self.completion.ranked(scores, self.with_cuts(choice, scores), self.count)
         return float(per_tag_in_parts(chosen, self.truth, parts).f1())
 
     def recall(self, choice: Choice) -> float:
-        return float(per_picture(self.chosen(choice), self.truth).recall)
+        return float(per_image(self.chosen(choice), self.truth).recall)
 
 
 def make_trials(

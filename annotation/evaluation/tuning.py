@@ -1,4 +1,4 @@
-"""Picking the settings of completion on validation pictures, for the method and for what it is compared with."""
+"""Picking the settings of completion on validation images, for the method and for what it is compared with."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache

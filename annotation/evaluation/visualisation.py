@@ -1,4 +1,4 @@
-"""Example pictures for the report."""
+"""Example images for the report."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from annotation.explanation import added_tags, draw_tags, explanations
 from espalier.metrics.tags import NO_TAG, hit_counts
 from espalier.records import Records
 from espalier.report.sections import Gallery, best_and_worst
-from espalier.vision.images import read_picture
+from espalier.vision.images import read_image
 
 SIDE = 480
 EXPLAINED = 2
@@ -27,11 +27,11 @@ def annotation_galleries(
     merits = 2 * hit_counts(columns, trial.truth) / ((columns != NO_TAG).sum(1) + trial.truth.sum(1) + 1)
 
     def show(row: int) -> tuple:
-        drawn = draw_tags(read_picture(records.path(row), SIDE), {"tags": added[row]})
+        drawn = draw_tags(read_image(records.path(row), SIDE), {"tags": added[row]})
         truth = ", ".join(tags[tag] for tag in np.flatnonzero(trial.truth[row]).tolist())
         return drawn, f"{records[row].file}. Truth: {truth}"
 
-    return best_and_worst("pictures", merits, show)
+    return best_and_worst("images", merits, show)
 
 
 def completion_gallery(
@@ -47,6 +47,6 @@ def completion_gallery(
         prediction = {"tags": given + added[row], "explanation": why[row]}
         hidden = ", ".join(tags[tag] for tag in np.flatnonzero(trial.truth[row]).tolist())
         shown.append(
-            (draw_tags(read_picture(records.path(row), SIDE), prediction), f"{records[row].file}. Hidden: {hidden}")
+            (draw_tags(read_image(records.path(row), SIDE), prediction), f"{records[row].file}. Hidden: {hidden}")
         )
     return Gallery("Completions, explained", shown, wide=True)

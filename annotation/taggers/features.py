@@ -1,4 +1,4 @@
-"""A data set's pictures as a tagger sees them."""
+"""A data set's images as a tagger sees them."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +17,7 @@ from espalier.errors import UserError, some_of
 from espalier.io.cache import Cache, content_key, fingerprint
 from espalier.loading.cache_room import CachedArray
 from espalier.records import Records
-from espalier.vision.images import Picture, read_picture
+from espalier.vision.images import DecodedImage, read_image
 
 
 class Sights(NamedTuple):
@@ -56,18 +56,18 @@ class Viewer:
                 lambda new: self.tagger.features(self._read([paths[at] for at in new])).numpy(),
             )
             return Sights(torch.from_numpy(np.stack(arrays)), identities, in_regions)
-        pictures = self._read(paths)
+        images = self._read(paths)
         if regions:
-            in_regions = torch.from_numpy(self.tagger.region_tags(pictures, regions))
-        return Sights(self.tagger.features(pictures), identities, in_regions)
+            in_regions = torch.from_numpy(self.tagger.region_tags(images, regions))
+        return Sights(self.tagger.features(images), identities, in_regions)
 
-    def _read(self, paths: Sequence[Path]) -> list[Picture]:
+    def _read(self, paths: Sequence[Path]) -> list[DecodedImage]:
         with ThreadPoolExecutor(usable_cores()) as pool:
-            return list(pool.map(lambda path: read_picture(path, self.tagger.side), paths))
+            return list(pool.map(lambda path: read_image(path, self.tagger.side), paths))
 
 
 def tag_table(records: Records, tags: Sequence[str]) -> csr_array:
-    """(pictures, tags) of 0 and 1."""
+    """(images, tags) of 0 and 1."""
     index = {tag: column for column, tag in enumerate(tags)}
     labels, rows = records.labels.flat()
     columns = np.array([index.get(name, -1) for name in records.classes], int)[labels]

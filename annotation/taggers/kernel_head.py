@@ -1,6 +1,6 @@
 """Kernel ridge regression from frozen features to tags.
 
-It has a closed form, and so has the score that each training picture would get if it were left out. All of them can
+It has a closed form, and so has the score that each training image would get if it were left out. All of them can
 therefore serve for validation, which rare tags need.
 """
 
@@ -32,7 +32,7 @@ class KernelSettings(Settings):
 
 @dataclass(frozen=True)
 class KernelHead:
-    """N training pictures, M of which are centres (Nystrom's method); D features; T tags."""
+    """N training images, M of which are centres (Nystrom's method); D features; T tags."""
 
     mean: Tensor  # (D,)
     scale: Tensor  # (D,)
@@ -40,7 +40,7 @@ class KernelHead:
     sharpness: float
     weights: Tensor  # (M, T)
     frequencies: Tensor  # (T,)
-    covariance: Tensor  # (T, T) of the errors on pictures that were left out
+    covariance: Tensor  # (T, T) of the errors on images that were left out
     conditioning: float
 
     def embed(self, features: Tensor) -> Tensor:
@@ -50,14 +50,14 @@ class KernelHead:
     def _centres(self) -> Tensor:
         return self.centres.float()
 
-    def as_plain(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def kernel(self, points: Tensor) -> Tensor:
         return (points @ self._centres.T).sub_(1).mul_(self.sharpness).exp_()
 
     def __call__(self, points: Tensor, given: Tensor) -> Tensor:
-        """(Q, T) from 0 to 1, for embedded pictures and the tags that they are known to have."""
+        """(Q, T) from 0 to 1, for embedded images and the tags that they are known to have."""
         return self.conditioned(torch.cat(list(map(self.unconditioned, points.split(ROWS_AT_ONCE)))), given)
 
     def unconditioned(self, points: Tensor) -> Tensor:
@@ -66,7 +66,7 @@ class KernelHead:
     def conditioned(self, scores: Tensor, given: Tensor, own_errors: Tensor | None = None) -> Tensor:
         """A given tag shows one error of the scores. Tags whose errors go with that one move along, or against it.
 
-        `own_errors` are passed by the very pictures that `covariance` came from, to be taken out of it.
+        `own_errors` are passed by the very images that `covariance` came from, to be taken out of it.
         """
         if not given.any():
             return scores.clamp(0, 1)

@@ -15,11 +15,11 @@ from annotation.taggers.regions import Regions
 from espalier.backbones.base import as_input
 from espalier.distributed.devices import usable_cores
 from espalier.settings.components import Config, build
-from espalier.vision.images import Picture
-from espalier.vision.transforms import paint_all, with_area
+from espalier.vision.images import DecodedImage
+from espalier.vision.transforms import resize_all, with_area
 
 WEIGHTS_PREFIX = "tagger."  # in a checkpoint
-PASS = {"cpu": 8, "cuda": 64}  # pictures at once
+PASS = {"cpu": 8, "cuda": 64}  # images at once
 POOLED_EMPHASIS = 0.6  # of a layer's mean patch against its class token
 
 
@@ -30,7 +30,7 @@ class Tagger(nn.Module):
         super().__init__()
         self.backbone = backbone.to(memory_format=torch.channels_last)
 
-    def features(self, pictures: Sequence[Picture]) -> Tensor:
+    def features(self, images: Sequence[DecodedImage]) -> Tensor:
         """(B, D) in float16 on the CPU."""
         raise NotImplementedError
 
@@ -39,7 +39,7 @@ class Tagger(nn.Module):
         return features.float()
 
     def scores(self, embedded: Tensor, given: np.ndarray) -> np.ndarray:
-        """(B, T) probabilities, for pictures that already have the tags `given`."""
+        """(B, T) probabilities, for images that already have the tags `given`."""
         raise NotImplementedError
 
     def for_inference(self, dtype: torch.dtype) -> Self:
@@ -63,29 +63,29 @@ class SoftmaxTagger(Tagger):
         """RGB bytes (B, H, W, 3) to logits."""
         return self.classifier(self.backbone.summary(as_input(images, self.backbone)))
 
-    def features(self, pictures: Sequence[Picture]) -> Tensor:
-        images = paint_all(pictures, self.side, "stretch")[0]
+    def features(self, decoded_images: Sequence[DecodedImage]) -> Tensor:
+        images = resize_all(decoded_images, self.side, "stretch")[0]
         return _halved(torch.cat([self.backbone.summary(part) for part in self._passes(images)]))
 
     def scores(self, embedded: Tensor, given: np.ndarray) -> np.ndarray:
         return self.classifier(embedded.to(self.classifier.weight)).softmax(1).cpu().numpy()
 
-    def region_tags(self, pictures: Sequence[Picture], regions: Regions) -> np.ndarray:
+    def region_tags(self, images: Sequence[DecodedImage], regions: Regions) -> np.ndarray:
         """(B, T): which tags are the likeliest of some region."""
         with ThreadPoolExecutor(usable_cores()) as pool:
-            return np.stack(list(map(self._likeliest_in, pictures, pool.map(regions, pictures), strict=True)))
+            return np.stack(list(map(self._likeliest_in, images, pool.map(regions, images), strict=True)))
 
-    def _likeliest_in(self, picture: Picture, boxes: np.ndarray) -> np.ndarray:
-        corners = boxes * (picture.pixels.shape[1::-1] * 2)
+    def _likeliest_in(self, image: DecodedImage, boxes: np.ndarray) -> np.ndarray:
+        corners = boxes * (image.pixels.shape[1::-1] * 2)
         lows, highs = np.floor(corners[:, :2]).astype(int), np.ceil(corners[:, 2:]).astype(int)
-        crops = [picture.pixels[y1:y2, x1:x2] for (x1, y1), (x2, y2) in zip(lows, highs, strict=True)]
-        features = self.features([Picture(with_area(crop, self.side, 1), (1, 1)) for crop in crops])
+        crops = [image.pixels[y1:y2, x1:x2] for (x1, y1), (x2, y2) in zip(lows, highs, strict=True)]
+        features = self.features([DecodedImage(with_area(crop, self.side, 1), (1, 1)) for crop in crops])
         logits = self.classifier(features.to(self.classifier.weight))
         return np.isin(np.arange(logits.shape[1]), logits.argmax(1).cpu().numpy())
 
 
 def tagging_loss(logits: Tensor, tags: Tensor) -> Tensor:
-    """Cross-entropy against each picture's tags, normalised to sum 1. It asks only that these outrank the rest."""
+    """Cross-entropy against each image's tags, normalised to sum 1. It asks only that these outrank the rest."""
     return nn.functional.cross_entropy(logits.float(), tags / tags.sum(1, keepdim=True))
 
 
@@ -96,13 +96,11 @@ class KernelTagger(Tagger):
         super().__init__(backbone.requires_grad_(False))
         self.views, self.side = settings.views, max(settings.views)
 
-    def features(self, pictures: Sequence[Picture]) -> Tensor:
+    def features(self, images: Sequence[DecodedImage]) -> Tensor:
         """The mean over the views, of which every second is mirrored."""
         views = []
         for number, side in enumerate(self.views):
-            sized = [
-                with_area(picture.pixels, side, self.backbone.stride)[:, :: (-1) ** number] for picture in pictures
-            ]
+            sized = [with_area(image.pixels, side, self.backbone.stride)[:, :: (-1) ** number] for image in images]
             order = sorted(range(len(sized)), key=lambda at: sized[at].shape)
             batches = (np.stack(list(alike)) for _, alike in itertools.groupby(map(sized.__getitem__, order), np.shape))
             found = torch.cat([self.probed(part) for batch in batches for part in self._passes(batch)])
@@ -125,10 +123,10 @@ class KernelTagger(Tagger):
         return self.head(embedded, torch.from_numpy(given)).numpy()
 
 
-def make_tagger(model: Config, backbone: Config, blueprint: dict[str, Any]) -> Any:
+def make_tagger(model: Config, backbone: Config, spec: dict[str, Any]) -> Any:
     if model["head"] == "kernel":
         return KernelTagger(build(backbone, "backbone"), KernelSettings(**model["kernel"]))
-    return SoftmaxTagger(build(backbone, "backbone"), len(blueprint["tags"]), blueprint["size"])
+    return SoftmaxTagger(build(backbone, "backbone"), len(spec["tags"]), spec["size"])
 
 
 def _halved(features: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""A picture's regions by normalized cut (Shi and Malik, 2000), and the region of interest in each."""
+"""An image's regions by normalized cut (Shi and Malik, 2000), and the region of interest in each."""
 
 from typing import Annotated
 
@@ -8,7 +8,7 @@ from pydantic import Field, PositiveFloat
 
 from espalier.proposals import SelectiveSearch
 from espalier.settings.validation import Settings
-from espalier.vision.images import Picture
+from espalier.vision.images import DecodedImage
 from espalier.vision.transforms import shrunk
 
 SUPERPIXELS = 150
@@ -20,10 +20,10 @@ class Regions(Settings):
     colour_spread: PositiveFloat  # superpixels this far apart in Lab are joined by 1 / e
     search: SelectiveSearch
 
-    def __call__(self, picture: Picture) -> np.ndarray:
-        """(regions, 4) in fractions of the picture: for each region, the proposal that overlaps it best."""
-        labels = self.segment(shrunk(picture.pixels, self.search.side))
-        proposals = self.search(picture) / (picture.size * 2)
+    def __call__(self, image: DecodedImage) -> np.ndarray:
+        """(regions, 4) in fractions of the image: for each region, the proposal that overlaps it best."""
+        labels = self.segment(shrunk(image.pixels, self.search.side))
+        proposals = self.search(image) / (image.size * 2)
         x1, y1, x2, y2 = np.round(proposals * (labels.shape[::-1] * 2)).astype(int).T
         chosen = []
         for region in range(labels.max() + 1):
@@ -54,7 +54,7 @@ class Regions(Settings):
             cv2.cvtColor(pixels.astype(np.float32) / 255, cv2.COLOR_RGB2Lab),
             np.sqrt(pixels.size / 3 / SUPERPIXELS),
         )
-        if min(pixels.shape[:2]) < 2 * max(side, 2):  # OpenCV crashes on a picture thinner than a superpixel
+        if min(pixels.shape[:2]) < 2 * max(side, 2):  # OpenCV crashes on an image thinner than a superpixel
             return np.zeros(pixels.shape[:2], int), np.zeros((1, 1))
         slic = cv2.ximgproc.createSuperpixelSLIC(lab, cv2.ximgproc.SLIC, max(2, round(side)))
         slic.iterate(5)

@@ -4,9 +4,9 @@ boxes: null              # a box set's folder, COCO file or data.yaml, if it is 
 box_format: null         # one of configs/box_formats.yaml. Default: the first of these that is there
 year: null               # of VOC. Default: 2011, or else the only year there is
 labels: null             # an ImageNet folder or any folder of class folders, if it is not under root; or none
-labels_per_box: 4        # label-only pictures for each picture with boxes
-max_label_classes: 9000  # those with the most pictures. ILSVRC's 200 detection classes always stay
-val_share: 0.1           # of the training pictures, and at most 5,000, are held out for validation
+labels_per_box: 4        # label-only images for each image with boxes
+max_label_classes: 9000  # those with the most images. ILSVRC's 200 detection classes always stay
+val_share: 0.1           # of the training images, and at most 5,000, are held out for validation
 draw: stratified         # by class; or plain, as runs of formats 1 and 2 drew their splits
 memorise: null           # see debug=memorise
 
@@ -17,9 +17,9 @@ workers: auto            # for each device
 train_sizes: ${unless_frozen:[320, 352, 384, 416, 448, 480, 512, 544, 576, 608], [${data.size}]}
 size: 544                # for evaluation and prediction
 fit: stretch             # as darknet of 2017; or letterbox, as later versions
-max_boxes: 30            # of a training picture, chosen at random
+max_boxes: 30            # of a training image, chosen at random
 augmentation:
-  jitter: 0.2            # each edge moves by up to this share of the picture
+  jitter: 0.2            # each edge moves by up to this share of the image
   flip: 0.5
   hue: ${unless_frozen:0.1, 0}
   saturation: ${unless_frozen:0.75, 1}  # a factor between 1 and this, inverted half the time

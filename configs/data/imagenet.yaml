@@ -1,8 +1,8 @@
 _target_: espalier.data.datamodules.labels.LabelDataModule
 root: ${oc.env:ESPALIER_DATA,null}  # holds imagenet/, or is its own folder
 labels: null             # any folder of class folders, if it is not under root
-max_label_classes: 9000  # those with the most pictures
-val_share: 0.1           # of the training pictures, and at most 5,000, are held out for validation
+max_label_classes: 9000  # those with the most images
+val_share: 0.1           # of the training images, and at most 5,000, are held out for validation
 draw: stratified         # by class; or plain, as runs of formats 1 and 2 drew their splits
 
 batch_size: auto         # over all devices. auto: base_batch_size, and more on more than 4 devices

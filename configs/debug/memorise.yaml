@@ -1,5 +1,5 @@
 # @package _global_
-# Train, validate and test on the same few pictures. A sound pipeline gets them nearly all right.
+# Train, validate and test on the same few images. A sound pipeline gets them nearly all right.
 data:
   memorise: 16
   train_sizes: [320]

@@ -8,7 +8,7 @@ rescoring:
   use: structured
 
 proposals:            # selective search, fast mode
-  side: 500           # a picture is shrunk to this longer side first
+  side: 500           # an image is shrunk to this longer side first
   min_side: 10
   most: 2000          # the largest
 
@@ -22,7 +22,7 @@ regions:
   hidden: 1024
   dropout: 0.5
 
-sampling:             # regions from each picture. With 8 pictures a step, that is R-CNN's 32 and 96
+sampling:             # regions from each image. With 8 images a step, that is R-CNN's 32 and 96
   foreground: 4
   background: 12
   foreground_iou: 0.5

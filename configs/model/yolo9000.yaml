@@ -9,7 +9,7 @@ start_objectness: 0.1  # a new head's boxes start as their anchors, with this ob
 neck: null             # see experiment/yolo9000_fast.yaml
 
 loss:
-  positives: 1               # cells that answer for an object, or for a picture's label: up to 9
+  positives: 1               # cells that answer for an object, or for an image's label: up to 9
   spread: 0                  # they lie this share of the object's side apart, or else side by side
   coordinates: squares       # of the four offsets' errors; or giou
   coordinate_scale: 1
@@ -17,14 +17,14 @@ loss:
   background_scale: 1
   class_scale: 1
   prior_scale: 0.01          # pulls boxes towards their anchors ...
-  prior_images: 12800        # ... for this many pictures, or a tenth of a shorter run
+  prior_images: 12800        # ... for this many images, or a tenth of a shorter run
   ignore_iou: 0.6            # a box that overlaps a truth by more is not background
   match_anchors: true        # anchors compete for a truth; false: the predicted shapes do
   rescore: true              # objectness learns the IoU; false: it learns 1
   favour_small_boxes: false  # weigh coordinates by 2 - area, as later darknet does
-  label_rule: score          # the box that learns a picture's label: score, objectness or largest
+  label_rule: score          # the box that learns an image's label: score, objectness or largest
   label_objectness: 0.3      # that box's objectness is pulled up to this
-  label_background: true     # the picture's other boxes are background
+  label_background: true     # the image's other boxes are background
 
 optimizer:
   name: sgd             # or adamw

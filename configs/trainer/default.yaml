@@ -3,7 +3,7 @@ accelerator: auto              # cuda if there is a GPU, else cpu
 devices: 1                     # on each node. Under torchrun or srun, this and num_nodes are taken from there
 num_nodes: 1
 precision: auto                # bf16 where the hardware has it, else 32
-max_epochs: 1                  # an epoch sees every picture
+max_epochs: 1                  # an epoch sees every image
 longest_schedule: null         # in steps: max_epochs is cut to this on a large data set
 max_steps: null                # replaces both. Every schedule scales with the length of the run
 validations: 20                # in a run, evenly spread, and at most one an epoch

@@ -1,4 +1,4 @@
-"""The datamodule of joint training: pictures with boxes, mixed with pictures that have only a label."""
+"""The datamodule of joint training: images with boxes, mixed with images that have only a label."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -116,8 +116,8 @@ class JointDataModule(DataModule):
     def describe(self) -> str:
         boxes, labels = self.data.boxes, self.data.labels
         if self.settings.memorise:
-            return f"Memorising {len(boxes.train)} pictures: validation and test figures are on those same pictures."
-        without_labels = "No label-only pictures: training on boxes alone. To add some, set data.labels."
+            return f"Memorising {len(boxes.train)} images: validation and test figures are on those same images."
+        without_labels = "No label-only images: training on boxes alone. To add some, set data.labels."
         with_boxes = set(boxes.train.box_classes())
         without_boxes = set(labels.train.label_classes()) - with_boxes
         lines = [
@@ -163,5 +163,5 @@ class JointDataModule(DataModule):
 
 def _memorised(train: Records, count: int) -> Splits:
     table = train.box_table()
-    few = train.take(np.unique(table.pictures[~table.ignore])[:count])
+    few = train.take(np.unique(table.images[~table.ignore])[:count])
     return Splits(few, few, few)

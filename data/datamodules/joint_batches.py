@@ -12,13 +12,13 @@ from torch.utils.data import Dataset
 from espalier.loading.batches import EvalBatch, Targets, TrainBatch
 from espalier.loading.sampling import BatchPlan
 from espalier.records import Records
-from espalier.vision.images import read_record_picture, record_size
-from espalier.vision.transforms import Fit, Placement, paint_all
+from espalier.vision.images import read_record_image, record_size
+from espalier.vision.transforms import Fit, ResizeTransform, resize_all
 
 from ..augmentation import Augmentation, recolour
 
 MIN_BOX_SIDE = 0.001  # of the input; darknet drops truths that are thinner
-Maps = Callable[[Sequence[Path]], list[np.ndarray]]  # a frozen backbone's, to stand in for the pictures
+Maps = Callable[[Sequence[Path]], list[np.ndarray]]  # a frozen backbone's, to stand in for the images
 
 
 @dataclass(frozen=True)
@@ -39,19 +39,19 @@ class TrainBatches(Dataset):
             record = records[draw.row]
             if self.maps:
                 size = record_size(records.root, record)
-                placement = self.augmentation.place(size, self.fit, rng)
-                images.append(placement.paint_cells(self.maps([records.root / record.file])[0]))
+                transform = self.augmentation.place(size, self.fit, rng)
+                images.append(transform.apply_to_cells(self.maps([records.root / record.file])[0]))
             else:
-                pixels, size, _ = read_record_picture(records.root, record, plan.size)
-                placement = self.augmentation.place(size, self.fit, rng)
+                pixels, size, _ = read_record_image(records.root, record, plan.size)
+                transform = self.augmentation.place(size, self.fit, rng)
                 colours.append(self.augmentation.draw_colours(rng))
-                painted = placement.paint(pixels, plan.size, self.fit)
+                painted = transform.apply(pixels, plan.size, self.fit)
                 images.append(painted if self.leaves_colours else recolour(painted, colours[-1]))
             if not draw.has_boxes:
                 labels.append((self.class_index[record.labels[0]], position))
                 continue
             boxes = [box for box in record.boxes if not box.ignore]
-            corners = placement.to_canvas(np.array([box[1:5] for box in boxes]), size)
+            corners = transform.to_canvas(np.array([box[1:5] for box in boxes]), size)
             visible = np.flatnonzero((corners[:, 2:] - corners[:, :2]).min(1) >= MIN_BOX_SIDE)
             kept = rng.permutation(visible)[: self.max_boxes]
             truths += [(*corners[index], self.class_index[boxes[index].label], position) for index in kept]
@@ -75,8 +75,8 @@ class EvalBatches(Dataset):
         if self.maps:
             maps = torch.from_numpy(np.stack(self.maps([self.records.path(row) for row in rows])))
             sizes = [record_size(self.records.root, self.records[row]) for row in rows]
-            return EvalBatch(maps, self.source, list(rows), [Placement()] * len(rows), sizes)
-        pictures = [read_record_picture(self.records.root, self.records[row], self.size) for row in rows]
-        images, placements = paint_all(pictures, self.size, self.fit)
-        sizes = [picture.size for picture in pictures]
-        return EvalBatch(torch.from_numpy(images), self.source, list(rows), placements, sizes)
+            return EvalBatch(maps, self.source, list(rows), [ResizeTransform()] * len(rows), sizes)
+        decoded_images = [read_record_image(self.records.root, self.records[row], self.size) for row in rows]
+        images, transforms = resize_all(decoded_images, self.size, self.fit)
+        sizes = [image.size for image in decoded_images]
+        return EvalBatch(torch.from_numpy(images), self.source, list(rows), transforms, sizes)

@@ -1,4 +1,4 @@
-"""The datamodule of the classifier: pictures with one label each."""
+"""The datamodule of the classifier: images with one label each."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +17,7 @@ from espalier.loading.splitting import Splitter
 from espalier.records import Records
 from espalier.settings.validation import InputSize
 from espalier.training.datamodule import DataModule
-from espalier.vision.images import read_picture
+from espalier.vision.images import read_image
 
 from ..augmentation import Cropping, Recolouring, recolour
 from ..formats import imagenet
@@ -42,16 +42,14 @@ class LabelSettings(LoaderSettings, SplitSettings):
 @dataclass(frozen=True)
 class LabelBatches(Dataset):
     records: Records
-    classes: np.ndarray  # of each picture
+    classes: np.ndarray  # of each image
     settings: LabelSettings
 
     def __getitem__(self, plan: BatchPlan) -> TrainBatch:
         images, cropping = [], self.settings.cropping
         for _, row, seed in plan.draws:
-            rng, picture = np.random.default_rng(seed), read_picture(self.records.path(row), cropping.needs(plan.size))
-            images.append(
-                recolour(cropping(picture.pixels, plan.size, rng), self.settings.recolouring.draw_colours(rng))
-            )
+            rng, image = np.random.default_rng(seed), read_image(self.records.path(row), cropping.needs(plan.size))
+            images.append(recolour(cropping(image.pixels, plan.size, rng), self.settings.recolouring.draw_colours(rng)))
         classes, none = (
             torch.from_numpy(self.classes[[draw.row for draw in plan.draws]]),
             torch.zeros(0, dtype=torch.long),
@@ -71,7 +69,7 @@ class LabelDataModule(DataModule):
             parts = read_label_set(None, str(root), given.max_label_classes, splitter.cache)
         if parts is None:
             raise NoDataError(
-                f"data.root={root} holds no ImageNet, nor folders of pictures that are named after their classes."
+                f"data.root={root} holds no ImageNet, nor folders of images that are named after their classes."
             )
         labels = splitter({"labels": given.source(*parts, seed)})["labels"]
         classes = sorted({name for records in labels for name in records.label_classes()})

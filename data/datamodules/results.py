@@ -1,4 +1,4 @@
-"""The datamodule of `experiment=rescore`: a detector's results with their ground truth. Pictures are optional."""
+"""The datamodule of `experiment=rescore`: a detector's results with their ground truth. Images are optional."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ from espalier.errors import UserError, some_of
 from espalier.io.console import say
 from espalier.io.findings import OddRows, note, skippable
 from espalier.loading.data_sets import BoxData, Split
-from espalier.loading.result_files import ResultFiles, picture_key
+from espalier.loading.result_files import ResultFiles, image_key
 from espalier.loading.splitting import Source, Splitter
 from espalier.records import Protocol, Records, Splits
 from espalier.settings.validation import Settings
@@ -32,7 +32,7 @@ class ResultsSettings(Settings):
 
 class Truth(NamedTuple):
     parts: list[Records]  # what the set offers for fitting and for the test, in that order
-    ids: dict[str, str]  # of each picture, by file
+    ids: dict[str, str]  # of each image, by file
     category_ids: dict[str, str]
     protocol: Protocol
 
@@ -54,11 +54,11 @@ class ResultsDataModule(BoxDataModule):
 
         truth = _with_ids_of_results(truth, results)
         _account_for_strays(path, truth, results)
-        covered = set(map(picture_key, set(results.pictures)))
+        covered = set(map(image_key, set(results.images)))
         parts = [
             records
             for records in truth.parts
-            if any(picture_key(truth.ids[record.file]) in covered for record in records)
+            if any(image_key(truth.ids[record.file]) in covered for record in records)
         ]
         for records in parts:
             candidates, _ = results.candidates([truth.ids[record.file] for record in records])
@@ -71,20 +71,18 @@ class ResultsDataModule(BoxDataModule):
         }
         for split, part in named.items():
             if not part.box_classes() or not len(found[split].scores):
-                raise UserError(f"The {split} split has no boxes or no detections. {path} must cover more pictures.")
+                raise UserError(f"The {split} split has no boxes or no detections. {path} must cover more images.")
         splits = splits._replace(train=splits.train.take([]))
         self.data = BoxData(splits, tuple(classes), truth.protocol, truth.category_ids, found)
 
-    def picture_sets(self) -> dict[str, Splits]:
+    def image_sets(self) -> dict[str, Splits]:
         return {}
 
     def describe(self) -> str:
         def line(purpose: str, split: Split) -> str:
             found = self.data.given[split]
-            pictures, empty = len(found.starts) - 1, int((found.starts[1:] == found.starts[:-1]).sum())
-            return (
-                f"{purpose}: {len(found.scores):,} detections in {pictures:,} pictures, of which {empty:,} have none."
-            )
+            images, empty = len(found.starts) - 1, int((found.starts[1:] == found.starts[:-1]).sum())
+            return f"{purpose}: {len(found.scores):,} detections in {images:,} images, of which {empty:,} have none."
 
         return line("To fit", "val") + "\n" + line("To test", "test")
 
@@ -106,13 +104,13 @@ def _source(parts: list[Records], seed: int, draw: Draw) -> Source:
 
 def _with_ids_of_results(truth: Truth, results: ResultFiles) -> Truth:
     """A detector that was given only images, as Ultralytics' is, writes their names for their ids."""
-    covered = set(map(picture_key, set(results.pictures)))
+    covered = set(map(image_key, set(results.images)))
 
     def matched(ids: dict[str, str]) -> int:
-        keys = set(map(picture_key, ids.values()))
+        keys = set(map(image_key, ids.values()))
         return len(covered & keys) if len(keys) == len(ids) else 0
 
-    if covered <= set(map(picture_key, truth.ids.values())):
+    if covered <= set(map(image_key, truth.ids.values())):
         return truth
     stems = {file: Path(file).stem for file in truth.ids}
     names = {file: Path(file).name for file in truth.ids}
@@ -123,17 +121,17 @@ def _with_ids_of_results(truth: Truth, results: ResultFiles) -> Truth:
 
 
 def _account_for_strays(path: Path, truth: Truth, results: ResultFiles) -> None:
-    known = set(map(picture_key, truth.ids.values()))
-    strays = {image for image in set(results.pictures) if picture_key(image) not in known}
+    known = set(map(image_key, truth.ids.values()))
+    strays = {image for image in set(results.images) if image_key(image) not in known}
     odd = OddRows(f"detections in {path}")
-    for image in filter(strays.__contains__, results.pictures):
+    for image in filter(strays.__contains__, results.images):
         odd.add(f"{path} has a detection in an image that the ground truth lacks: {image}.")
-    if len(strays) == len(set(results.pictures)):
+    if len(strays) == len(set(results.images)):
         raise UserError(
             f"{path} has results only for images that the ground truth lacks: {some_of(sorted(strays))}. "
             f"The ground truth has ids such as {some_of(truth.ids.values(), 3)}."
         )
-    odd.settle(len(results.pictures))
+    odd.settle(len(results.images))
 
 
 def _read_truth(root: Path, year: int | None, prefer_coco: bool) -> Truth:
@@ -153,7 +151,7 @@ def _read_truth(root: Path, year: int | None, prefer_coco: bool) -> Truth:
 
 def _coco_truth(files: list[Path]) -> Truth:
     sets = [coco.read_coco(file, file.parents[1] / file.stem.removeprefix("instances_")) for file in files]
-    ids = {file: picture for one in sets for file, picture in one.picture_ids.items()}
+    ids = {file: image for one in sets for file, image in one.image_ids.items()}
     if len(set(ids.values())) < sum(len(one.records) for one in sets) or sets[0].category_ids != sets[-1].category_ids:
         raise UserError(
             f"The ids in {some_of(map(str, files))} clash, so results cannot be matched. Name one file as data.root."

@@ -17,7 +17,7 @@ from espalier.loading.sampling import BatchPlan, MixedStream
 from espalier.loading.splitting import Splitter
 from espalier.records import Records
 from espalier.training.datamodule import DataModule, Rows
-from espalier.vision.images import read_picture
+from espalier.vision.images import read_image
 
 from ..augmentation import Cropping
 from ..reading.locate import named_folder
@@ -25,7 +25,7 @@ from ..sample.files import sample_root
 from ..splits import SplitSettings, describe_splits
 from ..tag_sets import read_tag_set
 
-MAX_TAGS = 10_000  # scores are tables of pictures by tags
+MAX_TAGS = 10_000  # scores are tables of images by tags
 EVAL_BATCH = 32
 
 
@@ -48,7 +48,7 @@ class TagBatches(Dataset):
         rows = [draw.row for draw in plan.draws]
         crops = [
             self.cropping(
-                read_picture(self.records.path(row), self.cropping.needs(plan.size)).pixels,
+                read_image(self.records.path(row), self.cropping.needs(plan.size)).pixels,
                 plan.size,
                 np.random.default_rng(seed),
             )
@@ -58,7 +58,7 @@ class TagBatches(Dataset):
 
 
 class TagDataModule(DataModule):
-    """Pictures without a tag are set aside: that nobody has tagged them says nothing of what they show."""
+    """Images without a tag are set aside: that nobody has tagged them says nothing of what they show."""
 
     def __init__(self, seed: int, splitter: Splitter, **settings: Any) -> None:
         super().__init__(splitter)
@@ -72,7 +72,7 @@ class TagDataModule(DataModule):
             "test": len(found.test or ()) - len(test or ()),
         }
         if not train or (test is not None and not test):
-            raise UserError(f"No {'test' if train else 'training'} picture of {found.train.root} has a tag.")
+            raise UserError(f"No {'test' if train else 'training'} image of {found.train.root} has a tag.")
         if given.limit:
             train = _spread(train, given.limit)
             val = val and _spread(val, given.limit)
@@ -94,7 +94,7 @@ class TagDataModule(DataModule):
         train, val, test = self.untagged.values()
         if train or val or test:
             training = f"{train:,} training, {val:,} validation" if val else f"{train:,} training"
-            lines.append(f"{training} and {test:,} test pictures have no tag, and are left out.")
+            lines.append(f"{training} and {test:,} test images have no tag, and are left out.")
         return "\n".join(lines)
 
     def train_dataloader(self) -> DataLoader:
@@ -117,5 +117,5 @@ def _tagged(records: Records) -> Records:
 
 
 def _spread(records: Records, most: int) -> Records:
-    """Corel5k is sorted by subject, so its first pictures are all alike."""
+    """Corel5k is sorted by subject, so its first images are all alike."""
     return records.take(np.unique(np.linspace(0, len(records) - 1, most).astype(int)))

@@ -1,4 +1,4 @@
-"""The datamodule of R-CNN: VOC's pictures with boxes. The method cuts its own regions out of them."""
+"""The datamodule of R-CNN: VOC's images with boxes. The method cuts its own regions out of them."""
 
 from typing import Any, Literal
 

@@ -9,7 +9,7 @@ from espalier.io.console import progress
 from espalier.io.folders import user_entries
 from espalier.loading.indexing import indexed
 from espalier.records import Record, Records
-from espalier.vision.image_index import is_data_folder, pictures_below
+from espalier.vision.image_index import images_below, is_data_folder
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -32,7 +32,7 @@ def read_class_folders(folder: Path, classes: Sequence[Path] | None = None) -> R
     def records() -> Iterator[Record]:
         for class_folder in progress(classes, f"Listing {folder}", unit="class"):
             labels = (class_folder.name,)
-            for file in pictures_below(class_folder):
+            for file in images_below(class_folder):
                 yield Record(f"{class_folder.name}/{file}", (), labels)
 
     if (stamps := _stamps(folder, classes)) is None:
@@ -40,7 +40,7 @@ def read_class_folders(folder: Path, classes: Sequence[Path] | None = None) -> R
     else:
         packed = indexed(folder, stamps, lambda: (Records.pack(folder, records()), None))[0]
     if not len(packed):
-        raise UserError(f"{folder} holds no pictures in class folders, such as {folder / 'n02084071' / 'a.jpg'}.")
+        raise UserError(f"{folder} holds no images in class folders, such as {folder / 'n02084071' / 'a.jpg'}.")
     return packed
 
 

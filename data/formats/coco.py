@@ -27,12 +27,12 @@ _COMPRESSED_RUNS = re.compile("[0-o]*[0-O]")  # pycocotools reads past the end o
 
 class CocoSet(NamedTuple):
     records: Records
-    picture_ids: dict[str, str]  # by file
+    image_ids: dict[str, str]  # by file
     category_ids: dict[str, str]  # by name
     supercategories: dict[str, str]
 
 
-def read_coco(file: Path, pictures: Path) -> CocoSet:
+def read_coco(file: Path, images: Path) -> CocoSet:
     """Result files refer to images and classes by id."""
     content = read_json(file, object_hook=_without_mask)
     if not isinstance(content, dict):
@@ -40,7 +40,7 @@ def read_coco(file: Path, pictures: Path) -> CocoSet:
     account = BoxAccount(file)
     try:
         found = CocoSet(
-            Records.pack(pictures, _records(content, account)),
+            Records.pack(images, _records(content, account)),
             {_file(image): id_text(image["id"]) for image in content["images"]},
             {_name(category): id_text(category["id"]) for category in content["categories"]},
             _supercategories(content["categories"]),

@@ -9,7 +9,7 @@ from scipy import io, sparse
 from espalier.errors import UserError
 from espalier.io.files import read_json, read_lines
 from espalier.records import Record, Records
-from espalier.vision.image_index import PictureIndex, pictures_below
+from espalier.vision.image_index import ImageIndex, images_below
 
 LAYOUT = "corel5k_train_annot.mat, corel5k_train_annot.hvecs or train.json"
 WORD_FILES = ("corel5k_words.txt", "corel5k_dictionary.txt")
@@ -25,8 +25,8 @@ def is_corel(folder: Path) -> bool:
 
 
 def read_corel(folder: Path, labels: Path) -> tuple[Records, Records]:
-    """Training and test pictures. They lie anywhere below `folder`; lists and words lie there or with the labels."""
-    index = PictureIndex(pictures_below(folder))
+    """Training and test images. They lie anywhere below `folder`; lists and words lie there or with the labels."""
+    index = ImageIndex(images_below(folder))
 
     def records(split: str) -> Iterator[Record]:
         if (file := _label_file(labels, split)) is None:
@@ -67,7 +67,7 @@ def _read_matrix(file: Path, split: str, folder: Path) -> Tagged:
     if table.shape != (len(names), len(words)):
         raise UserError(
             f"{file} has {table.shape[0]:,} rows of {table.shape[1]:,} tags, "
-            f"but the lists beside it have {len(names):,} pictures and {len(words):,} words."
+            f"but the lists beside it have {len(names):,} images and {len(words):,} words."
         )
     return [(name, [words[tag] for tag in np.flatnonzero(row > 0)]) for name, row in zip(names, table, strict=True)]
 

@@ -8,26 +8,26 @@ from espalier.io.findings import note
 from espalier.io.folders import user_entries
 from espalier.records import Records
 from espalier.vision.image_index import is_data_folder
-from espalier.vision.images import is_picture
+from espalier.vision.images import is_image
 
 from .class_folders import SPLIT_NAMES, read_class_folders, subfolders
 from .imagenet_archives import WORDNET_ID, class_archives, read_official_train
 from .imagenet_validation import KAGGLE_SOLUTION, read_validation
 
-KAGGLE_PICTURES = Path("ILSVRC/Data/CLS-LOC")
+KAGGLE_IMAGES = Path("ILSVRC/Data/CLS-LOC")
 OFFICIAL_TRAIN = ("winter21_whole", "fall11_whole", "ILSVRC2012_img_train")  # the full release comes first
 OFFICIAL_VAL = "ILSVRC2012_img_val"
 Parts = tuple[Records, Records | None, Records | None]
 
 
 def is_imagenet(folder: Path) -> bool:
-    if any((folder / place).is_dir() for place in (KAGGLE_PICTURES, *OFFICIAL_TRAIN)) or class_archives(folder):
+    if any((folder / place).is_dir() for place in (KAGGLE_IMAGES, *OFFICIAL_TRAIN)) or class_archives(folder):
         return True
     return folder.name.lower().startswith(("imagenet", "ilsvrc")) or folder.name in OFFICIAL_TRAIN
 
 
 def has_class_folders(folder: Path) -> bool:
-    """A folder of several data sets has pictures further down, and must not pass for classes."""
+    """A folder of several data sets has images further down, and must not pass for classes."""
     places = list(filter(is_data_folder, subfolders(_split_folders(folder).get("train", folder))))
     return len(places) > 1 and all(map(_images_in, places))
 
@@ -35,7 +35,7 @@ def has_class_folders(folder: Path) -> bool:
 def read_imagenet_folder(named: Path, cache: Cache | None = None) -> Parts:
     """The training set, and `val` and `test` if their labels are there."""
     cache, folder = cache or Cache(), _top_folder(named)
-    images = folder / KAGGLE_PICTURES if (folder / KAGGLE_PICTURES).is_dir() else folder
+    images = folder / KAGGLE_IMAGES if (folder / KAGGLE_IMAGES).is_dir() else folder
     splits = _split_folders(images)
     official = [folder / name for name in OFFICIAL_TRAIN if (folder / name).is_dir()]
     if named.name in OFFICIAL_TRAIN:
@@ -60,8 +60,8 @@ def _top_folder(named: Path) -> Path:
     """Users also name a folder inside a set, from where the labels of its validation images cannot be seen."""
     if named.name in OFFICIAL_TRAIN:
         return named.parent
-    for above in named.parents[: len(KAGGLE_PICTURES.parts)]:
-        if (above / KAGGLE_PICTURES).is_relative_to(named) and (above / KAGGLE_PICTURES).is_dir():
+    for above in named.parents[: len(KAGGLE_IMAGES.parts)]:
+        if (above / KAGGLE_IMAGES).is_relative_to(named) and (above / KAGGLE_IMAGES).is_dir():
             return above
     return named
 
@@ -107,4 +107,4 @@ def _read_test(place: Path | None) -> Records | None:
 
 
 def _images_in(folder: Path) -> list[str]:
-    return sorted(entry.name for entry in user_entries(folder) if is_picture(entry.name))
+    return sorted(entry.name for entry in user_entries(folder) if is_image(entry.name))

@@ -12,7 +12,7 @@ from espalier.errors import UserError
 from espalier.io.cache import Cache, in_bytes
 from espalier.io.console import progress, say
 from espalier.records import Record, Records
-from espalier.vision.images import is_picture
+from espalier.vision.images import is_image
 
 from .class_folders import read_class_folders, subfolders
 
@@ -28,7 +28,7 @@ def read_official_train(folder: Path, cache: Cache) -> Records | None:
     """The classes may still be archives, or unpacked into a folder each, or all into one. None if there are none."""
     archives = class_archives(folder)
     classes = [place for place in subfolders(folder) if WORDNET_ID.fullmatch(place.name)]
-    loose = sorted(name for name in os.listdir(folder) if WORDNET_ID.match(name) and is_picture(name))
+    loose = sorted(name for name in os.listdir(folder) if WORDNET_ID.match(name) and is_image(name))
     unpacked = {place.name for place in classes} | {name.partition("_")[0] for name in loose}
     packed = [archive for archive in archives if archive.stem not in unpacked]
     if unpacked and (packed or (classes and loose)):

@@ -12,7 +12,7 @@ from espalier.errors import UserError
 from espalier.io.console import progress
 from espalier.io.files import read_lines
 from espalier.records import Box, Record, Records
-from espalier.vision.image_index import pictures_below
+from espalier.vision.image_index import images_below
 
 from .voc import read_xml
 
@@ -61,21 +61,21 @@ def _labelled(devkit: Path, names: list[str]) -> Iterator[Record]:
         raise UserError(f"The devkit in {devkit} does not fit these validation images: {error}.") from error
 
 
-def read_solution(file: Path, pictures: Path, names: list[str] | None = None) -> Records:
-    """Rows of `picture,label x1 y1 x2 y2 label ...`. Coordinates count from 0 and include both ends."""
-    files = {Path(name).stem: name for name in names or pictures_below(pictures)}
+def read_solution(file: Path, images: Path, names: list[str] | None = None) -> Records:
+    """Rows of `image,label x1 y1 x2 y2 label ...`. Coordinates count from 0 and include both ends."""
+    files = {Path(name).stem: name for name in names or images_below(images)}
     records: dict[str, Record] = {}
     for number, name, prediction in _solution_rows(file):
         try:
             boxes = _boxes(prediction.split())
         except ValueError as error:
-            raise UserError(f"{file}, line {number}: expected 'picture,label x1 y1 x2 y2 ...'.") from error
+            raise UserError(f"{file}, line {number}: expected 'image,label x1 y1 x2 y2 ...'.") from error
         if name not in files:
-            raise UserError(f"{file}, line {number}: there is no picture {name} in {pictures}.")
+            raise UserError(f"{file}, line {number}: there is no image {name} in {images}.")
         record = Record(files[name], boxes, (boxes[0].label,))
         if records.setdefault(name, record) != record:
             raise UserError(f"{file}, line {number}: {name} is listed twice. Put all its boxes on one line.")
-    return Records.pack(pictures, (records[name] for name in sorted(records)))
+    return Records.pack(images, (records[name] for name in sorted(records)))
 
 
 def _solution_rows(file: Path) -> list[tuple[int, str, str]]:
@@ -92,7 +92,7 @@ def _solution_rows(file: Path) -> list[tuple[int, str, str]]:
             name, prediction = (cells[column] if column < len(cells) else "" for column in columns)
             rows.append((number, name, prediction))
     if not rows:
-        raise UserError(f"{file} lists no pictures.")
+        raise UserError(f"{file} lists no images.")
     return rows
 
 

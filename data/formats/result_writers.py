@@ -9,7 +9,7 @@ from espalier.errors import UserError, some_of
 from espalier.io.class_names import usual_name
 from espalier.io.console import say
 from espalier.io.files import write_text
-from espalier.vision.image_index import PictureIndex
+from espalier.vision.image_index import ImageIndex
 
 from .coco import read_ids
 
@@ -17,7 +17,7 @@ Entries = Sequence[dict[str, Any]]
 
 
 class CocoWriter:
-    """Ids come from an instances file. Without one, a picture's is its name, and a class's is as in training."""
+    """Ids come from an instances file. Without one, an image's is its name, and a class's is as in training."""
 
     output = "results.json"
 
@@ -27,26 +27,26 @@ class CocoWriter:
         ids = category_ids or {name: str(number) for number, name in enumerate(sorted(classes), 1)}
         self.categories: dict[str, Any] = {usual_name(name): _number_or_text(text) for name, text in ids.items()}
         if annotations is None:
-            self.pictures = {path: _number_or_text(stem) for path, stem in _stems(paths).items()}
+            self.images = {path: _number_or_text(stem) for path, stem in _stems(paths).items()}
             return
-        pictures, categories = read_ids(annotations)
-        index, self.categories = PictureIndex(pictures), {usual_name(name): one for name, one in categories.items()}
+        images, categories = read_ids(annotations)
+        index, self.categories = ImageIndex(images), {usual_name(name): one for name, one in categories.items()}
         found = index.find_all((str(path.absolute()) for path in paths), annotations)
         files = {str(path): found[str(path.absolute())] for path in paths}
         if unlisted := [path for path, file in files.items() if file is None]:
             raise UserError(f"{annotations} does not list {some_of(unlisted)}.")
-        self.pictures = {path: pictures[str(file)] for path, file in files.items()}
+        self.images = {path: images[str(file)] for path, file in files.items()}
 
     def __call__(self, folder: Path, entries: Entries) -> Path:
         found = [(entry["image"], one) for entry in entries for one in entry.get("objects", ())]
         results = [
             {
-                "image_id": self.pictures[picture],
+                "image_id": self.images[image],
                 "category_id": self.categories[usual_name(one["label"])],
                 "bbox": [*one["box"][:2], *(round(one["box"][at + 2] - one["box"][at], 1) for at in (0, 1))],
                 "score": one["score"],
             }
-            for picture, one in found
+            for image, one in found
             if usual_name(one["label"]) in self.categories
         ]
         if unknown := sorted({usual_name(one["label"]) for _, one in found} - self.categories.keys()):
@@ -61,15 +61,15 @@ class VocWriter:
     def __init__(
         self, paths: Sequence[Path], classes: Sequence[str], category_ids: Mapping[str, str], annotations: Path | None
     ) -> None:
-        self.pictures, self.classes = _stems(paths), classes
+        self.images, self.classes = _stems(paths), classes
 
     def __call__(self, folder: Path, entries: Entries) -> Path:
         lines: dict[str, list[str]] = {name: [] for name in self.classes}
         for entry in entries:
             for one in entry.get("objects", ()):
-                (x1, y1, x2, y2), picture = one["box"], self.pictures[entry["image"]]
+                (x1, y1, x2, y2), image = one["box"], self.images[entry["image"]]
                 lines.setdefault(one["label"], []).append(
-                    f"{picture} {one['score']} {x1 + 1:.1f} {y1 + 1:.1f} {x2} {y2}\n"
+                    f"{image} {one['score']} {x1 + 1:.1f} {y1 + 1:.1f} {x2} {y2}\n"
                 )
         names = {"".join(one if one.isalnum() or one == "-" else "_" for one in label): label for label in lines}
         if len(names) < len(lines):

@@ -14,7 +14,7 @@ from espalier.io.files import read_json, read_lines, write_text
 from espalier.io.findings import OddRows, note
 from espalier.loading.result_files import ResultFiles
 from espalier.records import Detections
-from espalier.vision.images import is_picture
+from espalier.vision.images import is_image
 
 from ..reading.box_checks import are_fractions, look_like_corners
 from ..reading.locate import entries
@@ -25,7 +25,7 @@ def read_results(path: Path, classes: Sequence[str], category_ids: Mapping[str, 
     if not path.exists():
         raise UserError(f"There is no {path}. Name a COCO results file, or a folder of VOC's per-class text files.")
     results = CocoResults(path, classes, category_ids) if path.suffix.lower() == ".json" else VocResults(path, classes)
-    if not len(results.pictures):
+    if not len(results.images):
         raise UserError(f"{path} holds no detections.")
     if are_fractions(results.found.boxes):
         raise UserError(f"Most boxes in {path} are no larger than a pixel. Write them in pixels, not in fractions.")
@@ -46,7 +46,7 @@ class CocoResults(ResultFiles):
         index = {category_ids.get(name, str(number + 1)): number for number, name in enumerate(classes)}
         odd = OddRows(f"entries of {path}")
         self.entries: list[dict[str, Any]] = []
-        self.pictures = []
+        self.images = []
         rows = []
         for number, entry in enumerate(listed, start=1):
             try:
@@ -60,7 +60,7 @@ class CocoResults(ResultFiles):
                 odd.add(f"{path}, entry {number}: {error}.")
             else:
                 self.entries.append(entry)
-                self.pictures.append(image)
+                self.images.append(image)
                 rows.append(row)
         odd.settle(len(listed))
         numbers = np.array(rows, float).reshape(-1, 6)
@@ -112,7 +112,7 @@ class VocResults(ResultFiles):
             note(f"{path} has no file for {some_of(absent)}. Those classes count as never detected.")
 
         ids = {name: _image_id(name) for name in {row[0] for row in rows}}
-        self.pictures = [ids[row[0]] for row in rows]
+        self.images = [ids[row[0]] for row in rows]
         numbers = np.array([row[1:] for row in rows], float).reshape(-1, 5)
         counts = [len(rows) for rows in self.files.values()]
         self.found = Detections(numbers[:, 1:] - (1, 1, 0, 0), numbers[:, 0], np.repeat(np.array(indices, int), counts))
@@ -165,7 +165,7 @@ def _fault_of_line(row: list[str]) -> str | None:
 
 def _image_id(name: str) -> str:
     path = PurePosixPath(name.replace("\\", "/"))
-    return path.stem if is_picture(path.name) else name
+    return path.stem if is_image(path.name) else name
 
 
 def _class_of(file: Path, classes: Sequence[str]) -> int:

@@ -9,7 +9,7 @@ from espalier.io.files import head_of
 from espalier.io.findings import note
 from espalier.loading.tag_tables import PREDICTION_TITLES, TagTable, names_an_image, plain_tag, read_tags_and_splits
 from espalier.records import Record, Records
-from espalier.vision.image_index import PictureIndex, pictures_below
+from espalier.vision.image_index import ImageIndex, images_below
 from espalier.vision.images import SUFFIXES
 
 from ..reading.box_splits import Parts, arrange, divide
@@ -39,8 +39,8 @@ def find_tag_files(root: Path) -> list[Path]:
 
 def read_tag_files(root: Path, found: list[Path]) -> Parts:
     """The labels are tags as they were typed. Images that no file lists have no tags."""
-    images = dict.fromkeys(pictures_below(root))
-    index = PictureIndex(images)
+    images = dict.fromkeys(images_below(root))
+    index = ImageIndex(images)
     chosen = _choose(root, found, index) if len(found) > 1 else {None: found[0]}
 
     typed: dict[str, list[str]] = {}
@@ -75,13 +75,13 @@ def _as_listed(path: str, root: Path, images: Collection[str]) -> str:
     return relative if relative in images else path
 
 
-def _read(file: Path, index: PictureIndex, known: set[str]) -> TagTable:
+def _read(file: Path, index: ImageIndex, known: set[str]) -> TagTable:
     if read_export := export_reader(file):
         return read_export(file)
     return read_tags_and_splits(file, index, known)
 
 
-def _choose(root: Path, found: list[Path], index: PictureIndex) -> dict[str | None, Path]:
+def _choose(root: Path, found: list[Path], index: ImageIndex) -> dict[str | None, Path]:
     """The file of each split, and under None one that is about all images. Training's comes first."""
     by_split: dict[str | None, list[Path]] = {split: [] for split in (None, *SPLITS)}
     for file in found:

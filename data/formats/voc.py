@@ -9,8 +9,8 @@ from espalier.io.files import head_of, read_lines
 from espalier.io.findings import OddRows, note
 from espalier.io.folders import files_below
 from espalier.records import Record, Records
-from espalier.vision.image_index import PictureIndex, pictures_below
-from espalier.vision.images import is_picture
+from espalier.vision.image_index import ImageIndex, images_below
+from espalier.vision.images import is_image
 
 from ..reading.box_checks import BoxAccount, warn
 from ..reading.locate import annotation_candidates, subfolders
@@ -58,7 +58,7 @@ def read_list(folder: Path, split: str) -> list[str] | None:
     annotations = annotations_of(folder)
     found = {name: name for name in lines if name in annotations}
     if len(found) < len(lines):
-        index = PictureIndex(f"{name}.xml" for name in annotations)
+        index = ImageIndex(f"{name}.xml" for name in annotations)
         # A leading slash says that the folders in front of a name need not exist here.
         matches = {name: index.find(f"/{name}.xml", file) for name in lines if name not in found}
         found |= {name: match.removesuffix(".xml") for name, match in matches.items() if match}
@@ -79,7 +79,7 @@ def read_list(folder: Path, split: str) -> list[str] | None:
 
 
 def _without_suffix(name: str) -> str:
-    has_suffix = is_picture(name.rpartition("/")[2]) or name.lower().endswith(".xml")
+    has_suffix = is_image(name.rpartition("/")[2]) or name.lower().endswith(".xml")
     return (name.rpartition(".")[0] if has_suffix else name).replace("\\", "/")
 
 
@@ -87,10 +87,10 @@ def read_voc(folder: Path, names: list[str]) -> Records:
     """Images are matched by stem: the XML's own file name is often wrong. They need not exist."""
     root = next(filter(Path.is_dir, (folder / name for name in ("JPEGImages", *IMAGE_FOLDERS))), folder / "JPEGImages")
     annotations = annotations_of(folder)
-    files = pictures_below(root)
+    files = images_below(root)
     by_stem = {file.rpartition(".")[0]: file for file in files}
     unmatched = [name for name in names if name not in by_stem]
-    found = PictureIndex(files).find_all(unmatched, root / "Annotations") if unmatched else {}
+    found = ImageIndex(files).find_all(unmatched, root / "Annotations") if unmatched else {}
     images = {annotations[name]: by_stem.get(name) or found[name] or f"{name}.jpg" for name in names}
     return _read_all(root, images, folder / "Annotations")
 
@@ -133,7 +133,7 @@ def read_loose(folder: Path) -> Records:
     files = list(filter(_may_be_voc, all_xml))
     if others := sorted(set(all_xml) - set(files)):
         note(f"{len(others):,} XML files are not VOC annotations, and are passed over. The first: {others[0]}")
-    images = pictures_below(folder)
+    images = images_below(folder)
     matches, problems = _match(folder, files, images)
     if problems:
         note(f"{len(problems):,} XML files have no image of their own. {problems[0]}", problems)
@@ -149,7 +149,7 @@ def _match(folder: Path, files: list[Path], images: list[str]) -> tuple[dict[Pat
     by_stem: dict[str, list[str]] = {}
     for name in images:
         by_stem.setdefault(shared_stem(name), []).append(name)
-    index = PictureIndex(images)
+    index = ImageIndex(images)
 
     def namesakes(file: Path) -> list[str]:
         return by_stem.get(shared_stem(file.relative_to(folder).as_posix()), [])

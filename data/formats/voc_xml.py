@@ -19,7 +19,7 @@ _READ = {"name", "bndbox", "robndbox", "polygon", "rotation", "attributes", "typ
 _DESCRIPTIVE = {"pose", "truncated", "occluded", "part", "actions", "point"}  # the devkit's scoring passes them over
 
 
-def read_xml(path: Path, picture: str, account: BoxAccount | None = None) -> Record:
+def read_xml(path: Path, image: str, account: BoxAccount | None = None) -> Record:
     """Without an `account` of a whole set, an object that cannot be read is an error."""
     root = parse(path)
     try:
@@ -44,7 +44,7 @@ def read_xml(path: Path, picture: str, account: BoxAccount | None = None) -> Rec
             own_account.odd.add(f"{path}: it has a box in <{child.tag}>, where VOC has <object>.")
     if account is None:
         own_account.settle()
-    return Record(picture, tuple(boxes), size=(width, height))
+    return Record(image, tuple(boxes), size=(width, height))
 
 
 def parse(path: Path) -> Element:

@@ -12,8 +12,8 @@ from espalier.io.files import mentions
 from espalier.io.findings import OddRows, note, skippable
 from espalier.io.folders import files_below
 from espalier.records import Record, Records
-from espalier.vision.image_index import PictureIndex, pictures_below
-from espalier.vision.images import is_picture, picture_size
+from espalier.vision.image_index import ImageIndex, images_below
+from espalier.vision.images import image_size, is_image
 
 from ..reading.box_checks import warn
 from ..reading.box_splits import Parts, arrange, divide
@@ -62,7 +62,7 @@ def read_yolo(place: Path) -> Parts:
     if len(files) > 1:
         raise UserError(f"{place} has {some_of(file.name for file in files)}. Choose with data.boxes=FILE.")
     if not files:
-        images = {"train": [place / file for file in pictures_below(place)]}
+        images = {"train": [place / file for file in images_below(place)]}
         description = Description(place, images, read_names(_names_files(place)[0]))
         return divide(place, _SetReader(description, None).read()["train"])
     parts = _SetReader(read_description(files[0]), files[0]).read()
@@ -103,7 +103,7 @@ class _SetReader:
     def _records(self, images: tuple[Path, ...]) -> Iterator[Record]:
         """An image without a label file shows no object."""
         for image in progress(images, "Reading YOLO labels"):
-            record = Record(os.path.relpath(image, self.description.root), size=picture_size(image) or (0, 0))
+            record = Record(os.path.relpath(image, self.description.root), size=image_size(image) or (0, 0))
             if (file := self._label_file(image)) is None:
                 yield record
                 continue
@@ -169,7 +169,7 @@ class _SetReader:
 
 
 def _labels_of(folder: Path) -> _FolderLabels:
-    images = [file.name for file in entries(folder) if is_picture(file.name)]
+    images = [file.name for file in entries(folder) if is_image(file.name)]
     texts = {
         file.stem: file
         for place in _label_folders(folder)
@@ -179,7 +179,7 @@ def _labels_of(folder: Path) -> _FolderLabels:
     stems = {image: image.rpartition(".")[0] for image in images}
     files = {image: texts[stem] for image, stem in stems.items() if stem in texts}
     strays = []
-    index = PictureIndex(image for image in images if image not in files)
+    index = ImageIndex(image for image in images if image not in files)
     for stem in sorted(texts.keys() - set(stems.values())):
         if (image := index.find(stem, texts[stem])) and image not in files:
             files[image] = texts[stem]

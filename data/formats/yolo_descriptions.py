@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from espalier.errors import UserError, some_of
 from espalier.io.files import read_lines, read_yaml
 from espalier.io.findings import note
-from espalier.vision.image_index import pictures_below
+from espalier.vision.image_index import images_below
 
 from ..reading.box_checks import warn
 from ..reading.locate import find_images, find_moved
@@ -120,7 +120,7 @@ def _find(file: Path, base: Any, place: str) -> Path | None:
 
 def _listed(place: Path, root: Path) -> list[Path]:
     if place.is_dir():
-        return [place / name for name in pictures_below(place)]
+        return [place / name for name in images_below(place)]
     names = [line.replace("\\", "/") for _, line in read_lines(place)]
     paths = {name: place.parent / name for name in names}
     if moved := [name for name, path in paths.items() if not os.path.isfile(path)]:

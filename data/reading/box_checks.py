@@ -9,7 +9,7 @@ import numpy as np
 from espalier.errors import UserError, some_of
 from espalier.io.findings import OddRows, note, skippable
 from espalier.records import Records
-from espalier.vision.images import picture_size
+from espalier.vision.images import image_size
 
 FEWEST_FOR_A_PATTERN = 10  # boxes
 MEASURED_IMAGES = 200  # where the annotations state no sizes
@@ -79,7 +79,7 @@ def check_plausible(records: Records, source: str) -> None:
                 f"Most boxes of {source} are no larger than a pixel. They seem to be fractions of the image where "
                 "pixels are expected, or to have been divided by the image's size twice."
             )
-        frames = _sizes(records)[table.pictures]
+        frames = _sizes(records)[table.images]
         is_measured = frames.all(1)
         if is_measured.sum() < FEWEST_FOR_A_PATTERN:
             return
@@ -104,5 +104,5 @@ def _sizes(records: Records) -> np.ndarray:
     sizes = records.sizes.copy()
     is_wanted = ~sizes.all(1) & (records.boxes.ends > records.boxes.starts)
     for row in np.flatnonzero(is_wanted)[:MEASURED_IMAGES].tolist():
-        sizes[row] = picture_size(records.path(row)) or 0
+        sizes[row] = image_size(records.path(row)) or 0
     return sizes

@@ -8,7 +8,7 @@ from espalier.errors import UserError
 from espalier.io.files import read_lines
 from espalier.io.findings import OddRows, note, skippable
 from espalier.records import Records
-from espalier.vision.image_index import PictureIndex
+from espalier.vision.image_index import ImageIndex
 
 from .box_checks import check_plausible
 from .box_spellings import with_one_spelling
@@ -65,7 +65,7 @@ def _rows_by_list(folder: Path, files: list[str]) -> dict[str, list[int]]:
     lists = [file for file in lists if file.stem not in stems]  # test.txt may hold the labels of test.jpg
     if all(split_of(file.stem) == "train" for file in lists):
         return {}
-    index, row_of = PictureIndex(files), {file: row for row, file in enumerate(files)}
+    index, row_of = ImageIndex(files), {file: row for row, file in enumerate(files)}
     rows: dict[str, list[int]] = {}
     for file in lists:
         lines = read_lines(file)

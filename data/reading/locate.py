@@ -8,8 +8,8 @@ from pathlib import Path, PurePosixPath
 
 from espalier.errors import UserError, some_of
 from espalier.io.folders import files_below, user_entries
-from espalier.vision.image_index import PictureIndex, pictures_below
-from espalier.vision.images import is_picture
+from espalier.vision.image_index import ImageIndex, images_below
+from espalier.vision.images import is_image
 
 from .split_names import is_layout_folder, split_of_folder
 
@@ -72,7 +72,7 @@ def find_images(root: Path, names: Sequence[str], listed_in: Path, split: str | 
 
     Splits often reuse file names, so a name is never matched with a file in another split's folder.
     """
-    files = pictures_below(root)
+    files = images_below(root)
     present = set(files)
     found = {name: name for name in names if name in present or os.path.isfile(os.path.join(root, name))}
     if len(found) == len(set(names)):
@@ -84,7 +84,7 @@ def find_images(root: Path, names: Sequence[str], listed_in: Path, split: str | 
         by_split.setdefault(folder_split(name.rpartition("/")[0]) or split, []).append(name)
     for wanted, own in by_split.items():
         allowed = (file for file in files if not wanted or folder_split(file.rpartition("/")[0]) in (wanted, None))
-        matches = PictureIndex(allowed).find_all(own, root / listed_in.name)
+        matches = ImageIndex(allowed).find_all(own, root / listed_in.name)
         found = {name: file for name, file in matches.items() if file} | found
     return found
 
@@ -94,12 +94,12 @@ def find_moved(root: Path, place: str, listed_in: Path) -> Path | None:
     parts = re.split(r"[/\\]+", place.strip("/\\"))
     candidates: set[str] = set()
     for file in files_below(root, LAYOUT_DEPTH):
-        if is_picture(file.rpartition("/")[2]):
+        if is_image(file.rpartition("/")[2]):
             candidates.update(map(str, PurePosixPath(file).parents[:-1]))
         elif file.casefold().rpartition("/")[2] == parts[-1].casefold():
             candidates.add(file)
     # valid/images must not be taken for train/images, although both end in `images`.
     wanted = split_of_folder("/".join(parts[-2:]))
     allowed = sorted(path for path in candidates if split_of_folder(path) == wanted)
-    found = PictureIndex(allowed).find("/" + "/".join(parts), listed_in)
+    found = ImageIndex(allowed).find("/" + "/".join(parts), listed_in)
     return root / found if found else None

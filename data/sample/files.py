@@ -11,7 +11,7 @@ from espalier.io.cache import Cache
 from espalier.io.console import progress
 from espalier.records import Box
 
-from ..formats.imagenet import KAGGLE_PICTURES
+from ..formats.imagenet import KAGGLE_IMAGES
 from ..formats.imagenet_validation import KAGGLE_SOLUTION
 from .scenes import HEIGHT, WIDTH, Scene, crowded_scene, portrait
 from .things import BOX_CLASSES, LABEL_CLASSES, PARENTS, box_class
@@ -70,7 +70,7 @@ def _write_coco(folder: Path, split: str, count: int) -> None:
 
 
 def _write_corel(folder: Path, counts: dict[str, int]) -> None:
-    """With few things in a scene: Corel5k's pictures have up to five tags."""
+    """With few things in a scene: Corel5k's images have up to five tags."""
     for split, count in counts.items():
         samples = []
         for number in progress(range(count), f"Drawing the sample's tagged {split} scenes"):
@@ -138,10 +138,10 @@ def _write_imagenet(folder: Path, counts: dict[str, int]) -> None:
     for kind in progress(LABEL_CLASSES, "Drawing the sample's portraits"):
         for number in range(counts["train"]):
             scene = portrait(random.Random(f"portrait train {kind} {number}"), kind)
-            _save(scene, folder / KAGGLE_PICTURES / "train" / kind / f"{kind}_{number}.JPEG")
+            _save(scene, folder / KAGGLE_IMAGES / "train" / kind / f"{kind}_{number}.JPEG")
         for number in range(counts["val"]):
             scene, name = portrait(random.Random(f"portrait val {kind} {number}"), kind), f"val_{len(rows):05}"
-            _save(scene, folder / KAGGLE_PICTURES / "val" / f"{name}.JPEG")
+            _save(scene, folder / KAGGLE_IMAGES / "val" / f"{name}.JPEG")
             x1, y1, x2, y2 = map(round, scene.things[0][1:5])
             rows.append(f"{name},{kind} {x1} {y1} {x2 - 1} {y2 - 1}")
     (folder / KAGGLE_SOLUTION).write_text("\n".join(rows) + "\n")

@@ -1,1 +1,1 @@
-"""Networks that turn RGB from 0 to 1, (B, 3, H, W), into a feature map that covers the picture."""
+"""Networks that turn RGB from 0 to 1, (B, 3, H, W), into a feature map that covers the image."""

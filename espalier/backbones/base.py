@@ -11,11 +11,11 @@ from espalier.io.cache import Cache
 
 
 class Probe(NamedTuple):
-    """What one layer makes of whole pictures."""
+    """What one layer makes of whole images."""
 
     values: Tensor  # (B, channels)
     depth: float  # 1 at the last layer
-    is_pooled: bool  # a mean over the picture, not a class token
+    is_pooled: bool  # a mean over the image, not a class token
 
 
 class Backbone(nn.Module):
@@ -33,7 +33,7 @@ class Backbone(nn.Module):
         return found[0] if found else next(self.parameters()).new_full((3, 1, 1), 0.5)
 
     def summary(self, images: Tensor) -> Tensor:
-        """(B, summary_size): each picture as a whole."""
+        """(B, summary_size): each image as a whole."""
         return self(images).mean((2, 3))
 
     def probes(self, images: Tensor) -> list[Probe]:

@@ -53,7 +53,7 @@ class TimmBackbone(Backbone):
             return timm.create_model(self.name, num_classes=0, **options)
 
     def _prepared(self, images: Tensor) -> Tensor:
-        """Resized, not padded, so that the map covers the picture exactly."""
+        """Resized, not padded, so that the map covers the image exactly."""
         size = self.only_size or tuple(max(1, round(side / self.patch)) * self.patch for side in images.shape[2:])
         if tuple(size) != images.shape[2:]:
             images = F.interpolate(images, size, mode="bilinear")

@@ -1,7 +1,7 @@
 """Convolution by Winograd's method (Lavin and Gray, 2016): a quarter of the multiplications for 3 x 3 kernels.
 
 PyTorch's direct convolution already runs at a CPU's float32 peak, so doing less arithmetic is the only way to be
-faster. The picture is cut into overlapping tiles of n x n, with n = m + the kernel's side - 1. Tiles and kernels are
+faster. The image is cut into overlapping tiles of n x n, with n = m + the kernel's side - 1. Tiles and kernels are
 each transformed to n^2 values, which multiply as n^2 matrix products. A last transform gives a tile's m x m outputs.
 """
 
@@ -116,8 +116,8 @@ def _multiply(tiles: Tensor, kernels: Tensor) -> Tensor:
     if len(tiles) < MANY_TILES:
         return (tiles.transpose(0, 1) @ kernels.mT).transpose(0, 1)
     # A grouped convolution goes to oneDNN. A matrix product goes to MKL, which leaves AMD's AVX-512 half idle.
-    as_picture = tiles.reshape(1, len(tiles), 1, -1).permute(0, 3, 1, 2)
-    products = F.conv2d(as_picture, kernels.flatten(0, 1)[..., None, None], groups=len(kernels))
+    as_image = tiles.reshape(1, len(tiles), 1, -1).permute(0, 3, 1, 2)
+    products = F.conv2d(as_image, kernels.flatten(0, 1)[..., None, None], groups=len(kernels))
     return products.permute(0, 2, 3, 1).reshape(len(tiles), len(kernels), -1)
 
 
@@ -134,7 +134,7 @@ def _cut(x: Tensor, step: int, halo: int) -> Tensor:
 
 
 def _as_grid(tiles: Tensor, step: int, halo: int, shape: torch.Size) -> Tensor:
-    """The tiles of pictures of this shape, as (B, rows, side, columns, side, channels)."""
+    """The tiles of images of this shape, as (B, rows, side, columns, side, channels)."""
     side = step + 2 * halo
     return tiles.view(shape[0], -(-shape[2] // step), -(-shape[3] // step), side, side, -1).transpose(2, 3)
 

@@ -18,7 +18,7 @@ _STORED_KEYS = ("experiment", "recipe", "seed", "data", "model", "backbone", "tr
 @dataclass(frozen=True)
 class Checkpoint:
     config: Config  # with names for `_target_`s: see `espalier.settings.components`
-    blueprint: dict[str, Any]  # what the method drew from its data: tree, anchors, class names
+    spec: dict[str, Any]  # what the method drew from its data: tree, anchors, class names
     weights: dict[str, torch.Tensor]
     step: int
     results: dict[str, Any]  # of the stages that follow gradient training, as far as they have got
@@ -50,13 +50,13 @@ def stored_config(config: Config) -> Config:
     return with_names({key: config[key] for key in _STORED_KEYS if key in config})
 
 
-def header(config: Config, blueprint: dict[str, Any], results: dict[str, Any], data: dict[str, Any]) -> dict[str, Any]:
+def header(config: Config, spec: dict[str, Any], results: dict[str, Any], data: dict[str, Any]) -> dict[str, Any]:
     """What we add to Lightning's checkpoint."""
     return {
         "espalier": {
             "format": FORMAT_VERSION,
             "config": stored_config(config),
-            "blueprint": blueprint,
+            "blueprint": spec,
             "results": results,
             "data": data,
         }

@@ -20,7 +20,7 @@ from espalier.report.sections import Evaluation, Gallery, Section, Table
 from espalier.settings.components import Config, build, shipped_config
 from espalier.settings.composition import compose
 from espalier.vision.drawing import Mark, draw_marks
-from espalier.vision.images import picture_size, read_picture
+from espalier.vision.images import image_size, read_image
 
 PRINTED = 30  # classes, and problems
 DRAWN, SIDE = 24, 480
@@ -38,7 +38,7 @@ def main(arguments: list[str]) -> None:
     problems = [*found.refusals, *found.problems]
     sections: list[Section] = []
     stops = bool(found.refusals)
-    for splits in data.picture_sets().values():
+    for splits in data.image_sets().values():
         marks, unusable = {}, []
         for split, records in splits._asdict().items():
             verdicts = list(inspect_all(records, split, decode=True))
@@ -91,19 +91,19 @@ def _faults(splits: Splits, marks: dict[str, np.ndarray]) -> Iterator[str]:
     for records in splits:
         sizes = records.sizes.copy()
         for row in np.flatnonzero((sizes.min(1) <= 0) & (records.boxes.ends > records.boxes.starts)).tolist():
-            sizes[row] = picture_size(records.path(row)) or 0
+            sizes[row] = image_size(records.path(row)) or 0
         yield from box_faults(records, sizes)
     known = set(_tally(splits.train)) | set(_tally(splits.val))
     for record in splits.test:
         for label in sorted({*record.labels, *(box.label for box in record.boxes)} - known):
-            yield f"{splits.test.root / record.file}: {label} is unknown: no training picture has it."
+            yield f"{splits.test.root / record.file}: {label} is unknown: no training image has it."
     for split, purpose in (("val", "validation"), ("test", "test")):
         for original, copy in copies(splits.train, marks["train"], getattr(splits, split), marks[split]):
             yield f"{copy}: this {purpose} image is the same as the training image {original}."
 
 
 def _tally(records: Records) -> Counter[str]:
-    """Of pictures where they have labels, else of boxes."""
+    """Of images where they have labels, else of boxes."""
     found = records.labels.flat()[0] if len(records.labels.values) else records.box_table().classes
     return +Counter(dict(zip(records.classes, np.bincount(found).tolist(), strict=False)))
 
@@ -117,13 +117,13 @@ def _counts(name: str, splits: Splits) -> Table:
 def _sheet(name: str, records: Records) -> Gallery:
     shown = []
     for record in records.take(np.unique(np.linspace(0, len(records) - 1, min(DRAWN, len(records))).astype(int))):
-        picture = read_picture(records.root / record.file, SIDE)
+        image = read_image(records.root / record.file, SIDE)
         marks = [Mark(box[1:5], box.label, [box.label + " (ignored)" * box.ignore]) for box in record.boxes]
-        marks += [Mark((0, 0, *picture.size), "", record.labels)] * bool(record.labels)
-        drawn: Image.Image = draw_marks(picture, marks)
+        marks += [Mark((0, 0, *image.size), "", record.labels)] * bool(record.labels)
+        drawn: Image.Image = draw_marks(image, marks)
         drawn.thumbnail((SIDE, SIDE))
         shown.append((drawn, record.file))
-    return Gallery(f"Some training pictures, with their {name}", shown)
+    return Gallery(f"Some training images, with their {name}", shown)
 
 
 def _shortened(lines: list[str], most: int) -> list[str]:

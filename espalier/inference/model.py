@@ -13,12 +13,12 @@ from pydantic import PositiveInt
 from espalier.checkpoints.checkpoint import Checkpoint, read_checkpoint
 from espalier.distributed.devices import PRECISIONS, choose_accelerator, choose_precision
 from espalier.errors import UserError, did_you_mean
-from espalier.inference.sources import Source, is_one_image, listed_images, picture_from
+from espalier.inference.sources import Source, decode_source, is_one_image, listed_images
 from espalier.predictor import Entry, Predictor
 from espalier.settings import overrides
 from espalier.settings.components import CONFIGS, Config, build, shipped_config, trusted
 from espalier.settings.validation import Settings, naming_keys
-from espalier.vision.images import Picture
+from espalier.vision.images import DecodedImage
 
 BATCH = {"cpu": 2, "cuda": 32}
 _NEVER_USED = {
@@ -40,7 +40,7 @@ def predictor_options(checkpoint: Checkpoint) -> Config:
 
 
 class Model:
-    """Call it on a picture, or on a list of them. Each gets what `predictions.json` would hold for it."""
+    """Call it on an image, or on a list of them. Each gets what `predictions.json` would hold for it."""
 
     def __init__(self, checkpoint: Checkpoint, typed: dict[str, Any]) -> None:
         options = predictor_options(checkpoint)
@@ -78,20 +78,20 @@ class Model:
             return self([images], None if tags is None else [tags])[0]  # type: ignore[list-item]
         sources = listed_images(images)
         known = _tags_of_each([None] * len(sources) if tags is None else tags, len(sources))
-        pictures = (
-            picture_from(one, self.predictor.size)._replace(tags=own) for one, own in zip(sources, known, strict=True)
+        decoded_images = (
+            decode_source(one, self.predictor.size)._replace(tags=own) for one, own in zip(sources, known, strict=True)
         )
         entries: list[Entry] = []
-        for batch in itertools.batched(pictures, self.batch_size, strict=False):
+        for batch in itertools.batched(decoded_images, self.batch_size, strict=False):
             entries += self.predict(list(batch))
         return entries
 
-    def predict(self, batch: list[Picture]) -> list[Entry]:
+    def predict(self, batch: list[DecodedImage]) -> list[Entry]:
         pairs = zip(batch, self.predictor(batch), strict=True)
-        return [{"width": picture.size[0], "height": picture.size[1]} | prediction for picture, prediction in pairs]
+        return [{"width": image.size[0], "height": image.size[1]} | prediction for image, prediction in pairs]
 
     def draw(self, image: Source, prediction: Entry) -> Image.Image:
-        return self.predictor.draw(picture_from(image, None), prediction)
+        return self.predictor.draw(decode_source(image, None), prediction)
 
 
 def _tags_of_each(tags: Any, image_count: int) -> list[list[str]]:

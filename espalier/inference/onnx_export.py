@@ -20,11 +20,11 @@ from espalier.errors import UserError
 from espalier.inference.onnx_inputs import Prepared, preparation_steps, prepare
 from espalier.io.console import say
 from espalier.io.files import replacing, write_json
-from espalier.vision.images import find_pictures, read_picture
+from espalier.vision.images import find_images, read_image
 
 PYTHON = sys.version_info[:2]
 ONNXRUNTIME_PYTHON = (3, 14)  # the newest that it has a build for, as in pyproject.toml
-CHECKED_PICTURES = 8
+CHECKED_IMAGES = 8
 # The first image is also checked at these widths and heights: tall, a strip, small, and large enough to be shrunk.
 OTHER_SIZES = ((300, 480), (960, 64), (90, 70), (1600, 1200))
 TOLERANCE = 5e-3
@@ -41,7 +41,7 @@ class Graph(NamedTuple):
 
 def write_onnx(graph: Graph, folder: Path, source: str | None) -> list[Path]:
     _check_packages()
-    paths = find_pictures(str(source or files("sklearn") / "datasets/images"))[:CHECKED_PICTURES]
+    paths = find_images(str(source or files("sklearn") / "datasets/images"))[:CHECKED_IMAGES]
     facts = {"preparation": preparation_steps(graph.facts)} | graph.facts
     model = _traced(graph)
     model.metadata_props.add(key="espalier", value=json.dumps(facts))
@@ -93,7 +93,7 @@ def _traced(graph: Graph) -> Any:
 
 def _in_other_sizes(path: Path, folder: Path) -> list[Path]:
     """So that a graph which is right for only one shape of image fails, whatever the source holds."""
-    image = Image.fromarray(read_picture(path).pixels)
+    image = Image.fromarray(read_image(path).pixels)
     paths = [folder / f"{width}x{height}.jpg" for width, height in OTHER_SIZES]
     for size, resized in zip(OTHER_SIZES, paths, strict=True):
         image.resize(size).save(resized)

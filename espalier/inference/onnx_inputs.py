@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from espalier.vision.darknet_letterbox import darknet_letterbox
-from espalier.vision.images import read_picture
-from espalier.vision.transforms import Placement, paint_all, with_area
+from espalier.vision.images import read_image
+from espalier.vision.transforms import ResizeTransform, resize_all, with_area
 
 _DECODING = "Decode the image as RGB bytes, upright by its EXIF orientation."
 _SHRINKING = (
@@ -34,23 +34,23 @@ _DARKNET_FITTING = (
 
 class Prepared(NamedTuple):
     feed: dict[str, np.ndarray]
-    placement: Placement  # of the image in the input
+    transform: ResizeTransform  # of the image in the input
     size: tuple[int, int]  # of the upright file
 
 
 def prepare(path: Path, facts: dict[str, Any]) -> Prepared:
-    picture = read_picture(path, facts["shrink_to"])
+    image = read_image(path, facts["shrink_to"])
     if facts["fit"] == "area":
         sides = {name: shape[1] for name, shape in facts["inputs"].items()}
-        feed = {name: with_area(picture.pixels, side, facts["step"])[None] for name, side in sides.items()}
-        return Prepared(feed, Placement(), picture.size)
+        feed = {name: with_area(image.pixels, side, facts["step"])[None] for name, side in sides.items()}
+        return Prepared(feed, ResizeTransform(), image.size)
 
     _, height, width, _ = facts["inputs"]["image"]
     if facts.get("as_darknet"):
-        canvas, placement = darknet_letterbox(picture.pixels, width, height)
-        return Prepared({"image": canvas[None].round().byte().numpy()}, placement, picture.size)
-    images, (placement,) = paint_all([picture], width, facts["fit"])
-    return Prepared({"image": images}, placement, picture.size)
+        canvas, transform = darknet_letterbox(image.pixels, width, height)
+        return Prepared({"image": canvas[None].round().byte().numpy()}, transform, image.size)
+    images, (transform,) = resize_all([image], width, facts["fit"])
+    return Prepared({"image": images}, transform, image.size)
 
 
 def preparation_steps(facts: dict[str, Any]) -> list[str]:

@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 from espalier.errors import UserError
-from espalier.vision.images import Picture, picture_of, read_picture
+from espalier.vision.images import DecodedImage, decoded_from_pil, read_image
 
 FileContent = bytes | bytearray | memoryview
 Source = str | os.PathLike[str] | FileContent | BinaryIO | Image.Image | np.ndarray | torch.Tensor
@@ -37,20 +37,20 @@ def listed_images(sources: Any) -> list[Source]:
     return listed
 
 
-def picture_from(source: Any, needed_side: int | None) -> Picture:
+def decode_source(source: Any, needed_side: int | None) -> DecodedImage:
     if not is_one_image(source):
         raise _not_an_image(source)
     if isinstance(source, str | os.PathLike):
-        return read_picture(Path(source).expanduser(), needed_side)
+        return read_image(Path(source).expanduser(), needed_side)
     if isinstance(source, np.ndarray | torch.Tensor):
-        return picture_of(_as_image(source), needed_side)
+        return decoded_from_pil(_as_image(source), needed_side)
     if isinstance(source, Image.Image):
-        return picture_of(source, needed_side)
+        return decoded_from_pil(source, needed_side)
     if isinstance(source, FileContent):
-        return read_picture(io.BytesIO(bytes(source)), needed_side)
+        return read_image(io.BytesIO(bytes(source)), needed_side)
     if isinstance(source, io.TextIOBase):
         raise UserError("The image file was opened as text. Open it with mode 'rb', or pass its path.")
-    return read_picture(source, needed_side)
+    return read_image(source, needed_side)
 
 
 def _not_an_image(source: Any) -> UserError:
@@ -72,9 +72,9 @@ def _as_image(source: np.ndarray | torch.Tensor) -> Image.Image:
     if pixels.shape[-1] not in (1, 3, 4):
         pixels = np.moveaxis(pixels, 0, -1)
     if pixels.ndim != 3 or pixels.shape[-1] not in (1, 3, 4) or not pixels.size:
-        raise UserError(f"An array of shape {np.shape(source)} is no picture. It should be (H, W, 3) or (3, H, W).")
+        raise UserError(f"An array of shape {np.shape(source)} is no image. It should be (H, W, 3) or (3, H, W).")
     top = 1 if pixels.dtype.kind in "fb" else 65535 if pixels.dtype == np.uint16 else 255
     if not 0 <= pixels.min() <= pixels.max() <= top:
-        raise UserError(f"A picture of {pixels.dtype} should have values from 0 to {top}, and not be normalised.")
+        raise UserError(f"An image of {pixels.dtype} should have values from 0 to {top}, and not be normalised.")
     pixels = pixels if pixels.dtype == np.uint8 else np.round(pixels * (255 / top)).astype(np.uint8)
     return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)

@@ -75,14 +75,14 @@ class Cache:
                 make(staged)
                 staged.rename(entry)
 
-    def array(self, name: str, key: Any, picture: Path, make: Callable[[], np.ndarray]) -> np.ndarray:
-        """What `make` computes from a picture under the settings `key`. The picture is known by its content."""
-        return self.arrays(name, key, [content_key(picture)], lambda _: [make()])[0]
+    def array(self, name: str, key: Any, image: Path, make: Callable[[], np.ndarray]) -> np.ndarray:
+        """What `make` computes from an image under the settings `key`. The image is known by its content."""
+        return self.arrays(name, key, [content_key(image)], lambda _: [make()])[0]
 
     def arrays(
         self, name: str, key: Any, contents: Sequence[str], make: Callable[[list[int]], Iterable[np.ndarray]]
     ) -> list[np.ndarray]:
-        """The same for several pictures, by their `content_key`. `make` is told the places of those that are new."""
+        """The same for several images, by their `content_key`. `make` is told the places of those that are new."""
         entries = [self.array_file(name, key, content) for content in contents]
         arrays: list[Any] = list(map(_load, entries))
         if new := [place for place, array in enumerate(arrays) if array is None]:
@@ -165,11 +165,11 @@ def file_stamp(path: Path | bytes) -> list[int]:
     return [facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns]
 
 
-def content_key(picture: Path) -> str:
+def content_key(image: Path) -> str:
     try:
-        return hashlib.sha256(picture.read_bytes()).hexdigest()[:32]
+        return hashlib.sha256(image.read_bytes()).hexdigest()[:32]
     except OSError as error:
-        raise UserError(f"Cannot read the picture {picture}: {error.strerror}.") from error
+        raise UserError(f"Cannot read the image {image}: {error.strerror}.") from error
 
 
 def fingerprint(network: torch.nn.Module, skip: str | tuple[()] = ()) -> str:

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from torch import Tensor
 
-from espalier.vision.transforms import Placement
+from espalier.vision.transforms import ResizeTransform
 
 
 class Targets(NamedTuple):
@@ -27,7 +27,7 @@ class EvalBatch(NamedTuple):
     images: Tensor  # as in `TrainBatch`
     source: Literal["boxes", "labels"]
     rows: list[int]  # in that source's records
-    placements: list[Placement]
+    transforms: list[ResizeTransform]
     sizes: list[tuple[int, int]]
 
 

@@ -16,7 +16,7 @@ class DetectionData:
     """The records of joint training."""
 
     boxes: Splits
-    labels: Splits  # each picture has one label; those for validation and test may have boxes too
+    labels: Splits  # each image has one label; those for validation and test may have boxes too
     classes: tuple[str, ...]  # what the class indices of a batch refer to
     tree_file: Path | None  # a hierarchy that came with the data
     train_size: int  # the typical side of a training input
@@ -30,7 +30,7 @@ class DetectionData:
 
 @dataclass(frozen=True)
 class BoxData:
-    """Pictures with boxes. Rescorers are fitted on `splits.val`, which no detector has trained on."""
+    """Images with boxes. Rescorers are fitted on `splits.val`, which no detector has trained on."""
 
     splits: Splits
     classes: tuple[str, ...]  # what the class indices of candidates refer to
@@ -41,9 +41,9 @@ class BoxData:
 
 @dataclass(frozen=True)
 class TagData:
-    """Pictures that each have at least one tag."""
+    """Images that each have at least one tag."""
 
     splits: Splits
-    tags: tuple[str, ...]  # of the training and validation pictures
+    tags: tuple[str, ...]  # of the training and validation images
     size: int  # the side of a network's input
     spellings: Mapping[str, str] = field(default_factory=dict)  # how the user most often wrote each plain tag

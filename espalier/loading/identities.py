@@ -36,7 +36,7 @@ def label_identities(records: Records) -> np.ndarray:
 
     sums = np.zeros(len(records), np.uint64)
     np.add.at(sums, label_rows, _mixed(classes[labels]))
-    np.add.at(sums, boxes.pictures, _mixed(box_hashes))
+    np.add.at(sums, boxes.images, _mixed(box_hashes))
     return sums.view(np.int64)
 
 

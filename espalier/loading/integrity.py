@@ -1,4 +1,4 @@
-"""Looking at every picture before a run, so that a bad one is left out now and does not stop it days later."""
+"""Looking at every image before a run, so that a bad one is left out now and does not stop it days later."""
 
 import hashlib
 import io
@@ -18,9 +18,9 @@ from espalier.io.cache import Cache, file_stamp
 from espalier.io.console import launcher_rank, progress, say
 from espalier.loading.identities import Identified, image_identity
 from espalier.records import Records
-from espalier.vision.images import picture_size, read_record_picture
+from espalier.vision.images import image_size, read_record_image
 
-MOST_BAD_SHARE = 0.01  # of a set; one bad picture is always tolerated
+MOST_BAD_SHARE = 0.01  # of a set; one bad image is always tolerated
 MOST_DECODED = 20_000  # of a larger split, a file is decoded only if its header or its end is odd
 MOST_DATED = 200_000  # the verdicts on a larger one are kept until its list of files changes
 ROWS_A_JOB = 256  # for one thread
@@ -36,7 +36,7 @@ class LeftOut(NamedTuple):
 
 
 def screen(splits: Mapping[str, Records], cache: Cache) -> tuple[dict[str, Identified], list[LeftOut]]:
-    """The splits without their bad pictures, and with the identities of the others."""
+    """The splits without their bad images, and with the identities of the others."""
     kept: dict[str, Identified] = {}
     left_out: list[LeftOut] = []
     for name, records in splits.items():
@@ -51,11 +51,11 @@ def screen(splits: Mapping[str, Records], cache: Cache) -> tuple[dict[str, Ident
     is_emptied = any(records and not kept[name].records for name, records in splits.items())
     if is_emptied or too_many(len(left_out), total):
         raise UserError(
-            f"{len(left_out):,} of {total:,} pictures cannot be used; 'espalier check' lists them. {left_out[0].reason}"
+            f"{len(left_out):,} of {total:,} images cannot be used; 'espalier check' lists them. {left_out[0].reason}"
         )
     for name, records in splits.items():
         if reasons := [reason for split, reason in left_out if split == name]:
-            say(f"Left out {len(reasons):,} of the {name} split's {len(records):,} pictures. {reasons[0]}")
+            say(f"Left out {len(reasons):,} of the {name} split's {len(records):,} images. {reasons[0]}")
     return kept, left_out
 
 
@@ -69,10 +69,10 @@ def inspect(records: Records, row: int, decode: bool = True) -> tuple[int, str]:
     try:
         content = path.read_bytes()
     except OSError as error:
-        return BAD, f"Cannot read the picture {path}: {error.strerror}."
+        return BAD, f"Cannot read the image {path}: {error.strerror}."
     try:
         if decode or not _looks_sound(content, tuple(records.sizes[row].tolist())):
-            read_record_picture(records.root, records[row], needed_side=1)
+            read_record_image(records.root, records[row], needed_side=1)
     except UserError as error:
         return BAD, str(error)
     return image_identity(content), ""
@@ -81,7 +81,7 @@ def inspect(records: Records, row: int, decode: bool = True) -> tuple[int, str]:
 def _looks_sound(content: bytes, stated_size: tuple[int, ...]) -> bool:
     if not content.endswith(_ENDINGS):
         return False
-    return not all(stated_size) or picture_size(io.BytesIO(content)) == stated_size
+    return not all(stated_size) or image_size(io.BytesIO(content)) == stated_size
 
 
 def inspect_all(records: Records, what: str, decode: bool) -> Iterator[tuple[int, str]]:
@@ -91,7 +91,7 @@ def inspect_all(records: Records, what: str, decode: bool) -> Iterator[tuple[int
     pool = ThreadPoolExecutor(usable_cores())
     try:
         verdicts = (verdict for part in pool.map(job, range(0, len(records), ROWS_A_JOB)) for verdict in part)
-        yield from progress(verdicts, f"Checking the {what} pictures", total=len(records))
+        yield from progress(verdicts, f"Checking the {what} images", total=len(records))
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -136,12 +136,12 @@ def copies(
 
 
 def box_faults(records: Records, sizes: np.ndarray) -> Iterator[str]:
-    """`sizes` are the pictures', or 0 where they are not known."""
+    """`sizes` are the images', or 0 where they are not known."""
     table = records.box_table()
-    lows, highs, frames = table.corners[:, :2], table.corners[:, 2:], sizes[table.pictures]
+    lows, highs, frames = table.corners[:, :2], table.corners[:, 2:], sizes[table.images]
     is_empty = (highs - lows).min(1, initial=np.inf) <= 0
     is_outside = (lows < -OUTSIDE_SLACK).any(1) | ((highs > frames + OUTSIDE_SLACK) & (frames > 0)).any(1)
     for box in np.flatnonzero(is_empty | is_outside).tolist():
         corners, label = ", ".join(f"{value:g}" for value in table.corners[box]), records.classes[table.classes[box]]
-        fault = "is empty" if is_empty[box] else "reaches outside the picture"
-        yield f"{records.path(table.pictures[box])}: the box of {label} at {corners} {fault}."
+        fault = "is empty" if is_empty[box] else "reaches outside the image"
+        yield f"{records.path(table.images[box])}: the box of {label} at {corners} {fault}."

@@ -9,17 +9,17 @@ from espalier.records import Candidates, Detections
 
 
 class ResultFiles:
-    pictures: list[str]  # the id of each detection's picture
+    images: list[str]  # the id of each detection's image
     found: Detections  # in the order of the files
 
-    def candidates(self, pictures: Sequence[str]) -> tuple[Candidates, np.ndarray]:
-        """The detections of these pictures, and the place of each in the files."""
-        index = {picture_key(picture): row for row, picture in enumerate(pictures)}
-        row_of = {picture: index.get(picture_key(picture), -1) for picture in set(self.pictures)}
-        rows = np.array([row_of[picture] for picture in self.pictures])
+    def candidates(self, images: Sequence[str]) -> tuple[Candidates, np.ndarray]:
+        """The detections of these images, and the place of each in the files."""
+        index = {image_key(image): row for row, image in enumerate(images)}
+        row_of = {image: index.get(image_key(image), -1) for image in set(self.images)}
+        rows = np.array([row_of[image] for image in self.images])
         wanted = np.flatnonzero(rows >= 0)
         found = Detections(*(column[wanted] for column in self.found))
-        candidates, order = Candidates.sorting(found, rows[wanted], len(pictures))
+        candidates, order = Candidates.sorting(found, rows[wanted], len(images))
         return candidates, wanted[order]
 
     def destination(self, folder: Path) -> Path:
@@ -31,6 +31,6 @@ class ResultFiles:
         raise NotImplementedError
 
 
-def picture_key(picture: str) -> str:
+def image_key(image: str) -> str:
     """VOC's 000012 is 12 once it has been through JSON or a spreadsheet."""
-    return picture.lstrip("0") or "0" if picture.isdecimal() else picture
+    return image.lstrip("0") or "0" if image.isdecimal() else image

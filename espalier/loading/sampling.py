@@ -1,4 +1,4 @@
-"""Which pictures each step sees, and at what size. All of it follows from the seed and the step."""
+"""Which images each step sees, and at what size. All of it follows from the seed and the step."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -25,7 +25,7 @@ class BatchPlan(NamedTuple):
 
 
 class MixedStream:
-    """An endless run of box pictures and label-only pictures, evenly interleaved.
+    """An endless run of box images and label-only images, evenly interleaved.
 
     Each side is shuffled anew whenever it runs out, so the short side is oversampled. The mix is kept along the
     stream, not within a batch, so fractions carry over from step to step.
@@ -38,7 +38,7 @@ class MixedStream:
 
     @property
     def epoch_length(self) -> int:
-        """The draws that it takes to see every picture."""
+        """The draws that it takes to see every image."""
         for_labels = self.counts[False] / (1 - self.box_share) if self.box_share < 1 else 0
         return math.ceil(max(self.counts[True] / self.box_share, for_labels))
 

@@ -31,7 +31,7 @@ def for_scoring(cache: Cache, checkpoint: Checkpoint, split: str) -> Splitter:
 def _recorded_in(checkpoint: Checkpoint | None) -> RecordedSplits:
     if checkpoint is None or "splits" not in checkpoint.data:
         return NOTHING_RECORDED
-    return RecordedSplits.from_plain(checkpoint.data["splits"])
+    return RecordedSplits.from_state_dict(checkpoint.data["splits"])
 
 
 class NewSplits(Splitter):
@@ -55,7 +55,7 @@ class NewSplits(Splitter):
         sides = self.identify(source, source.draw()._asdict())
         train = sides["train"].records
         if faults := list(box_faults(train, train.sizes)):
-            say(f"{len(faults):,} training boxes are empty or reach outside their pictures. The first: {faults[0]}")
+            say(f"{len(faults):,} training boxes are empty or reach outside their images. The first: {faults[0]}")
         drawn = ["train", *(split for split in ("val", "test") if split not in source.parts())]
         known = earlier.images(*drawn)
         if len(drawn) == 1 or not np.isin(sides["train"].identities, known).any():

@@ -52,7 +52,7 @@ class RecordedSplits(NamedTuple):
     def learnt(self) -> np.ndarray:
         return np.concatenate([self.images("train"), self.inherited])
 
-    def as_plain(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, Any]:
         sets = {
             name: [_each(torch.from_numpy, images), _each(torch.from_numpy, labelled), classes]
             for name, (images, labelled, classes) in self.sets.items()
@@ -60,7 +60,7 @@ class RecordedSplits(NamedTuple):
         return {"sets": sets, "inherited": torch.from_numpy(self.inherited)}
 
     @classmethod
-    def from_plain(cls, plain: dict[str, Any]) -> RecordedSplits:
+    def from_state_dict(cls, plain: dict[str, Any]) -> RecordedSplits:
         sets = {
             name: RecordedSet(_each(_array, images), _each(_array, labelled), classes)
             for name, (images, labelled, classes) in plain["sets"].items()

@@ -10,7 +10,7 @@ from espalier.io.split_words import SPLIT_OF_WORD
 from espalier.io.tables import MISSING, Row
 
 # Titles, as `Row.titles` gives them.
-FILE_TITLE = re.compile(r"(source)?(file|image|img|photo|picture|path|name)(file|name|path|id|url)?")
+FILE_TITLE = re.compile(r"(source)?(file|image|img|photo|image|path|name)(file|name|path|id|url)?")
 TAG_TITLE = re.compile(r"(image)?(tag|label|keyword|class|classe|category|categorie|choice)s?(name|\d*)|taxonomy")
 _KEYWORD_TITLE = re.compile(r"(xp)?keywords|subject|hierarchicalsubject|tagslist|lastkeywordxmp")
 _VERDICT_TITLE = re.compile(r"confidence|conf|score|prob|probability|value|present|presence|positive")

@@ -1,4 +1,4 @@
-"""A user's table of pictures and their tags."""
+"""A user's table of images and their tags."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -21,8 +21,8 @@ from espalier.loading.tag_cells import (
     split_texts,
 )
 from espalier.loading.tag_columns import FILE_TITLE, TAG_TITLE, Columns, find_columns, flag_of, is_from_exiftool
-from espalier.vision.image_index import PictureIndex
-from espalier.vision.images import is_picture
+from espalier.vision.image_index import ImageIndex
+from espalier.vision.images import is_image
 
 __all__ = ["distinct_tags", "plain_tag", "read_tag_table"]  # all that a predictor needs
 
@@ -37,14 +37,14 @@ class TagTable(NamedTuple):
     splits: dict[str, str]  # of each name, if the table says
 
 
-def read_tag_table(path: Path, pictures: PictureIndex, known: Collection[str] = ()) -> dict[str, list[str]]:
+def read_tag_table(path: Path, images: ImageIndex, known: Collection[str] = ()) -> dict[str, list[str]]:
     """The tags of each name in the table, as typed. `known` are plain tags, which settle what a space means."""
-    return read_tags_and_splits(path, pictures, known).tags
+    return read_tags_and_splits(path, images, known).tags
 
 
-def read_tags_and_splits(path: Path, pictures: PictureIndex, known: Collection[str] = ()) -> TagTable:
+def read_tags_and_splits(path: Path, images: ImageIndex, known: Collection[str] = ()) -> TagTable:
     """Tags may share a cell, have a cell each or a row each, or be the titles of columns of 0 and 1."""
-    header, rows, names = _header_and_rows(path, pictures)
+    header, rows, names = _header_and_rows(path, images)
     if is_from_exiftool(header):
         rows = _rows_of_images(path, rows, names)
     columns = find_columns(path, header, rows, names)
@@ -58,7 +58,7 @@ def read_tags_and_splits(path: Path, pictures: PictureIndex, known: Collection[s
         try:
             own = list(reader.cells(row))
             if not name:
-                raise UserError("there are tags but no picture's name")
+                raise UserError("there are tags but no image's name")
             if split := reader.split(row):
                 splits[name] = split
             cells[name] += own
@@ -72,32 +72,32 @@ def read_tags_and_splits(path: Path, pictures: PictureIndex, known: Collection[s
     return TagTable(tags, splits)
 
 
-def names_an_image(path: Path, pictures: PictureIndex) -> bool:
-    return any(_rows(path, pictures)[1].values())
+def names_an_image(path: Path, images: ImageIndex) -> bool:
+    return any(_rows(path, images)[1].values())
 
 
-def _rows(path: Path, pictures: PictureIndex) -> tuple[list[Row], dict[int, list[int]]]:
+def _rows(path: Path, images: ImageIndex) -> tuple[list[Row], dict[int, list[int]]]:
     """Also, for each line, the columns that could name an image."""
     if path.suffix.lower() in _NOT_TEXT_TABLES:
         raise UserError(f"{path} is in no format that tags are read from here. Save or export them as CSV.")
 
     @cache
     def is_name(cell: str) -> bool:
-        return bool(cell) and (is_picture(cell) or cell in pictures)
+        return bool(cell) and (is_image(cell) or cell in images)
 
     rows = read_table(path, lambda row: len(row.cells) > 1 and any(map(is_name, row.cells)))
     return rows, {row.line: [column for column, cell in enumerate(row.cells) if is_name(cell)] for row in rows}
 
 
-def _header_and_rows(path: Path, pictures: PictureIndex) -> tuple[Row, list[Row], int]:
+def _header_and_rows(path: Path, images: ImageIndex) -> tuple[Row, list[Row], int]:
     """Also the column that names the images. Titles and comments are dropped."""
-    rows, naming = _rows(path, pictures)
+    rows, naming = _rows(path, images)
     first = next((index for index, row in enumerate(rows) if naming[row.line]), None)
     if first is None:
-        raise UserError(f"{path} names no picture. It needs rows such as 'beach.jpg,sea;sand'.")
+        raise UserError(f"{path} names no image. It needs rows such as 'beach.jpg,sea;sand'.")
 
     # An image called sky.jpg must not make a row of the header `file,sky,sea`.
-    has_suffix = any(map(is_picture, rows[first].cells))
+    has_suffix = any(map(is_image, rows[first].cells))
     above = rows[:first] if has_suffix else rows[: first + 1]
     titled = [index for index, row in enumerate(above) if len(row.cells) > 1 and row.titled(FILE_TITLE, TAG_TITLE)]
     if titled and (titled[0] < first or rows[first].titled(FILE_TITLE)):
@@ -108,22 +108,22 @@ def _header_and_rows(path: Path, pictures: PictureIndex) -> tuple[Row, list[Row]
     rows = [row for row in rows[start:] if naming[row.line] or not row.cell(0).startswith("#")]
     counts = Counter(column for row in rows for column in naming[row.line])
     if not counts:
-        raise UserError(f"{path} names no picture below its header.")
+        raise UserError(f"{path} names no image below its header.")
     return header, rows, _name_column(path, header, rows, counts)
 
 
 def _name_column(path: Path, header: Row, rows: list[Row], counts: Counter[int]) -> int:
-    """A column of row numbers can look like one of pictures that are called 1.jpg and 2.jpg."""
+    """A column of row numbers can look like one of images that are called 1.jpg and 2.jpg."""
     if is_from_exiftool(header):
         return header.titles().index("sourcefile")
     titled = header.titled(FILE_TITLE)
 
     def merit(column: int) -> tuple[bool, bool, int]:
-        return any(is_picture(row.cell(column)) for row in rows), column in titled, counts[column]
+        return any(is_image(row.cell(column)) for row in rows), column in titled, counts[column]
 
     best, *others = sorted(counts, key=merit, reverse=True)
     if others and merit(others[0]) == merit(best):
-        raise UserError(f"{path}: it is unclear which column names the pictures. Call one, and only one, 'file'.")
+        raise UserError(f"{path}: it is unclear which column names the images. Call one, and only one, 'file'.")
     return best
 
 
@@ -134,7 +134,7 @@ def _rows_of_images(path: Path, rows: list[Row], names: int) -> list[Row]:
         name = row.cell(names)
         if name.lower().endswith(".xmp"):
             kept.append(row._replace(cells=[*row.cells[:names], name[: -len(".xmp")], *row.cells[names + 1 :]]))
-        elif is_picture(name.rpartition("/")[2]):
+        elif is_image(name.rpartition("/")[2]):
             kept.append(row)
         else:
             others.append(name)

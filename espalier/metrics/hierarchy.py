@@ -1,6 +1,6 @@
 """Partial credit for a label that is right but general.
 
-All arrays are (pictures, depth), root first; paths are padded with -1. A prediction is its path for as long as the
+All arrays are (images, depth), root first; paths are padded with -1. A prediction is its path for as long as the
 probability is above `threshold`, and at least the root.
 """
 

@@ -1,6 +1,6 @@
-"""Figures for tags. `truth` is (pictures, tags) of booleans; `chosen` is (pictures, k) of tags or `NO_TAG`.
+"""Figures for tags. `truth` is (images, tags) of booleans; `chosen` is (images, k) of tags or `NO_TAG`.
 
-Where there are `weights` (draws, pictures), each figure comes once for each draw.
+Where there are `weights` (draws, images), each figure comes once for each draw.
 """
 
 from typing import NamedTuple
@@ -15,7 +15,7 @@ MOST_PARTS = 20
 
 
 class PerTag(NamedTuple):
-    """For each tag that some picture has. One that is never chosen has precision 0."""
+    """For each tag that some image has. One that is never chosen has precision 0."""
 
     precision: np.ndarray
     recall: np.ndarray
@@ -25,10 +25,10 @@ class PerTag(NamedTuple):
         return harmonic_mean(self.precision.mean(-1), self.recall.mean(-1))
 
 
-class PerPicture(NamedTuple):
+class PerImage(NamedTuple):
     precision: np.ndarray
     recall: np.ndarray
-    coverage: np.ndarray  # the share of pictures with a hit
+    coverage: np.ndarray  # the share of images with a hit
 
 
 class Overall(NamedTuple):
@@ -49,19 +49,19 @@ def per_tag(chosen: np.ndarray, truth: np.ndarray, weights: np.ndarray | None = 
 
 
 def per_tag_in_parts(chosen: np.ndarray, truth: np.ndarray, parts: np.ndarray) -> PerTag:
-    """Each tag's mean over the parts (count, pictures) that have it: what it would score in a test of that size."""
+    """Each tag's mean over the parts (count, images) that have it: what it would score in a test of that size."""
     hits, guesses, counts = _totals(chosen, truth, parts)
     return PerTag(*((hits / np.maximum(total, 1)).sum(0) / (counts > 0).sum(0) for total in (guesses, counts)))
 
 
-def random_parts(pictures: int, size: int, seed: int, rounds: int = 8) -> np.ndarray:
-    """(count, pictures) of 0 and 1: in each round, the pictures dealt out into parts of about this size."""
-    count, rng = min(MOST_PARTS, max(1, round(pictures / size))), np.random.default_rng(seed)
-    return np.vstack([np.eye(count)[:, rng.permutation(pictures) % count] for _ in range(rounds)])
+def random_parts(images: int, size: int, seed: int, rounds: int = 8) -> np.ndarray:
+    """(count, images) of 0 and 1: in each round, the images dealt out into parts of about this size."""
+    count, rng = min(MOST_PARTS, max(1, round(images / size))), np.random.default_rng(seed)
+    return np.vstack([np.eye(count)[:, rng.permutation(images) % count] for _ in range(rounds)])
 
 
 def _totals(chosen: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
-    """Of hits, guesses and true cases, for each tag that some picture has."""
+    """Of hits, guesses and true cases, for each tag that some image has."""
     rows, ranks = np.nonzero(chosen != NO_TAG)
     tags = chosen[rows, ranks]
     is_hit, occurs = truth[rows, tags], truth.any(0)
@@ -81,16 +81,16 @@ def overall(chosen: np.ndarray, truth: np.ndarray) -> Overall:
     return Overall(float(precision), float(recall), float(harmonic_mean(precision, recall)))
 
 
-def per_picture(chosen: np.ndarray, truth: np.ndarray, weights: np.ndarray | None = None) -> PerPicture:
-    """Means over the pictures that have a tag. Precision is over all k places."""
+def per_image(chosen: np.ndarray, truth: np.ndarray, weights: np.ndarray | None = None) -> PerImage:
+    """Means over the images that have a tag. Precision is over all k places."""
     counts, hits = np.count_nonzero(truth, 1), hit_counts(chosen, truth)
     weights = (1.0 if weights is None else weights) * (counts > 0)
     weights /= np.maximum(weights.sum(-1, keepdims=True), 1e-12)
-    return PerPicture(weights @ hits / chosen.shape[1], weights @ (hits / np.maximum(counts, 1)), weights @ (hits > 0))
+    return PerImage(weights @ hits / chosen.shape[1], weights @ (hits / np.maximum(counts, 1)), weights @ (hits > 0))
 
 
 def roc_auc(scores: np.ndarray, truth: np.ndarray) -> float:
-    """The mean over the tags that some pictures have and others lack."""
+    """The mean over the tags that some images have and others lack."""
     positives = truth.sum(0)
     pairs = positives * (len(truth) - positives)
     wins = (rankdata(scores, axis=0) * truth).sum(0) - positives * (positives + 1) / 2
@@ -98,7 +98,7 @@ def roc_auc(scores: np.ndarray, truth: np.ndarray) -> float:
 
 
 def mean_average_precision(scores: np.ndarray, truth: np.ndarray) -> float:
-    """For each tag that some picture has, over the ranking of the pictures."""
+    """For each tag that some image has, over the ranking of the images."""
     scores, truth = scores[:, truth.any(0)], truth[:, truth.any(0)]
     places = rankdata(-scores, "max", axis=0)
     among_positives = rankdata(np.where(truth, -scores, np.inf), "max", axis=0)
@@ -106,7 +106,7 @@ def mean_average_precision(scores: np.ndarray, truth: np.ndarray) -> float:
 
 
 def hide_tags(truth: np.ndarray, seed: int) -> np.ndarray:
-    """The completion protocol: which round(0.4 n) of each picture's n tags are hidden. None if n is 1."""
+    """The completion protocol: which round(0.4 n) of each image's n tags are hidden. None if n is 1."""
     rows, tags = truth.nonzero()
     order = np.lexsort((np.random.default_rng(seed).random(len(rows)), rows))
     is_hidden = np.arange(len(rows)) - np.searchsorted(rows, rows) < np.round(HIDDEN_SHARE * truth.sum(1))[rows]
@@ -115,6 +115,6 @@ def hide_tags(truth: np.ndarray, seed: int) -> np.ndarray:
     return hidden
 
 
-def bootstrap_weights(pictures: int, seed: int, draws: int = 1000) -> np.ndarray:
-    """The Bayesian bootstrap (Rubin, 1981). Resampling would drop rare tags' only pictures, and so shift the mean."""
-    return np.random.default_rng(seed).exponential(size=(draws, pictures))
+def bootstrap_weights(images: int, seed: int, draws: int = 1000) -> np.ndarray:
+    """The Bayesian bootstrap (Rubin, 1981). Resampling would drop rare tags' only images, and so shift the mean."""
+    return np.random.default_rng(seed).exponential(size=(draws, images))

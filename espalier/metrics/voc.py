@@ -68,25 +68,25 @@ def match(truth: Records, found: Candidates, classes: Sequence[str]) -> Matches:
     index_of = {name: index for index, name in enumerate(classes)}
     table = truth.box_table()
     object_classes = np.array([index_of.get(name, -1) for name in truth.classes], np.int64)[table.classes]
-    first_object = np.searchsorted(table.pictures, np.arange(len(truth) + 1))
+    first_object = np.searchsorted(table.images, np.arange(len(truth) + 1))
 
     objects = np.full(len(found.scores), NOTHING)
-    for picture in np.flatnonzero(np.diff(first_object)).tolist():
-        own, detections = slice(first_object[picture], first_object[picture + 1]), found.of(picture)
+    for image in np.flatnonzero(np.diff(first_object)).tolist():
+        own, detections = slice(first_object[image], first_object[image + 1]), found.of(image)
         overlaps = iou_matrix(detections.boxes, table.corners[own])
         overlaps *= detections.classes[:, None] == object_classes[own]
         best = own.start + overlaps.argmax(1)
         claimed = np.where(overlaps.max(1) < MIN_IOU, NOTHING, np.where(table.ignore[best], IGNORED, best))
-        objects[found.starts[picture] : found.starts[picture + 1]] = claimed
+        objects[found.starts[image] : found.starts[image + 1]] = claimed
     counts = np.bincount(object_classes[(object_classes >= 0) & ~table.ignore], minlength=len(classes))
     return Matches(objects, found.classes, counts)
 
 
-def picture_merits(truth: Records, found: Candidates, matches: Matches, scores: np.ndarray) -> np.ndarray:
-    """A soft F1 for each picture, with scores from 0 to 1. It is not a number where there is no object."""
+def image_scores(truth: Records, found: Candidates, matches: Matches, scores: np.ndarray) -> np.ndarray:
+    """A soft F1 for each image, with scores from 0 to 1. It is not a number where there is no object."""
     table, weights = truth.box_table(), scores.clip(0, 1) * (matches.objects != IGNORED)
-    objects = np.bincount(table.pictures[~table.ignore], minlength=len(truth))
+    objects = np.bincount(table.images[~table.ignore], minlength=len(truth))
     order = np.argsort(-scores, kind="stable")
-    hits = np.bincount(found.pictures[order], weights[order] * matches.where(order).hits(), len(truth))
-    claimed = np.bincount(found.pictures, weights**2, len(truth))
+    hits = np.bincount(found.images[order], weights[order] * matches.where(order).hits(), len(truth))
+    claimed = np.bincount(found.images, weights**2, len(truth))
     return np.where(objects > 0, 2 * hits / np.maximum(objects + claimed, 1), np.nan)

@@ -18,7 +18,7 @@ from espalier.settings.components import Config
 
 def write_report(path: Path, config: Config, evaluation: Evaluation, curves: list[dict[str, float]]) -> None:
     environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
-    environment.filters |= {"chart": _chart_uri, "picture": _picture_uri, "cell": _cell}
+    environment.filters |= {"chart": _chart_uri, "image": _image_uri, "cell": _cell}
     sections = [*_training_charts(curves, evaluation), *evaluation.sections]
     page = environment.get_template("page.html").render(
         experiment=config["experiment"],
@@ -30,7 +30,7 @@ def write_report(path: Path, config: Config, evaluation: Evaluation, curves: lis
         galleries=[section for section in sections if isinstance(section, Gallery)],
         tables=[
             *(section for section in sections if isinstance(section, Table)),
-            *[Table("All figures", ["figure", "value"], list(evaluation.figures.items()))] * bool(evaluation.figures),
+            *[Table("All figures", ["figure", "value"], list(evaluation.metrics.items()))] * bool(evaluation.metrics),
         ],
         config=yaml.safe_dump(config, sort_keys=False, allow_unicode=True),
     )
@@ -79,7 +79,7 @@ def _chart_uri(chart: Chart) -> str:
     return _data_uri("image/svg+xml", content)
 
 
-def _picture_uri(image: Image.Image) -> str:
+def _image_uri(image: Image.Image) -> str:
     content = io.BytesIO()
     image.save(content, "JPEG", quality=85)
     return _data_uri("image/jpeg", content)

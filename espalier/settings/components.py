@@ -28,7 +28,7 @@ def build(config: Config, key: str, /, **extras: Any) -> Any:
     """Call `_target_` with the other entries. Nested mappings are passed on as data, never built."""
     arguments = {name: value for name, value in config.items() if name != "_target_"}
     try:
-        target = resolve_name(_targets().get(config["_target_"], config["_target_"]))
+        target = resolve_name(_targets().get(config["_target_"]) or config["_target_"])
     except (ImportError, AttributeError, ValueError) as error:
         raise UserError(f"{key}._target_={config['_target_']} cannot be imported: {error}.") from error
     with naming_keys(key):

@@ -14,7 +14,7 @@ POINTS_A_RUN = 100  # a short run logs more often, so that it too has curves
 
 
 class Curves(Callback):
-    """Loss terms, learning rate, speed and time spent waiting for data; after each validation, figures and pictures."""
+    """Loss terms, learning rate, speed and time spent waiting for data; after each validation, figures and images."""
 
     @validate_call
     def __init__(self, *, every_n_steps: PositiveInt) -> None:
@@ -38,25 +38,25 @@ class Curves(Callback):
         losses = method.mean_losses(reset=True)
         over_ranks = trainer.strategy.reduce(torch.tensor(list(losses.values()), device=method.device)).tolist()
         self.worked += self._lap()
-        figures = {f"loss/{name}": value for name, value in zip(losses, over_ranks, strict=True)}
-        figures["learning_rate"] = self.learning_rate
-        figures["speed/images_per_second"] = steps * method.trainer.datamodule.batch_size / (self.waited + self.worked)
-        figures["speed/data_wait_seconds"] = self.waited / steps
-        self._log(trainer, figures)
+        metrics = {f"loss/{name}": value for name, value in zip(losses, over_ranks, strict=True)}
+        metrics["learning_rate"] = self.learning_rate
+        metrics["speed/images_per_second"] = steps * method.trainer.datamodule.batch_size / (self.waited + self.worked)
+        metrics["speed/data_wait_seconds"] = self.waited / steps
+        self._log(trainer, metrics)
         self.logged_step, self.waited, self.worked = trainer.global_step, 0.0, 0.0
 
     def on_validation_end(self, trainer: Trainer, method: Any) -> None:
         evaluation = method.evaluation
-        self._log(trainer, evaluation.figures)
+        self._log(trainer, evaluation.metrics)
         log_galleries(trainer.loggers, evaluation, trainer.global_step)
         headline = ", ".join(f"{key} {value:.3f}" for key, value in evaluation.headline())
         say(" ".join([f"Step {trainer.global_step}: {headline}.", *(caveat.text for caveat in evaluation.caveats)]))
         self._lap()  # validation is neither training nor waiting
 
-    def _log(self, trainer: Trainer, figures: dict[str, float]) -> None:
-        trainer.callback_metrics.update({key: torch.tensor(value) for key, value in figures.items()})
+    def _log(self, trainer: Trainer, metrics: dict[str, float]) -> None:
+        trainer.callback_metrics.update({key: torch.tensor(value) for key, value in metrics.items()})
         for logger in trainer.loggers:
-            logger.log_metrics(figures, step=trainer.global_step)
+            logger.log_metrics(metrics, step=trainer.global_step)
 
     def _lap(self) -> float:
         before, self.clock = self.clock, time.perf_counter()

@@ -30,7 +30,7 @@ class DataModule(LightningDataModule):
     """Reads its records when built.
 
     The training loader spans the whole run, from the trainer's current step on. There is no epoch boundary at which
-    a resumed run could go wrong. Evaluation loaders share the pictures out between the ranks.
+    a resumed run could go wrong. Evaluation loaders share the images out between the ranks.
     """
 
     trainer: Trainer
@@ -66,7 +66,7 @@ class DataModule(LightningDataModule):
 
     def facts(self) -> dict[str, Any]:
         """What a checkpoint records of the data."""
-        return {"batch_size": self.batch_size, "splits": self.splitter.recorded.as_plain()}
+        return {"batch_size": self.batch_size, "splits": self.splitter.recorded.state_dict()}
 
     def describe(self) -> str:
         raise NotImplementedError
@@ -79,17 +79,17 @@ class DataModule(LightningDataModule):
     def steps_per_epoch(self) -> int:
         return math.ceil(self.epoch_length / self.batch_size)
 
-    def picture_sets(self) -> dict[str, Splits]:
-        """The fields of `data` whose pictures are read."""
+    def image_sets(self) -> dict[str, Splits]:
+        """The fields of `data` whose images are read."""
         return {name: value for name, value in vars(self.data).items() if isinstance(value, Splits) and any(value)}
 
     def digest(self) -> str:
-        """Of which pictures there are, in which order."""
-        return " ".join(records.digest() for splits in self.picture_sets().values() for records in splits)
+        """Of which images there are, in which order."""
+        return " ".join(records.digest() for splits in self.image_sets().values() for records in splits)
 
     def used_records(self) -> list[Records]:
         """The splits whose images this command reads."""
-        sets = self.picture_sets().values()
+        sets = self.image_sets().values()
         return [getattr(splits, name) for splits in sets for name in self.splitter.used_splits]
 
     def run_loader(self, batches: Dataset, stream: MixedStream, sizes: Sequence[int] = (0,)) -> DataLoader:
@@ -108,12 +108,12 @@ class DataModule(LightningDataModule):
         return self._loader(batches, sampler)
 
     def shared_loader(self, batches: Dataset, count: int, length: int, in_workers: bool = True) -> DataLoader:
-        """This rank's share of `count` pictures. `batches` maps a range of at most `length` of them to a batch.
+        """This rank's share of `count` images. `batches` maps a range of at most `length` of them to a batch.
 
-        Ranks share out whole batches, so a picture has the same neighbours, and rounding, on any number of them.
+        Ranks share out whole batches, so an image has the same neighbours, and rounding, on any number of them.
         """
         ranges = [range(count)[start : start + length] for start in range(0, count, length)]
-        # Lightning cannot run a rank with no batch. It repeats one; predictions are kept by picture, so once.
+        # Lightning cannot run a rank with no batch. It repeats one; predictions are kept by image, so once.
         return self._loader(
             batches, ranges[self.trainer.global_rank :: self.trainer.world_size] or ranges[:1], in_workers
         )
@@ -176,7 +176,7 @@ class BoxDataModule(DataModule):
 
 
 class Rows(Dataset):
-    """For a method that reads its evaluation pictures itself."""
+    """For a method that reads its evaluation images itself."""
 
     def __getitem__(self, rows: range) -> list[int]:
         return list(rows)

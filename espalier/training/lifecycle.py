@@ -72,7 +72,7 @@ def _announce(trainer: Trainer, data: DataModule, folder: RunFolder, resumed: Ch
     line = f"Resuming {folder.path}" if resumed else f"Starting {folder.path}"
     if trainer.max_steps:
         first_step = resumed.step if resumed else 0
-        line += f": steps {first_step:,} to {trainer.max_steps:,}, of {data.batch_size} pictures each"
+        line += f": steps {first_step:,} to {trainer.max_steps:,}, of {data.batch_size} images each"
     say(f"{line} ({trainer.world_size} x {trainer.strategy.root_device.type}, {trainer.precision}).")
     if trainer.max_steps and data.batch_growth > 1:
         say(f"For these devices the batch has grown from {data.base_batch_size}, and the learning rate with it.")
@@ -159,7 +159,7 @@ def read_data(config: Config, splitter: Splitter | None = None) -> Any:
 def _prepare(
     method: Method, data: DataModule, checkpoint: Checkpoint | None, init_from: Checkpoint | None = None
 ) -> None:
-    method.blueprint = checkpoint.blueprint if checkpoint else method.survey(data)
+    method.spec = checkpoint.spec if checkpoint else method.survey(data)
     method.assemble(data)
     if checkpoint:
         method.load_weights(checkpoint)
@@ -174,12 +174,12 @@ def _report(trainer: Trainer, config: Config, evaluation: Evaluation, folder: Ru
     if not trainer.is_global_zero:
         return
     for logger in trainer.loggers:
-        logger.log_metrics(evaluation.figures, step=trainer.max_steps)
+        logger.log_metrics(evaluation.metrics, step=trainer.max_steps)
     log_galleries(trainer.loggers, evaluation, trainer.max_steps)
     curves = read_curves(folder.curves) if trainer.loggers else []
     write_report(folder.report, config, evaluation, curves)
     # Last, because this file marks the run as finished.
-    write_json(folder.metrics, evaluation.figures | ({"sample": 1} if config["recipe"] == "sample" else {}))
+    write_json(folder.metrics, evaluation.metrics | ({"sample": 1} if config["recipe"] == "sample" else {}))
     for key, value in evaluation.headline():
         say(f"{key:<23} {value:.3f}")
     for caveat in evaluation.caveats:
@@ -190,5 +190,5 @@ def _report(trainer: Trainer, config: Config, evaluation: Evaluation, folder: Ru
 def _with_left_out(evaluation: Evaluation, data: DataModule) -> Evaluation:
     if not (left_out := data.splitter.left_out):
         return evaluation
-    table = Table(f"Pictures that were left out: {len(left_out):,}", ["split", "reason"], left_out)
+    table = Table(f"Images that were left out: {len(left_out):,}", ["split", "reason"], left_out)
     return replace(evaluation, sections=[table, *evaluation.sections])

@@ -17,7 +17,7 @@ from espalier.io.curves import read_curves
 from espalier.io.files import write_text
 from espalier.report.sections import Evaluation, Gallery
 
-WANDB_PICTURE = (640, 480)  # its page wants them all one size
+WANDB_IMAGE = (640, 480)  # its page wants them all one size
 
 
 class RunLogger(Logger):
@@ -112,8 +112,8 @@ class WandbLogger(RunLogger):
         import wandb
 
         images = [
-            wandb.Image(ImageOps.pad(image, WANDB_PICTURE), caption=caption, file_type="jpg")
-            for image, caption in gallery.pictures
+            wandb.Image(ImageOps.pad(image, WANDB_IMAGE), caption=caption, file_type="jpg")
+            for image, caption in gallery.images
         ]
         self._started().log({"step": step, gallery.title: images})
 

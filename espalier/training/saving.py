@@ -42,7 +42,7 @@ class Saving(Callback):
             trainer.should_stop = True  # makes Lightning validate the final weights, wherever the interval falls
 
     def on_validation_end(self, trainer: Trainer, method: Any) -> None:
-        score = method.evaluation.figures["val/score"]
+        score = method.evaluation.metrics["val/score"]
         with self.folder.saving_both():
             if score >= self.best_score:  # of equals, the one that has trained longer
                 self.best_score = score

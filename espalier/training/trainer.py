@@ -29,7 +29,7 @@ from espalier.training.launchers import launched_devices, lightning_environment
 from espalier.training.loggers import CsvLogger
 from espalier.training.progress import Progress
 
-# The most pictures in one pass. With Darknet-19 at 608 pixels that is 3 GB on a CPU and 6 GB on a GPU in bf16.
+# The most images in one pass. With Darknet-19 at 608 pixels that is 3 GB on a CPU and 6 GB on a GPU in bf16.
 DEVICE_BATCH = {"cpu": 8, "cuda": 32}
 FEWEST_FOR_BATCH_NORM = 8  # darknet takes its statistics over so many images
 

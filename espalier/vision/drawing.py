@@ -1,4 +1,4 @@
-"""Boxes and captions drawn on a picture."""
+"""Boxes and captions drawn on an image."""
 
 import colorsys
 import zlib
@@ -9,27 +9,27 @@ from typing import NamedTuple
 
 from PIL import Image, ImageDraw, ImageFont
 
-from espalier.vision.images import Picture
+from espalier.vision.images import DecodedImage
 
-MIN_SIDE = 480  # smaller pictures are enlarged, so that captions do not bury them
+MIN_SIDE = 480  # smaller images are enlarged, so that captions do not bury them
 MAX_SIDE = 16_384  # JPEG cannot hold much more
 MOST_ASPECT = 16  # a thinner image gets a margin, which leaves room for captions and survives shrinking
 
 
 class Mark(NamedTuple):
-    box: Sequence[float]  # x1, y1, x2, y2 in pixels of the picture
+    box: Sequence[float]  # x1, y1, x2, y2 in pixels of the image
     label: str  # sets the colour
     lines: Sequence[str]
 
 
-def draw_marks(picture: Picture, marks: Iterable[Mark]) -> Image.Image:
+def draw_marks(decoded: DecodedImage, marks: Iterable[Mark]) -> Image.Image:
     """The first mark ends up on top."""
-    image = Image.fromarray(picture.pixels)
+    image = Image.fromarray(decoded.pixels)
     if not MIN_SIDE <= max(image.size) <= MAX_SIDE:
         side = MIN_SIDE if max(image.size) < MIN_SIDE else MAX_SIDE
         image = fitted(image, (side, side))
-    scale_x = image.width / picture.size[0]
-    scale_y = image.height / picture.size[1]
+    scale_x = image.width / decoded.size[0]
+    scale_y = image.height / decoded.size[1]
     image = _with_margin(image)
     text_size = max(image.size) // 42
     letters, pen, pad = font(text_size), ImageDraw.Draw(image), text_size // 4

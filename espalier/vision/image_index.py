@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from espalier.errors import UserError, some_of
 from espalier.io.folders import files_below, is_user_folder
-from espalier.vision.images import is_picture
+from espalier.vision.images import is_image
 
 type Parts = tuple[str, ...]
 
@@ -20,7 +20,7 @@ _STARTS_ELSEWHERE = re.compile(r"/|~/|\.\./|[a-z][a-z0-9+]*:/")  # also a drive,
 _LABEL_STUDIO_UPLOAD = re.compile(r"(upload[/\\]\d+[/\\])[0-9a-f]{8}-")
 
 
-def pictures_below(folder: Path) -> list[str]:
+def images_below(folder: Path) -> list[str]:
     """Relative to it. Sorted, because the order of a listing differs between file systems."""
     return sorted(_images_below(folder))
 
@@ -31,7 +31,7 @@ def is_data_folder(folder: Path) -> bool:
 
 
 def _images_below(folder: Path) -> Iterator[str]:
-    return (file for file in files_below(folder) if is_picture(file.rpartition("/")[2]))
+    return (file for file in files_below(folder) if is_image(file.rpartition("/")[2]))
 
 
 class _Match(NamedTuple):
@@ -40,7 +40,7 @@ class _Match(NamedTuple):
     prefix: Parts = ()  # the folders at the front of the name that these files do not lie in
 
 
-class PictureIndex:
+class ImageIndex:
     """Matches names to files by the ends of their paths, in a time that does not depend on the number of files.
 
     A name may lack its folders or its suffix, differ in letter case or Unicode form, be a URL, or start with the

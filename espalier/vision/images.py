@@ -1,4 +1,4 @@
-"""The one decoder of pictures."""
+"""The one decoder of images."""
 
 import struct
 import warnings
@@ -62,18 +62,18 @@ warnings.filterwarnings("ignore", "Corrupt EXIF data")
 pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 
 
-class Picture(NamedTuple):
+class DecodedImage(NamedTuple):
     pixels: np.ndarray  # (H, W, 3) RGB bytes, possibly fewer than `size` says
     size: tuple[int, int]  # width and height of the upright file: the frame that boxes are in
     tags: Sequence[str] = ()  # that it already has
 
 
-def is_picture(name: str) -> bool:
+def is_image(name: str) -> bool:
     return name.lower().endswith(SUFFIXES) and not name.startswith(".")
 
 
-def find_pictures(source: str) -> list[Path]:
-    """The pictures that a file name, a folder (at any depth) or a glob pattern stands for."""
+def find_images(source: str) -> list[Path]:
+    """The images that a file name, a folder (at any depth) or a glob pattern stands for."""
     path = Path(source).expanduser()
     if path.is_file():
         return [path]
@@ -81,12 +81,12 @@ def find_pictures(source: str) -> list[Path]:
     pattern = Path("**") if folder == path else path.relative_to(folder)
     files = files_below(folder, depth=None if "**" in pattern.parts else len(pattern.parts))
     matches = sorted(folder / file for file in map(Path, files) if file.full_match(pattern))
-    found = [match for match in matches if is_picture(match.name)]
+    found = [match for match in matches if is_image(match.name)]
     unread = [match for match in matches if _needs_converting(match.name)]
     if unread and not found:
-        raise UserError(f"source={source} matches no picture. {unread[0]} {_needs_converting(unread[0].name)}")
+        raise UserError(f"source={source} matches no image. {unread[0]} {_needs_converting(unread[0].name)}")
     if not found:
-        raise UserError(f"source={source} matches no picture. Name a file, a folder or a pattern like 'photos/*.jpg'.")
+        raise UserError(f"source={source} matches no image. Name a file, a folder or a pattern like 'photos/*.jpg'.")
     if unread:
         note(f"Videos and raw camera files are not read: {some_of(map(str, unread), 3)}.")
     return found
@@ -101,8 +101,8 @@ def _needs_converting(name: str) -> str:
     return ""
 
 
-def read_picture(source: Path | BinaryIO, needed_side: int | None = None) -> Picture:
-    """Decode a picture upright, as RGB. It may be shrunk, quickly and without aliasing, down to `needed_side`."""
+def read_image(source: Path | BinaryIO, needed_side: int | None = None) -> DecodedImage:
+    """Decode an image upright, as RGB. It may be shrunk, quickly and without aliasing, down to `needed_side`."""
     name = str(source if isinstance(source, Path) else getattr(source, "name", "in memory"))
     if advice := _needs_converting(name):
         raise UserError(f"{name} {advice}")
@@ -112,13 +112,13 @@ def read_picture(source: Path | BinaryIO, needed_side: int | None = None) -> Pic
         with source.open("rb") as stream:
             return _decode(stream, needed_side)
     except UnidentifiedImageError as error:
-        raise UserError(f"Cannot read the picture {name}: it is empty, damaged or no image file.") from error
+        raise UserError(f"Cannot read the image {name}: it is empty, damaged or no image file.") from error
     except _DECODING_ERRORS as error:
         reason = getattr(error, "strerror", None) or str(error).strip()
-        raise UserError(f"Cannot read the picture {name}: {reason}. Replace it or leave it out.") from error
+        raise UserError(f"Cannot read the image {name}: {reason}. Replace it or leave it out.") from error
 
 
-def _decode(stream: BinaryIO, needed_side: int | None, may_be_cut: bool = True) -> Picture:
+def _decode(stream: BinaryIO, needed_side: int | None, may_be_cut: bool = True) -> DecodedImage:
     with Image.open(stream) as file:
         size = file.size
         _check_size(size)
@@ -136,7 +136,7 @@ def _decode(stream: BinaryIO, needed_side: int | None, may_be_cut: bool = True) 
         return _upright(file, _orientation(file), size, needed_side)
 
 
-def picture_of(image: Image.Image, needed_side: int | None = None) -> Picture:
+def decoded_from_pil(image: Image.Image, needed_side: int | None = None) -> DecodedImage:
     _check_size(image.size)
     return _upright(image, _orientation(image), image.size, needed_side)
 
@@ -146,21 +146,21 @@ def _check_size(size: tuple[int, int]) -> None:
         raise ValueError(f"it has more than {MAX_PIXELS:,} pixels")
 
 
-def _upright(image: Image.Image, orientation: int, size: tuple[int, int], needed_side: int | None) -> Picture:
+def _upright(image: Image.Image, orientation: int, size: tuple[int, int], needed_side: int | None) -> DecodedImage:
     """`size` is the file's: the image may have been decoded smaller."""
     image = _as_rgb(image)
     if orientation in _TURNS:
         image = image.transpose(_TURNS[orientation])
     if needed_side and min(image.size) >= 2 * needed_side:
         image = image.reduce(min(image.size) // needed_side)
-    return Picture(np.asarray(image), _upright_size(size, orientation))
+    return DecodedImage(np.asarray(image), _upright_size(size, orientation))
 
 
 def _upright_size(size: tuple[int, int], orientation: int) -> tuple[int, int]:
     return size[::-1] if orientation in range(5, 9) else size
 
 
-def picture_size(path: Path | BinaryIO) -> tuple[int, int] | None:
+def image_size(path: Path | BinaryIO) -> tuple[int, int] | None:
     """Upright, from the header alone. None if that cannot be read."""
     try:
         with Image.open(path) as file:
@@ -181,21 +181,21 @@ def _orientation(file: Image.Image) -> int:
 
 
 def record_size(root: Path, record: Record) -> tuple[int, int]:
-    """The picture's, which must be the annotation's."""
-    size = picture_size(root / record.file)
-    return size if size and record.size in (size, (0, 0)) else read_record_picture(root, record, 1).size
+    """The image's, which must be the annotation's."""
+    size = image_size(root / record.file)
+    return size if size and record.size in (size, (0, 0)) else read_record_image(root, record, 1).size
 
 
-def read_record_picture(root: Path, record: Record, needed_side: int | None = None) -> Picture:
-    picture = read_picture(root / record.file, needed_side)
-    if all(record.size) and record.size != picture.size:
+def read_record_image(root: Path, record: Record, needed_side: int | None = None) -> DecodedImage:
+    image = read_image(root / record.file, needed_side)
+    if all(record.size) and record.size != image.size:
         raise UserError(
             "{} is {} x {} when upright, but its annotation says {} x {}. ".format(
-                root / record.file, *picture.size, *record.size
+                root / record.file, *image.size, *record.size
             )
             + "Its boxes would be misplaced: was it resized, or labelled without its EXIF rotation?"
         )
-    return picture
+    return image
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:

@@ -31,7 +31,7 @@ class LinearHeads(NamedTuple):
     box_layer: str
 
     @classmethod
-    def from_plain(cls, plain: dict[str, Any], device: torch.device) -> LinearHeads:
+    def from_state_dict(cls, plain: dict[str, Any], device: torch.device) -> LinearHeads:
         return cls(**plain)._replace(**{name: plain[name].to(device) for name in plain if name != "box_layer"})
 
 

@@ -41,7 +41,7 @@ class RegionBatch(NamedTuple):
 
 
 class Objects(NamedTuple):
-    """A picture's truth."""
+    """An image's truth."""
 
     boxes: np.ndarray
     classes: np.ndarray
@@ -98,7 +98,7 @@ class RegionBatches(Dataset):
         return view.source, view.fractions(boxes), torch.from_numpy(classes), torch.from_numpy(shifts)
 
     def _choose(self, overlaps: np.ndarray, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Every picture gives the same number, so that each region of a step weighs the same on any devices."""
+        """Every image gives the same number, so that each region of a step weighs the same on any devices."""
         settings, is_object = self.settings, overlaps >= self.settings.foreground_iou
 
         def some(is_eligible: np.ndarray, count: int) -> np.ndarray:

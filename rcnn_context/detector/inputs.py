@@ -1,4 +1,4 @@
-"""Pictures as the region network sees them: proposals and a source, each computed once."""
+"""Images as the region network sees them: proposals and a source, each computed once."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from espalier.io.cache import Cache, fingerprint
 from espalier.loading.cache_room import CachedArray
 from espalier.proposals import SelectiveSearch
 from espalier.records import Record
-from espalier.vision.images import Picture, read_record_picture
+from espalier.vision.images import DecodedImage, read_record_image
 from rcnn_context.detector.network import WARP_SOURCE_SIDE, RegionNetwork
 
 
@@ -25,7 +25,7 @@ class View(NamedTuple):
 
 
 class CachedViews:
-    """Views of a data set's pictures. Proposals are cached, and so are the maps of a frozen backbone."""
+    """Views of a data set's images. Proposals are cached, and so are the maps of a frozen backbone."""
 
     def __init__(self, search: SelectiveSearch, network: RegionNetwork, cache: Cache) -> None:
         self.search, self.network, self.cache = search, network, cache
@@ -48,7 +48,7 @@ class CachedViews:
     def proposals(self, root: Path, record: Record) -> tuple[np.ndarray, tuple[int, int]]:
         key = self.search.model_dump()
         found = self.cache.array("proposals", key, root / record.file, lambda: self.search(_read(root, record)))
-        width, height = found[0, 2:].round().astype(int).tolist()  # the first is the whole picture
+        width, height = found[0, 2:].round().astype(int).tolist()  # the first is the whole image
         if all(record.size) and record.size != (width, height):
             _read(root, record)  # explains the difference
         return found, (width, height)
@@ -64,5 +64,5 @@ class CachedViews:
         return torch.from_numpy(self.cache.array("features", self.map_key, root / record.file, compute))
 
 
-def _read(root: Path, record: Record) -> Picture:
-    return read_record_picture(root, record, WARP_SOURCE_SIDE)
+def _read(root: Path, record: Record) -> DecodedImage:
+    return read_record_image(root, record, WARP_SOURCE_SIDE)

@@ -1,4 +1,4 @@
-"""Fitting the SVMs and the box regressors in one pass over the training pictures."""
+"""Fitting the SVMs and the box regressors in one pass over the training images."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,13 +18,13 @@ from rcnn_context.detector.fine_tuning import Objects
 from rcnn_context.detector.inputs import CachedViews, View
 from rcnn_context.detector.svm import FEATURE_NORM, HARD, ClassSvm, SvmSettings
 
-NORM_PICTURES = 8  # enough to measure the mean length of fc7
-NEGATIVES_A_PICTURE = 100  # for each class, the hardest
-LARGEST_ROUND = 64  # pictures that are mined with the same SVMs
+NORM_IMAGES = 8  # enough to measure the mean length of fc7
+NEGATIVES_PER_IMAGE = 100  # for each class, the hardest
+LARGEST_ROUND = 64  # images that are mined with the same SVMs
 
 
 class Mined(NamedTuple):
-    """What is kept of one picture. Features are float16."""
+    """What is kept of one image. Features are float16."""
 
     negatives: list[np.ndarray]  # fc7, for each class
     inputs: np.ndarray  # to the box regressors, of proposals that lie on an object
@@ -42,7 +42,7 @@ class Miner:
 
     def fit(self, seed: int) -> LinearHeads:
         order = np.random.default_rng(seed).permutation(len(self.records)).tolist()
-        scale = FEATURE_NORM / max(1e-9, float(np.mean(shared_map(self._mean_norm, order[:NORM_PICTURES]))))
+        scale = FEATURE_NORM / max(1e-9, float(np.mean(shared_map(self._mean_norm, order[:NORM_IMAGES]))))
         found = shared_map(partial(self._positives, scale), order, "Features of the true boxes")
         features, labels = map(np.concatenate, zip(*found, strict=True))
         svms = [ClassSvm(features[labels == index], self.svm) for index in range(len(self.classes))]
@@ -57,7 +57,7 @@ class Miner:
         for svm, stored in zip(svms, state["svms"], strict=True):
             vars(svm).update(stored)
         done, examples = sum(map(len, rounds[: state["rounds"]])), state["examples"]
-        with progress(None, "Mining hard negatives", total=len(order), initial=done, unit="picture") as bar:
+        with progress(None, "Mining hard negatives", total=len(order), initial=done, unit="image") as bar:
             for rows in rounds[state["rounds"] :]:
                 mined = shared_map(partial(self._mine, scale, svms, allowance), rows)
                 for index, svm in enumerate(svms):
@@ -106,7 +106,7 @@ class Miner:
         for index in range(len(svms)):
             is_negative = overlaps[:, objects.classes == index].max(1, initial=0) < self.svm.negative_iou
             hard = rng.permutation(np.flatnonzero(is_negative & (scores[:, index] > HARD)))  # at first all scores tie
-            negatives.append(features[hard[np.argsort(-scores[hard, index], kind="stable")[:NEGATIVES_A_PICTURE]]])
+            negatives.append(features[hard[np.argsort(-scores[hard, index], kind="stable")[:NEGATIVES_PER_IMAGE]]])
 
         nearest, best = objects.nearest(view.proposals)
         groups, near = objects.classes * self.regression.per_class, [np.zeros(0, int)]

@@ -1,6 +1,6 @@
-"""The region network: from a picture and boxes to pool5 and fc7.
+"""The region network: from an image and boxes to pool5 and fc7.
 
-Boxes here are x1, y1, x2, y2 in fractions of the picture. One whose x1 and x2 are swapped is mirrored.
+Boxes here are x1, y1, x2, y2 in fractions of the image. One whose x1 and x2 are swapped is mirrored.
 """
 
 import copy
@@ -15,10 +15,10 @@ from torch.nn import functional as F
 
 from espalier.backbones.pooling import average_pool
 from espalier.settings.validation import Fraction, Settings
-from espalier.vision.images import Picture
+from espalier.vision.images import DecodedImage
 from espalier.vision.transforms import shrunk
 
-WARP_SOURCE_SIDE = 1024  # warps are cut from the picture at no more than this size
+WARP_SOURCE_SIDE = 1024  # warps are cut from the image at no more than this size
 SAMPLES = 4  # along each side of a pooled cell
 # Regions in one pass. Few enough on a CPU that a layer's work stays in its cache.
 CHUNK = {("warped", "cpu"): 8, ("shared", "cpu"): 128, ("warped", "cuda"): 512, ("shared", "cuda"): 2048}
@@ -35,9 +35,9 @@ class RegionSettings(Settings):
 
 
 class RegionNetwork(nn.Module):
-    """Two ways behind one interface. `source` readies a picture, and `features` takes regions from that.
+    """Two ways behind one interface. `source` readies an image, and `features` takes regions from that.
 
-    Warped: the source is the picture, and each region goes through the backbone, as in R-CNN.
+    Warped: the source is the image, and each region goes through the backbone, as in R-CNN.
     Shared: the source is the frozen backbone's feature map, and regions are pooled from it.
     """
 
@@ -74,16 +74,14 @@ class RegionNetwork(nn.Module):
         frozen = copy.deepcopy(self, {id(self.backbone): self.backbone.folded(dtype)})
         return frozen.eval().requires_grad_(False).to(dtype)
 
-    def source(self, picture: Picture) -> Tensor:
-        """(H, W, channels) on the CPU: bytes of the picture, or its feature map in float16."""
+    def source(self, image: DecodedImage) -> Tensor:
+        """(H, W, channels) on the CPU: bytes of the image, or its feature map in float16."""
         if not self.is_shared:
-            return torch.tensor(shrunk(picture.pixels, WARP_SOURCE_SIDE))
+            return torch.tensor(shrunk(image.pixels, WARP_SOURCE_SIDE))
         # The same area for every shape, and so the same cost.
-        scale, stride = self.settings.size / np.sqrt(np.prod(picture.size)), self.backbone.stride
-        size = [
-            int(np.clip(round(side * scale / stride) * stride, 64, 2 * self.settings.size)) for side in picture.size
-        ]
-        pixels = torch.from_numpy(cv2.resize(picture.pixels, size, interpolation=cv2.INTER_AREA))
+        scale, stride = self.settings.size / np.sqrt(np.prod(image.size)), self.backbone.stride
+        size = [int(np.clip(round(side * scale / stride) * stride, 64, 2 * self.settings.size)) for side in image.size]
+        pixels = torch.from_numpy(cv2.resize(image.pixels, size, interpolation=cv2.INTER_AREA))
         images = pixels[None].permute(0, 3, 1, 2).to(self.classifier.weight).div_(255)
         return self.backbone(images)[0].permute(1, 2, 0).to("cpu", torch.float16).contiguous()
 
@@ -93,7 +91,7 @@ class RegionNetwork(nn.Module):
         return self.classifier(fc7), self.shifter(fc7)
 
     def features(self, source: Tensor, boxes: Tensor) -> dict[str, Tensor]:
-        """pool5 and fc7 of any number of regions of one picture, in float32."""
+        """pool5 and fc7 of any number of regions of one image, in float32."""
         device = self.classifier.weight.device
         opened, chunks = self._opened(source.to(device)), boxes.to(device).split(CHUNK[self.settings.mode, device.type])
         pool5 = torch.cat([self._pool5([opened], [chunk]) for chunk in chunks])
@@ -128,7 +126,7 @@ def _spread(boxes: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 
 def warp_regions(pixels: Tensor, boxes: Tensor, size: int, outside: Tensor) -> Tensor:
-    """(N, 3, size, size) from 0 to 1, out of bytes (H, W, 3). Beyond the picture lies the colour `outside`."""
+    """(N, 3, size, size) from 0 to 1, out of bytes (H, W, 3). Beyond the image lies the colour `outside`."""
     x, y = _spread(2 * boxes - 1, size)
     grid = torch.stack(torch.broadcast_tensors(x[:, None, :], y[:, :, None]), dim=-1)
     centred = (pixels.permute(2, 0, 1) / 255 - outside.float()).expand(len(boxes), -1, -1, -1)

@@ -57,7 +57,7 @@ class RcnnContext(Rescore):
         self.network.backbone.load_pretrained(self.cache)
 
     def load_weights(self, checkpoint: Checkpoint) -> None:
-        if checkpoint.blueprint.get("classes") != self.blueprint["classes"]:
+        if checkpoint.spec.get("classes") != self.spec["classes"]:
             raise UserError("The checkpoint was trained on other classes.")
         checkpoint.load_into(self.network, "network.")
 
@@ -82,9 +82,9 @@ class RcnnContext(Rescore):
             self.views.source(records.root, records[row])
 
         threads = cores_of_a_rank(self.trainer.num_devices)
-        shared_map(search, range(len(records)), f"Proposals for the {what} pictures", threads)
+        shared_map(search, range(len(records)), f"Proposals for the {what} images", threads)
         if self.network.is_shared:
-            shared_map(extract, range(len(records)), f"Features of the {what} pictures")
+            shared_map(extract, range(len(records)), f"Features of the {what} images")
 
     def configure_optimizers(self) -> Any:
         boosts = dict.fromkeys(self.network.new_parameters(), self.settings.new_layer_boost)
@@ -111,7 +111,7 @@ class RcnnContext(Rescore):
 
     @cached_property
     def heads(self) -> LinearHeads:
-        return LinearHeads.from_plain(self.results["heads"], self.device)
+        return LinearHeads.from_state_dict(self.results["heads"], self.device)
 
     def detections(self, split: Split, row: int) -> Detections:
         records = getattr(self.data.splits, split)

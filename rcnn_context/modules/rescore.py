@@ -55,7 +55,7 @@ class Rescore(Method):
 
     def assemble(self, datamodule: Any) -> None:
         self.data: BoxData = datamodule.data
-        self.classes: tuple[str, ...] = tuple(self.blueprint["classes"])
+        self.classes: tuple[str, ...] = tuple(self.spec["classes"])
         if unknown := sorted(set(self.data.classes) - set(self.classes)):
             raise UserError(f"The data has classes that the checkpoint was not trained on: {some_of(unknown)}.")
         self._own_index = np.array([self.classes.index(name) for name in self.data.classes])
@@ -90,10 +90,10 @@ class Rescore(Method):
         reason = "which validated best" if wish == "best" else "as model.rescoring.use asks"
         say(f"The rescorer in use is {use}, {reason}.")
 
-        figures, sections = compare(truth, found, scores, use, self.classes, self.data.protocol)
+        metrics, sections = compare(truth, found, scores, use, self.classes, self.data.protocol)
         sections += describe_fit(fitted, self.classes)
         sections += layout_galleries(truth, found, scores[use], fitted["cuts"][use], self.classes)
-        named = {f"{split}/{key}": value for key, value in figures.items()}
+        named = {f"{split}/{key}": value for key, value in metrics.items()}
         named["val/score"] = best_trial(fitted["trials"], use)["map50"]
         return Evaluation(named, [f"{split}/{key}" for key in HEADLINE], sections)
 

@@ -29,7 +29,7 @@ class ClassPairs(NamedTuple):
     def occurring(cls, found: Candidates, class_count: int) -> ClassPairs:
         """Those whose two classes have candidates in one image."""
         shape = len(found.starts) - 1, class_count
-        is_present = sparse.csr_array((np.ones(len(found.classes), bool), (found.pictures, found.classes)), shape)
+        is_present = sparse.csr_array((np.ones(len(found.classes), bool), (found.images, found.classes)), shape)
         first, second = (is_present.T @ is_present).nonzero()
         return cls.of(np.sort(first.astype(np.int64) * class_count + second), class_count)
 

@@ -1,10 +1,10 @@
 """A structured SVM, solved by cutting planes:
 
-    minimise  |w|^2 / 2 + C * sum over pictures of max over H of [loss(Y, H) - w . (psi(Y) - psi(H))]
+    minimise  |w|^2 / 2 + C * sum over images of max over H of [loss(Y, H) - w . (psi(Y) - psi(H))]
 
-Each round asks the oracle for every picture's worst layout, which gives a plane under that picture's risk, and solves
-the dual quadratic program over the planes (alpha >= 0, and for each picture sum alpha = C). Keeping the planes apart,
-picture by picture, takes tens of rounds where one summed plane a round takes thousands.
+Each round asks the oracle for every image's worst layout, which gives a plane under that image's risk, and solves
+the dual quadratic program over the planes (alpha >= 0, and for each image sum alpha = C). Keeping the planes apart,
+image by image, takes tens of rounds where one summed plane a round takes thousands.
 """
 
 from collections.abc import Callable
@@ -20,7 +20,7 @@ MAX_SWEEPS = 300  # over the planes, in one round
 SHARE_OF_GAP = 0.3  # a round's program is solved until its own gap is this share of the whole problem's
 IDLE_ROUNDS = 3  # a plane that has had no weight for this long is dropped
 
-# From weights to one row psi(Y) - psi(H) and one loss for each picture.
+# From weights to one row psi(Y) - psi(H) and one loss for each image.
 Oracle = Callable[[np.ndarray], tuple[sparse.csr_array, np.ndarray]]
 
 
@@ -30,15 +30,15 @@ class Solution(NamedTuple):
     gaps: list[float]  # relative, after each round
 
 
-def solve(oracle: Oracle, pictures: int, dimensions: int, c: float, tolerance: float) -> Solution:
-    # Each picture starts with the plane of H = Y, which is zero, and keeps it: risk is never negative.
-    planes, losses, owners = sparse.csr_array((pictures, dimensions)), np.zeros(pictures), np.arange(pictures)
-    alphas, idle = np.full(pictures, float(c)), np.zeros(pictures, int)
+def solve(oracle: Oracle, images: int, dimensions: int, c: float, tolerance: float) -> Solution:
+    # Each image starts with the plane of H = Y, which is zero, and keeps it: risk is never negative.
+    planes, losses, owners = sparse.csr_array((images, dimensions)), np.zeros(images), np.arange(images)
+    alphas, idle = np.full(images, float(c)), np.zeros(images, int)
     weights, best = np.zeros(dimensions), Solution(np.zeros(dimensions), np.inf, [])
     for _ in range(MAX_ROUNDS):
         new_planes, new_losses = oracle(weights)
         # A greedy oracle can miss a layout that an earlier round found, so the known planes count too.
-        known = np.maximum.reduceat(losses - planes @ weights, np.searchsorted(owners, np.arange(pictures)))
+        known = np.maximum.reduceat(losses - planes @ weights, np.searchsorted(owners, np.arange(images)))
         found = new_losses - new_planes @ weights
         objective = weights @ weights / 2 + c * np.maximum(known, found).sum()
         if objective < best.objective:
@@ -51,16 +51,16 @@ def solve(oracle: Oracle, pictures: int, dimensions: int, c: float, tolerance: f
         idle = np.where(alphas > 0, 0, idle + 1)
         is_zero = (np.diff(planes.indptr) == 0) & (losses == 0)
         is_kept = np.concatenate([(idle <= IDLE_ROUNDS) | is_zero, found > known + 1e-9])
-        owners = np.concatenate([owners, np.arange(pictures)])
+        owners = np.concatenate([owners, np.arange(images)])
         kept = np.flatnonzero(is_kept)
         kept = kept[np.argsort(owners[kept], kind="stable")]
         planes = sparse.vstack([planes, new_planes], format="csr")  # apart, to free the old planes before the next copy
         planes = planes[kept]
         owners = owners[kept]
         losses = np.concatenate([losses, new_losses])[kept]
-        alphas = np.pad(alphas, (0, pictures))[kept]
-        idle = np.pad(idle, (0, pictures))[kept]
-        starts = np.searchsorted(owners, np.arange(pictures + 1))
+        alphas = np.pad(alphas, (0, images))[kept]
+        idle = np.pad(idle, (0, images))[kept]
+        starts = np.searchsorted(owners, np.arange(images + 1))
         rows = planes.data, planes.indices.astype(np.uint32), planes.indptr.astype(np.int64)
         _ascend(*rows, losses, starts, alphas, weights, SHARE_OF_GAP * gap, len(best.gaps))
     return best
@@ -78,15 +78,15 @@ def _ascend(
     enough: float,
     seed: int,
 ) -> None:
-    """Raise the dual, in place. In each picture, weight moves from its least violated plane to its most violated."""
+    """Raise the dual, in place. In each image, weight moves from its least violated plane to its most violated."""
     np.random.seed(seed)  # noqa: NPY002 - numba's generator, private to this thread
     order, direction = np.arange(len(starts) - 1), np.zeros(len(weights))
     for _ in range(MAX_SWEEPS):
         np.random.shuffle(order)  # noqa: NPY002
         gap = 0.0
-        for picture in order:
+        for image in order:
             up, down, highest, lowest, total, mean = -1, -1, -np.inf, np.inf, 0.0, 0.0
-            for plane in range(starts[picture], starts[picture + 1]):
+            for plane in range(starts[image], starts[image + 1]):
                 violation = losses[plane]
                 for at in range(rows[plane], rows[plane + 1]):
                     violation -= values[at] * weights[columns[at]]

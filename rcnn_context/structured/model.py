@@ -59,11 +59,11 @@ class StructuredModel(Rescorer):
         return cls(nms_iou, class_count, pairs.keys[is_used], weights, [float(gap) for gap in solution.gaps])
 
     @classmethod
-    def from_plain(cls, plain: dict[str, Any]) -> Self:
+    def from_state_dict(cls, plain: dict[str, Any]) -> Self:
         if "pair_keys" not in plain:  # formats 1 and 2 hold the weights of every pair, in the order of the keys
             pair_count = len(pair_weights(plain["weights"].numpy(), plain["class_count"]))
             plain = plain | {"pair_keys": torch.arange(pair_count)}
-        return super().from_plain(plain)
+        return super().from_state_dict(plain)
 
     @cached_property
     def pairs(self) -> ClassPairs:
@@ -92,4 +92,4 @@ class StructuredModel(Rescorer):
 
 
 def _ranks(found: Candidates) -> np.ndarray:
-    return np.arange(len(found.scores)) - found.starts[found.pictures]
+    return np.arange(len(found.scores)) - found.starts[found.images]

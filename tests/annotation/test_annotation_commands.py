@@ -73,13 +73,13 @@ def test_completion_keeps_given_tags_and_explains_the_others(tagger, photos, cap
     assert len(list(Path("out/pictures").iterdir())) == 3
 
 
-def test_a_broken_picture_keeps_its_tags(tagger, photos, capsys):
+def test_a_broken_image_keeps_its_tags(tagger, photos, capsys):
     Path("photos/c.jpg").write_text("broken")
     words = [f"ckpt={tagger}/checkpoints/best.ckpt", photos, "tags=tags.csv", "run.dir=out"]
     assert "1 of 3" in refusal(capsys, "predict", *words)
     assert predictions()[2]["tags"] == [{"tag": "sea", "score": 1, "given": True}]
     Path("tags.csv").write_text("x.jpg,sea")
-    assert "names none of the pictures" in refusal(capsys, "predict", *words)
+    assert "names none of the images" in refusal(capsys, "predict", *words)
 
 
 def test_a_folder_with_a_table_trains_and_its_features_are_cached(tiny_data, capsys, monkeypatch):
@@ -88,7 +88,7 @@ def test_a_folder_with_a_table_trains_and_its_features_are_cached(tiny_data, cap
     rows = [f"{one['image_name']}\t{','.join(one['image_labels'][: number % 5])}" for number, one in enumerate(samples)]
     Path("mine/my tags.tsv").write_text("\n".join(["photo\tkeywords", *rows]))
     run("train", *tiny("mine", "first", "annotation_fast"))
-    assert f"{14 + 37} training and 0 test pictures have no tag" in capsys.readouterr().out  # empty, and unlisted
+    assert f"{14 + 37} training and 0 test images have no tag" in capsys.readouterr().out  # empty, and unlisted
     monkeypatch.delattr(KernelTagger, "features")
     run("train", *tiny("mine", "second", "annotation_fast"))
     assert metrics("second") == metrics("first")

@@ -20,7 +20,7 @@ from espalier.errors import UserError
 from espalier.io.cache import Cache
 from espalier.metrics import tags as ours
 from espalier.settings.components import shipped_config
-from espalier.vision.images import Picture
+from espalier.vision.images import DecodedImage
 from tests.twins import seeds
 
 
@@ -43,7 +43,7 @@ def test_figures_equal_scikit_learns(seed):
         expected = sk.precision_recall_fscore_support(truth, table, labels=range(11), **asked)[:2]
         np.testing.assert_allclose([one[draw] for one in ours.per_tag(chosen, truth, given_weights)], expected)
         expected = sk.precision_recall_fscore_support(truth, table, average="samples", **asked)[:2]
-        np.testing.assert_allclose([one[draw] for one in ours.per_picture(chosen, truth, given_weights)[:2]], expected)
+        np.testing.assert_allclose([one[draw] for one in ours.per_image(chosen, truth, given_weights)[:2]], expected)
     assert ours.roc_auc(scores, truth) == pytest.approx(sk.roc_auc_score(truth[:, :11], scores[:, :11]))
     assert ours.mean_average_precision(scores, truth) == pytest.approx(
         sk.average_precision_score(truth[:, :11], scores[:, :11])
@@ -59,18 +59,18 @@ def test_two_fifths_of_the_tags_are_hidden(seed):
     assert (hidden != ours.hide_tags(truth, seed + 1)).any()
 
 
-@pytest.mark.parametrize("size", [9, 30], ids=["fewer pictures than features", "more"])
+@pytest.mark.parametrize("size", [9, 30], ids=["fewer images than features", "more"])
 @given(seeds)
 def test_neighbours_are_the_nearest_by_cosine_after_pca(size, seed):
     _, features, tags = random_bank(seed)
-    found = Bank.from_plain(Bank.fit(features[:size], tags[:size]).as_plain()).nearest(features[size:], 4)
+    found = Bank.from_state_dict(Bank.fit(features[:size], tags[:size]).state_dict()).nearest(features[size:], 4)
     points = PCA(0.8, svd_solver="full").fit(features[:size]).transform(features)
     cosines = sk.pairwise.cosine_similarity(points[size:], points[:size])
     np.testing.assert_allclose(found.similarities, -np.sort(-cosines)[:, :4], atol=1e-3)
     np.testing.assert_allclose(np.take_along_axis(cosines, found.rows, 1), found.similarities, atol=1e-3)
 
 
-def test_no_picture_is_its_own_neighbour_nor_is_its_copy():
+def test_no_image_is_its_own_neighbour_nor_is_its_copy():
     _, features, tags = random_bank(0, count=6)
     features[5], identities = features[0], torch.tensor([0, 1, 2, 3, 4, 0])
     bank = Bank.fit(features, tags, identities=identities)
@@ -100,7 +100,7 @@ def test_scores_follow_the_specification(reading, seed):
     assert not np.take_along_axis(known, completion.ranked(scores, choice, 1), 1).any()
 
 
-def test_the_kernel_head_is_kernel_ridge_and_leaves_pictures_out_exactly():
+def test_the_kernel_head_is_kernel_ridge_and_leaves_images_out_exactly():
     _, features, tags = random_bank(1)
     settings = KernelSettings(**shipped_config("model/annotation")["kernel"])
     table, nothing = csr_array(tags, dtype=np.float32), torch.zeros(40, 8, dtype=torch.bool)
@@ -141,9 +141,9 @@ def test_the_normalized_cut_parts_two_clusters_at_the_stated_cost(seed):
 def test_regions_find_a_thing_on_a_plain_ground():
     regions, pixels = Regions(**shipped_config("model/annotation")["regions"]), np.full((128, 192, 3), 200, np.uint8)
     pixels[32:96, 96:168] = 200, 30, 30
-    assert np.abs(regions(Picture(pixels, (192, 128))) - (0.5, 0.25, 0.875, 0.75)).max(1).min() < 0.03
+    assert np.abs(regions(DecodedImage(pixels, (192, 128))) - (0.5, 0.25, 0.875, 0.75)).max(1).min() < 0.03
     for height, width in ((1, 1), (2, 900), (9, 9)):
-        assert len(regions(Picture(np.zeros((height, width, 3), np.uint8), (width, height)))) >= 1
+        assert len(regions(DecodedImage(np.zeros((height, width, 3), np.uint8), (width, height)))) >= 1
 
 
 @pytest.mark.parametrize(("depth", "batch_norm"), [(19, False), (16, True)])

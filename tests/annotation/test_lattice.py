@@ -94,7 +94,7 @@ def test_both_readings_equal_their_slow_twin(seed):
 
 
 @given(seeds)
-def test_a_batch_relates_each_picture_in_its_own_context(seed):
+def test_a_batch_relates_each_image_in_its_own_context(seed):
     rng = np.random.default_rng(seed)
     bank, first = rng.random((20, 9)) < 0.3, rng.random((4, 9)) < 0.3
     rows = np.where(np.arange(5) < rng.integers(0, 6, (4, 1)), rng.integers(0, 20, (4, 5)), -1)

@@ -129,7 +129,7 @@ def test_splits_are_not_classes(folders):
 
 def test_a_listing_is_cached_where_the_disk_counts_no_links(monkeypatch):
     write_train("set", "folders")
-    real_stat, real_listing, listed = Path.stat, class_folders.pictures_below, []
+    real_stat, real_listing, listed = Path.stat, class_folders.images_below, []
 
     def stat(path, **options):
         facts = real_stat(path, **options)
@@ -137,7 +137,7 @@ def test_a_listing_is_cached_where_the_disk_counts_no_links(monkeypatch):
 
     monkeypatch.setattr(Path, "stat", stat)
     monkeypatch.setattr(class_folders, "MANY_CLASSES", 2)
-    monkeypatch.setattr(class_folders, "pictures_below", lambda folder: listed.append(folder) or real_listing(folder))
+    monkeypatch.setattr(class_folders, "images_below", lambda folder: listed.append(folder) or real_listing(folder))
     with indexing_into(Cache("cache")):
         counts = [len(class_folders.read_class_folders(Path("set"))) for _ in range(2)]
         assert (counts, len(listed)) == ([4, 4], 2)

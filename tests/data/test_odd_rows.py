@@ -57,7 +57,7 @@ def test_cached_records_repeat_their_notes_once(capsys):
 
 def test_results_that_were_clipped_outside_the_image_are_counted(capsys):
     Path("dog.txt").write_text("000001 0.5 1 2 30 40\n" * 500 + "000123 0.009 188.1 1.0 219.8 -5.4\n")
-    assert len(read_results(Path("dog.txt"), ["dog"], {}).pictures) == 500
+    assert len(read_results(Path("dog.txt"), ["dog"], {}).images) == 500
     said = capsys.readouterr().out
     assert "Left out 1 of 501 lines" in said
     assert "line 501: the box 188.1 1.0 219.8 -5.4 ends before it starts" in said

@@ -148,7 +148,7 @@ def test_check_draws_very_thin_images(capsys):
     assert Path("out/report.html").read_text().count("data:image/jpeg") == 10
 
 
-def test_one_bad_picture_is_left_out_and_the_figures_say_so(tiny_data, capsys):
+def test_one_bad_image_is_left_out_and_the_figures_say_so(tiny_data, capsys):
     shutil.copytree(tiny_data, "data")
     Path("data/coco/val2017/000002.jpg").write_text("broken")
     next(Path("data/imagenet").rglob("zebra_1.JPEG")).write_text("broken")
@@ -159,10 +159,10 @@ def test_one_bad_picture_is_left_out_and_the_figures_say_so(tiny_data, capsys):
     assert metrics("run")["test/pictures_left_out"] == pytest.approx(1 / 24)
     assert "000002.jpg" in Path("run/report.html").read_text()
     Path("data/coco/val2017/000003.jpg").unlink()
-    assert "2 of 51 pictures cannot be used" in refusal(capsys, "train", *tiny("data", "again"))
+    assert "2 of 51 images cannot be used" in refusal(capsys, "train", *tiny("data", "again"))
 
 
-def test_a_large_set_is_checked_by_its_ends_and_a_mended_picture_returns(tiny_data, monkeypatch):
+def test_a_large_set_is_checked_by_its_ends_and_a_mended_image_returns(tiny_data, monkeypatch):
     monkeypatch.setattr(integrity, "MOST_DECODED", 0)
     monkeypatch.setattr(integrity, "MOST_DATED", 0)
     shutil.copytree(tiny_data / "coco", "coco")

@@ -15,7 +15,7 @@ from espalier.data.formats.imagenet_validation import read_solution
 from espalier.data.splits import commonest_classes, make_splits, only_classes
 from espalier.errors import UserError
 from espalier.records import Box, Record, Records
-from espalier.vision.images import read_picture
+from espalier.vision.images import read_image
 
 names = st.text(st.characters(categories=["L", "N"]), min_size=1, max_size=5)
 pixels = st.integers(0, 4000).map(lambda quarters: quarters / 4)
@@ -58,7 +58,7 @@ def test_coco_round_trip(records, make_id, encoding):
     assert backwards.corners.tolist() == [list(box[1:5]) for record in records[::-1] for box in record.boxes]
 
 
-def test_coco_2014_with_pictures_under_images():
+def test_coco_2014_with_images_under_images():
     touch("images/train2014/a.jpg", "annotations/instances_train2014.json")
     record = Record("a.jpg", (Box("dog", 1, 2, 3, 4),), size=(640, 480))
     Path("annotations/instances_train2014.json").write_text(json.dumps(coco_content([record])))
@@ -90,7 +90,7 @@ def test_real_coco_and_imagenet(shared):
     assert (len(train), len(val), len({*train.classes, *val.classes})) == (337, 206, 80)
     train, val, _ = read_imagenet_folder(shared / "data/imagenet")
     assert (len(train), len(val), len(train.classes), set(val.classes)) == (1200, 500, 20, set(train.classes))
-    margins = [np.subtract(read_picture(val.root / r.file).size, r.boxes[0][3:5]) for r in val.take(range(100))]
+    margins = [np.subtract(read_image(val.root / r.file).size, r.boxes[0][3:5]) for r in val.take(range(100))]
     assert statistics.mode(np.ravel(margins)) == 0  # boxes that reach the last pixel end exactly at the edge
 
 
@@ -122,7 +122,7 @@ def test_kaggles_solution_as_people_save_it(text):
     assert list(read_solution(Path("a.csv"), Path("val"))) == [expected]
 
 
-@pytest.mark.parametrize(("row", "message"), [("a,n01 1 2 3", "expected"), ("b,n01 1 2 3 4", "there is no picture b")])
+@pytest.mark.parametrize(("row", "message"), [("a,n01 1 2 3", "expected"), ("b,n01 1 2 3 4", "there is no image b")])
 def test_a_broken_solution_names_the_line(row, message):
     touch("val/a.JPEG")
     Path("a.csv").write_text(f"ImageId,PredictionString\n{row}\n")
@@ -137,7 +137,7 @@ def labelled(counts, boxes=(), prefix=""):
 
 
 @given(st.integers(0, 99), st.booleans())
-def test_splits_share_no_picture_and_lose_none(seed, has_val):
+def test_splits_share_no_image_and_lose_none(seed, has_val):
     train, val = labelled({"a": 50, "b": 30}), labelled({"a": 5}, prefix="val/") if has_val else None
     splits = make_splits(train, val, 0.1, seed)
     assert sorted(record for split in splits for record in split) == sorted([*train, *(val or [])])
@@ -146,7 +146,7 @@ def test_splits_share_no_picture_and_lose_none(seed, has_val):
 
 
 @given(st.integers(0, 99))
-def test_removing_a_picture_hardly_moves_the_split(seed):
+def test_removing_an_image_hardly_moves_the_split(seed):
     records = labelled({"a": 120, "b": 80})
     before, after = (set(make_splits(some, records, 0.1, seed).val) for some in (records, records.take(range(1, 200))))
     assert len(after - before) <= 1
@@ -158,7 +158,7 @@ def test_a_val_set_with_the_only_boxes_is_halved_class_by_class():
     assert [np.bincount(split.first_labels()).tolist() for split in splits] == [[3], [5, 2], [5, 2]]
 
 
-def test_keeping_the_classes_with_most_pictures():
+def test_keeping_the_classes_with_most_images():
     records = labelled({"a": 1, "b": 3, "c": 2})
     assert only_classes(records, commonest_classes(records, 2)).label_classes() == ["b", "c"]
 
@@ -170,4 +170,4 @@ def test_a_record_takes_about_as_many_bytes_as_its_name():
     )
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak / len(records) < 80  # 14 million pictures in 1.1 GB
+    assert peak / len(records) < 80  # 14 million images in 1.1 GB

@@ -12,17 +12,17 @@ from espalier.data.tag_sets import read_tag_set
 from espalier.errors import UserError
 from espalier.io.tables import read_table, write_table
 from espalier.loading.tag_tables import plain_tag, read_tag_table
-from espalier.vision.image_index import PictureIndex
+from espalier.vision.image_index import ImageIndex
 
-PICTURES = PictureIndex(["a.jpg", "más/b c.PNG", "d.jpg"])
+IMAGES = ImageIndex(["a.jpg", "más/b c.PNG", "d.jpg"])
 CLEAN = {"a.jpg": ["sky", "polar bear"], "más/b c.PNG": ["sea"]}
 
 
 def table(text, known=()):
     path = Path("tags.csv")
     path.write_bytes(text.encode())
-    found = read_tag_table(path, PICTURES, known)
-    return {PICTURES.find(name, path): list(map(plain_tag, tags)) for name, tags in found.items() if tags}
+    found = read_tag_table(path, IMAGES, known)
+    return {IMAGES.find(name, path): list(map(plain_tag, tags)) for name, tags in found.items() if tags}
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def test_tables_as_people_save_them(text):
 
 
 def test_row_numbers_are_not_taken_for_names_and_no_row_is_lost():
-    path, index = Path("tags.csv"), PictureIndex(["1.jpg", "2.jpg"])
+    path, index = Path("tags.csv"), ImageIndex(["1.jpg", "2.jpg"])
     for text, expected in {
         "id,file,tags\n1,2.jpg,sea\n2,1.jpg,sky": {"2.jpg": ["sea"], "1.jpg": ["sky"]},
         "id,image,tags\n1,2,sea\n2,1,sky": {"2": ["sea"], "1": ["sky"]},
@@ -70,7 +70,7 @@ def test_spaces_are_settled_by_the_models_tags_or_else_refused():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("file,tags\n", "names no picture"),
+        ("file,tags\n", "names no image"),
         ("file,author,words\na.jpg,me,sky", "which column"),
         ("file,sea,sky,category\na.jpg,1,0,good", "which column"),
         ("a.jpg,sky\n,sea", "line 2"),
@@ -82,8 +82,8 @@ def test_unclear_tables_are_refused(text, message):
         table(text)
 
 
-def test_a_name_that_fits_two_pictures_is_refused():
-    index = PictureIndex(["x/a.jpg", "y/a.jpg"])
+def test_a_name_that_fits_two_images_is_refused():
+    index = ImageIndex(["x/a.jpg", "y/a.jpg"])
     assert index.find("y/a", Path("t.csv")) == "y/a.jpg"
     with pytest.raises(UserError, match="more of its path"):
         index.find("a.jpg", Path("t.csv"))
@@ -127,7 +127,7 @@ def test_object_classes_serve_as_tags(tiny_data, kind, counts):
     assert all(record.labels and len(set(record.labels)) == len(record.labels) for record in found.train)
 
 
-def test_a_whole_crop_is_the_picture_or_its_mirror():
+def test_a_whole_crop_is_the_image_or_its_mirror():
     pixels, rng = np.random.default_rng(0).integers(256, size=(32, 32, 3), dtype=np.uint8), np.random.default_rng(0)
     for flip in (0, 1):
         cropped = Cropping(sides=(1, 1), aspect=None, rotation=0, flip=flip)(pixels, 32, rng)

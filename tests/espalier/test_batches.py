@@ -19,7 +19,7 @@ counts = st.integers(1, 60)
 
 
 @given(counts, counts, st.sampled_from([4, 1, 0.25, 2.5]), twins.seeds)
-def test_an_epoch_sees_every_picture_at_the_set_mix(box_count, label_count, ratio, seed):
+def test_an_epoch_sees_every_image_at_the_set_mix(box_count, label_count, ratio, seed):
     stream = MixedStream(box_count, label_count, ratio, seed)
     draws = [stream[position] for position in range(stream.epoch_length)]
     assert {draw.row for draw in draws if draw.has_boxes} == set(range(box_count))
@@ -53,7 +53,7 @@ def test_the_size_changes_every_ten_steps_and_ends_at_the_largest():
     assert {sampler.size_at(step) for step in range(19_800, 20_000)} == {608}
 
 
-def one_picture(*boxes, fit="stretch", max_boxes=30):
+def one_image(*boxes, fit="stretch", max_boxes=30):
     image = Image.new("RGB", (200, 120))
     image.paste("white", (30, 20, 110, 70))
     image.save("a.png")
@@ -64,7 +64,7 @@ def one_picture(*boxes, fit="stretch", max_boxes=30):
 
 @given(twins.seeds, st.sampled_from(["stretch", "letterbox"]))
 def test_boxes_follow_their_objects_through_augmentation(seed, fit):
-    batches = one_picture(Box("dog", 30, 20, 110, 70), fit=fit)
+    batches = one_image(Box("dog", 30, 20, 110, 70), fit=fit)
     plan = BatchPlan(160, [Draw(False, 0, (seed, 0)), Draw(True, 0, (seed, 1))])
     images, targets, _ = batches[plan]
     rows, columns = np.nonzero(images[1, ..., 0].numpy() > 170)
@@ -76,8 +76,8 @@ def test_boxes_follow_their_objects_through_augmentation(seed, fit):
 
 def test_crowds_and_empty_boxes_are_not_trained_on_and_the_rest_are_capped():
     plan, box = BatchPlan(64, [Draw(True, 0, (0,))]), Box("dog", 80, 50, 110, 70)
-    assert len(one_picture(box._replace(ignore=True), box._replace(y2=50))[plan].targets.boxes) == 0
-    assert len(one_picture(*[box] * 9, max_boxes=4)[plan].targets.boxes) == 4
+    assert len(one_image(box._replace(ignore=True), box._replace(y2=50))[plan].targets.boxes) == 0
+    assert len(one_image(*[box] * 9, max_boxes=4)[plan].targets.boxes) == 4
 
 
 def test_colours_vary_over_darknets_ranges():

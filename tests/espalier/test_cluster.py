@@ -115,7 +115,7 @@ def test_a_resumed_run_keeps_its_grown_batch(tiny_data, monkeypatch, capsys):
         run("train", *tiny(tiny_data, "run"), "trainer.max_steps=2")
     capsys.readouterr()
     run("train", *tiny(tiny_data, "run"), "trainer.max_steps=2")
-    assert "of 16 pictures each" in capsys.readouterr().out
+    assert "of 16 images each" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(("asked", "batch", "is_synced"), [("true", 64, True), ("null", 56, True), ("null", 64, False)])

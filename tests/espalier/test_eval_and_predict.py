@@ -54,7 +54,7 @@ def test_eval_leaves_a_training_run_alone(trained, ckpt, capsys):
     assert "exists already" in refusal(capsys, "eval", ckpt, f"run.dir={trained}")
 
 
-def test_predict_writes_paths_and_pictures(ckpt, photos):
+def test_predict_writes_paths_and_images(ckpt, photos):
     run("predict", ckpt, photos, "run.dir=out", "threshold=0.02")
     assert [entry["image"] for entry in predictions()] == ["photos/a.jpg", "photos/a.png", "photos/más/a.jpg"]
     drawn = sorted(str(path.relative_to("out/pictures")) for path in Path("out/pictures").rglob("*.jpg"))
@@ -89,9 +89,9 @@ def test_predict_options_reach_the_detector(ckpt, photos):
     assert {found["label"] for found in predictions()[0]["objects"]} == {"living thing"}
 
 
-def test_a_broken_picture_costs_only_its_own_prediction(ckpt, photos, capsys):
-    Path("photos/a.png").write_text("not a picture")
-    assert "1 of 3 pictures" in refusal(capsys, "predict", ckpt, photos, "run.dir=out")
+def test_a_broken_image_costs_only_its_own_prediction(ckpt, photos, capsys):
+    Path("photos/a.png").write_text("not an image")
+    assert "1 of 3 images" in refusal(capsys, "predict", ckpt, photos, "run.dir=out")
     assert [("objects" in entry, "error" in entry) for entry in predictions()] == [
         (True, False),
         (False, True),
@@ -101,7 +101,7 @@ def test_a_broken_picture_costs_only_its_own_prediction(ckpt, photos, capsys):
 
 def test_drawings_never_replace_the_photos(ckpt, photos, capsys):
     Path("photos").rename("pictures")
-    assert "another run.dir" in refusal(capsys, "predict", ckpt, "source=pictures", "run.dir=.")
+    assert "another run.dir" in refusal(capsys, "predict", ckpt, "source=images", "run.dir=.")
 
 
 def test_predict_does_not_import_lightning(ckpt, photos, monkeypatch):
@@ -114,7 +114,7 @@ def test_predict_does_not_import_lightning(ckpt, photos, monkeypatch):
 @pytest.mark.parametrize(
     ("word", "message"),
     [
-        ("source=nowhere", "matches no picture"),
+        ("source=nowhere", "matches no image"),
         ("treshold=0.1", "Did you mean threshold?"),
         ("size=100", "size=100: Input should be a multiple of 32"),
         ("classes=dog,cat", "Write a list as [a,b]"),

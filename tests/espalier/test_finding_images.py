@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from espalier.errors import UserError
-from espalier.vision.image_index import PictureIndex, is_data_folder, pictures_below
-from espalier.vision.images import find_pictures
+from espalier.vision.image_index import ImageIndex, images_below, is_data_folder
+from espalier.vision.images import find_images
 
 LIST = Path("set/tags.csv")
 
@@ -22,10 +22,8 @@ def touch(*files):
 def listed(folder):
     """Training and prediction must see the same files."""
     for source in (folder, f"{folder}/**/*.jpg"):
-        assert sorted(path.relative_to(folder).as_posix() for path in find_pictures(source)) == pictures_below(
-            Path(folder)
-        )
-    return pictures_below(Path(folder))
+        assert sorted(path.relative_to(folder).as_posix() for path in find_images(source)) == images_below(Path(folder))
+    return images_below(Path(folder))
 
 
 @pytest.mark.parametrize(
@@ -50,30 +48,30 @@ def listed(folder):
     ],
 )
 def test_a_name_from_another_computer_finds_its_file(name):
-    assert PictureIndex(["images/café 1.jpg", "images/b.jpg"]).find(name, LIST) == "images/café 1.jpg"
+    assert ImageIndex(["images/café 1.jpg", "images/b.jpg"]).find(name, LIST) == "images/café 1.jpg"
 
 
 def test_a_name_that_is_a_files_own_is_taken_literally():
     files = ["a%20b.jpg", "a b.jpg", "A.jpg", "a.jpg", "x.png", "x.png.jpg", "why?.jpg"]
-    assert PictureIndex(files).find_all(files, LIST) == {file: file for file in files}
-    assert PictureIndex(["/photos/x.png", "/photos/x.png.jpg"]).find("photos/x.png", LIST) == "/photos/x.png"
+    assert ImageIndex(files).find_all(files, LIST) == {file: file for file in files}
+    assert ImageIndex(["/photos/x.png", "/photos/x.png.jpg"]).find("photos/x.png", LIST) == "/photos/x.png"
 
 
 @pytest.mark.parametrize("prefix", ["", "old/", "C:\\old\\", "/home/me/"])
 def test_a_row_of_a_missing_folder_is_not_given_to_a_namesake(prefix):
-    index = PictureIndex(["1.jpg", "2.jpg", "2020/3.jpg"])
+    index = ImageIndex(["1.jpg", "2.jpg", "2020/3.jpg"])
     names = [prefix + name for name in ("2019/1.jpg", "2.jpg", "2019/3.jpg")]
     assert list(index.find_all(names, LIST).values()) == [None, "2.jpg", None]
     assert index.find("2019/1.jpg", LIST) is None
 
 
 def test_a_renamed_folder_is_found_from_the_whole_list():
-    found = PictureIndex(["images/a.jpg", "images/b.jpg"]).find_all(["img/a.jpg", "img/b.jpg"], LIST)
+    found = ImageIndex(["images/a.jpg", "images/b.jpg"]).find_all(["img/a.jpg", "img/b.jpg"], LIST)
     assert list(found.values()) == ["images/a.jpg", "images/b.jpg"]
 
 
 def test_two_images_of_a_list_never_become_one():
-    index = PictureIndex(["2019/a.jpg"])
+    index = ImageIndex(["2019/a.jpg"])
     assert list(index.find_all(["C:/p/a.jpg", "C:/p/2019/a.jpg"], LIST).values()) == [None, "2019/a.jpg"]
     with pytest.raises(UserError, match="there is only 2019/a"):
         index.find_all(["/p/x/a.jpg", "/p/y/a.jpg"], LIST)
@@ -81,20 +79,20 @@ def test_two_images_of_a_list_never_become_one():
 
 def test_a_name_that_leads_to_a_file_outside_the_source_stays_with_it():
     touch("set/a.jpg", "set/new/a.jpg")
-    assert PictureIndex([str(Path("set/new/a.jpg").absolute())]).find("a.jpg", LIST) is None
+    assert ImageIndex([str(Path("set/new/a.jpg").absolute())]).find("a.jpg", LIST) is None
 
 
 @given(st.sets(st.lists(st.sampled_from(["a", "b", "é"]), max_size=3).map(tuple), min_size=2))
 def test_a_moved_tree_of_equal_names_is_matched_file_by_file(folders):
     files = ["/".join([*folder, "frame.jpg"]) for folder in sorted(folders)]
     names = ["D:\\old\\" + file.upper().replace("/", "\\") for file in files]
-    assert list(PictureIndex(files).find_all(names, LIST).values()) == files
+    assert list(ImageIndex(files).find_all(names, LIST).values()) == files
 
 
 def test_equal_names_in_many_folders_take_linear_time():
     files = [f"video_{number}/frame.jpg" for number in range(5000)]
     start = time.process_time()
-    index = PictureIndex(files)
+    index = ImageIndex(files)
     assert [index.find(f"/old/{file}", LIST) for file in files] == files
     assert time.process_time() - start < 5  # comparing each with each takes 50 s
 
@@ -119,8 +117,8 @@ def test_links_are_followed_and_each_folder_is_listed_once():
 
 def test_a_pattern_reaches_only_as_deep_as_it_says():
     touch("in [1]/a.jpg", "in [1]/x/b.jpg", "in [1]/x/y/c.jpg")
-    assert find_pictures("in [1]/*.jpg") == [Path("in [1]/a.jpg")]
-    assert find_pictures("in [1]/*/*.jpg") == [Path("in [1]/x/b.jpg")]
+    assert find_images("in [1]/*.jpg") == [Path("in [1]/a.jpg")]
+    assert find_images("in [1]/*/*.jpg") == [Path("in [1]/x/b.jpg")]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from PIL import Image, ImageFile
 
 from espalier.errors import UserError
 from espalier.vision.drawing import Mark, draw_marks, fitted
-from espalier.vision.images import Picture, find_pictures, picture_size, read_picture
+from espalier.vision.images import DecodedImage, find_images, image_size, read_image
 from tests.running import FIXTURES
 
 RAMP = np.tile(np.arange(256), (8, 1))
@@ -36,15 +36,15 @@ def encoded(image, kind="JPEG", **options):
     ],
 )
 def test_deep_values_fill_the_range_of_bytes(values, kind):
-    pixels = read_picture(io.BytesIO(encoded(Image.fromarray(values), kind))).pixels
+    pixels = read_image(io.BytesIO(encoded(Image.fromarray(values), kind))).pixels
     np.testing.assert_allclose(pixels[..., 0], RAMP, atol=1)
 
 
 def test_values_that_are_no_numbers_are_black_unless_all_are():
     values = np.array([[np.nan, 0.2, 0.8]], np.float32)
-    assert read_picture(io.BytesIO(encoded(Image.fromarray(values), "TIFF"))).pixels[0, :, 0].tolist() == [0, 51, 204]
+    assert read_image(io.BytesIO(encoded(Image.fromarray(values), "TIFF"))).pixels[0, :, 0].tolist() == [0, 51, 204]
     with pytest.raises(UserError, match="finite"):
-        read_picture(io.BytesIO(encoded(Image.fromarray(values * np.nan), "TIFF")))
+        read_image(io.BytesIO(encoded(Image.fromarray(values * np.nan), "TIFF")))
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif"])
@@ -52,17 +52,17 @@ def test_values_that_are_no_numbers_are_black_unless_all_are():
 def test_deep_colours_keep_their_brightness_and_order(name, factor):
     colours = np.stack([RAMP, RAMP // 2, RAMP * 0], axis=2)
     cv2.imwrite(name, (colours[..., ::-1] * factor).astype(np.uint16))
-    np.testing.assert_allclose(read_picture(Path(name)).pixels, colours, atol=1)
+    np.testing.assert_allclose(read_image(Path(name)).pixels, colours, atol=1)
 
 
 @pytest.mark.parametrize("progressive", [False, True])
 def test_a_jpeg_may_lack_its_last_bytes_but_not_half_of_them(progressive):
     content = encoded(NOISE, progressive=progressive)
-    whole = read_picture(io.BytesIO(content)).pixels
+    whole = read_image(io.BytesIO(content)).pixels
     for lost in (1, 2, 25, 400):
-        np.testing.assert_array_equal(read_picture(io.BytesIO(content[:-lost])).pixels[:200], whole[:200])
+        np.testing.assert_array_equal(read_image(io.BytesIO(content[:-lost])).pixels[:200], whole[:200])
     with pytest.raises(UserError, match="cut short"):
-        read_picture(io.BytesIO(content[: len(content) // 2]), needed_side=1)
+        read_image(io.BytesIO(content[: len(content) // 2]), needed_side=1)
     assert not ImageFile.LOAD_TRUNCATED_IMAGES
 
 
@@ -70,46 +70,46 @@ def test_a_jpeg_may_lack_its_last_bytes_but_not_half_of_them(progressive):
 @pytest.mark.parametrize("exif", [b"Exif\0\0not a header", b"Exif\0\0II*\0", b"Exif\0\0II*\0\x08\0\0\0\xff\xff"])
 def test_damaged_exif_means_upright(exif):
     Path("a.jpg").write_bytes(encoded(NOISE, exif=exif, dpi=(72, 72)))
-    assert read_picture(Path("a.jpg")).size == picture_size(Path("a.jpg")) == NOISE.size
+    assert read_image(Path("a.jpg")).size == image_size(Path("a.jpg")) == NOISE.size
 
 
 def test_a_phones_heic_is_turned_once():
     path = FIXTURES / "turned.heic"  # 128 x 64, white on the left, to be turned clockwise
-    picture = read_picture(path)
-    assert picture.size == picture_size(path) == (64, 128)
-    assert picture.pixels[:60].min() > 230 > 25 > picture.pixels[68:].max()
+    image = read_image(path)
+    assert image.size == image_size(path) == (64, 128)
+    assert image.pixels[:60].min() > 230 > 25 > image.pixels[68:].max()
     with pytest.raises(UserError, match="Cannot read"):
-        read_picture(io.BytesIO(path.read_bytes()[:-20]))
+        read_image(io.BytesIO(path.read_bytes()[:-20]))
 
 
 @given(st.sampled_from(["JPEG", "PNG", "TIFF", "WEBP", "GIF", "BMP"]), st.integers(0, 400), st.binary(max_size=4))
 def test_a_damaged_file_gives_an_image_or_a_message(kind, place, damage):
     content = encoded(NOISE.resize((16, 16)), kind)
     try:
-        picture = read_picture(io.BytesIO(content[:place] + damage + content[place + 4 :]))
+        image = read_image(io.BytesIO(content[:place] + damage + content[place + 4 :]))
     except UserError:
         return
-    assert picture.pixels.shape == (*picture.size[::-1], 3)
+    assert image.pixels.shape == (*image.size[::-1], 3)
 
 
 def test_videos_and_raw_files_are_named_as_such(capsys):
     Path("clip.MOV").touch()
     with pytest.raises(UserError, match=r"clip\.MOV is a video"):
-        read_picture(*find_pictures("clip.MOV"))
+        read_image(*find_images("clip.MOV"))
     with pytest.raises(UserError, match=r"clip\.MOV is a video"):
-        find_pictures(".")
+        find_images(".")
     NOISE.save("a.dng", "TIFF")
     with pytest.raises(UserError, match="raw camera file"):
-        read_picture(Path("a.dng"))
+        read_image(Path("a.dng"))
     NOISE.save("a.jpg")
-    assert find_pictures(".") == [Path("a.jpg")]
+    assert find_images(".") == [Path("a.jpg")]
     assert "a.dng, clip.MOV" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("size", [(3000, 2), (2, 3000), (1000, 1), (1, 1), (1, 100)])
 def test_a_drawing_of_a_thin_image_can_be_shrunk_and_saved(size):
-    picture = Picture(np.zeros((*size[::-1], 3), np.uint8), size)
-    drawn = draw_marks(picture, [Mark((0, 0, *size), "cat", ["cat"]), Mark((1, 1, 0, 0), "reversed", [])])
+    image = DecodedImage(np.zeros((*size[::-1], 3), np.uint8), size)
+    drawn = draw_marks(image, [Mark((0, 0, *size), "cat", ["cat"]), Mark((1, 1, 0, 0), "reversed", [])])
     drawn.thumbnail((480, 480))
     assert min(Image.open(io.BytesIO(encoded(drawn))).size) >= 29
     assert min(fitted(Image.new("RGB", size), (480, 480)).size) >= 1

@@ -6,8 +6,8 @@ from PIL import Image, ImageOps
 
 from espalier.errors import UserError
 from espalier.records import Record
-from espalier.vision.images import find_pictures, read_picture, read_record_picture
-from espalier.vision.transforms import Placement
+from espalier.vision.images import find_images, read_image, read_record_image
+from espalier.vision.transforms import ResizeTransform
 
 
 @pytest.mark.parametrize(
@@ -20,24 +20,24 @@ from espalier.vision.transforms import Placement
         (Image.new("RGB", (8, 6), "red").convert("P"), "PNG", (255, 0, 0)),
     ],
 )
-def test_every_kind_of_picture_becomes_rgb_whatever_its_name(image, kind, colour):
+def test_every_kind_of_image_becomes_rgb_whatever_its_name(image, kind, colour):
     image.save("a.JPEG", kind)
-    picture = read_picture(Path("a.JPEG"))
-    assert (picture.size, picture.pixels.shape) == ((8, 6), (6, 8, 3))
-    np.testing.assert_allclose(picture.pixels[0, 0], colour, atol=2)
+    decoded = read_image(Path("a.JPEG"))
+    assert (decoded.size, decoded.pixels.shape) == ((8, 6), (6, 8, 3))
+    np.testing.assert_allclose(decoded.pixels[0, 0], colour, atol=2)
 
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tif"])
-def test_pictures_are_upright_even_when_shrunk(name):
+def test_images_are_upright_even_when_shrunk(name):
     image, exif = Image.new("RGB", (400, 200)), Image.Exif()
     image.paste("white", (0, 0, 200, 200))
     exif[0x0112] = 6  # turn a quarter clockwise: the white half goes to the top
     image.save(name, exif=exif)
-    picture = read_picture(Path(name), needed_side=50)
-    assert (picture.size, picture.pixels.shape) == ((200, 400), (100, 50, 3))
-    assert picture.pixels[:45].min() > 240 > 15 > picture.pixels[55:].max()
+    decoded = read_image(Path(name), needed_side=50)
+    assert (decoded.size, decoded.pixels.shape) == ((200, 400), (100, 50, 3))
+    assert decoded.pixels[:45].min() > 240 > 15 > decoded.pixels[55:].max()
     with pytest.raises(UserError, match="200 x 400 when upright, but its annotation says 400 x 200"):
-        read_record_picture(Path(), Record(name, size=(400, 200)))
+        read_record_image(Path(), Record(name, size=(400, 200)))
 
 
 @pytest.mark.parametrize("orientation", range(10))
@@ -47,33 +47,33 @@ def test_every_orientation_is_turned_as_pillow_does(orientation):
     Image.effect_noise((5, 3), 50).convert("RGB").save("a.png", exif=exif)
     with Image.open("a.png") as file:
         upright = ImageOps.exif_transpose(file)
-    np.testing.assert_array_equal(read_picture(Path("a.png")).pixels, upright)
-    assert read_picture(Path("a.png")).size == upright.size
+    np.testing.assert_array_equal(read_image(Path("a.png")).pixels, upright)
+    assert read_image(Path("a.png")).size == upright.size
 
 
-def test_pictures_that_cannot_be_read_are_named(monkeypatch):
+def test_images_that_cannot_be_read_are_named(monkeypatch):
     Image.effect_noise((300, 300), 50).save("large.jpg")
     Path("cut.jpg").write_bytes(Path("large.jpg").read_bytes()[:3000])
     for name in ("cut.jpg", "missing.jpg"):
         with pytest.raises(UserError, match=name):
-            read_picture(Path(name))
+            read_image(Path(name))
     monkeypatch.setattr("espalier.vision.images.MAX_PIXELS", 1000)
     with pytest.raises(UserError, match="more than 1,000 pixels"):
-        read_picture(Path("large.jpg"))
+        read_image(Path("large.jpg"))
 
 
 def test_a_source_is_a_file_a_folder_or_a_pattern():
     Path("in [1]/sub").mkdir(parents=True)
     for name in ("a.JPG", "sub/b.png", "notes.txt", "._a.JPG"):
         Path("in [1]", name).touch()
-    assert [path.name for path in find_pictures("in [1]")] == ["a.JPG", "b.png"]
-    assert find_pictures("in [1]/a.JPG") == [Path("in [1]/a.JPG")]
-    assert find_pictures("**/*.png") == [Path("in [1]/sub/b.png")]
+    assert [path.name for path in find_images("in [1]")] == ["a.JPG", "b.png"]
+    assert find_images("in [1]/a.JPG") == [Path("in [1]/a.JPG")]
+    assert find_images("**/*.png") == [Path("in [1]/sub/b.png")]
 
 
 def test_a_letterbox_is_centred_on_grey_and_can_be_undone():
-    placement, box = Placement.fitting((100, 50), "letterbox"), np.array([[10.0, 0, 60, 50]])
-    canvas = placement.paint(np.full((50, 100, 3), 255, np.uint8), 100, "letterbox")
+    transform, box = ResizeTransform.fitting((100, 50), "letterbox"), np.array([[10.0, 0, 60, 50]])
+    canvas = transform.apply(np.full((50, 100, 3), 255, np.uint8), 100, "letterbox")
     assert canvas[:, 50, 0].tolist() == [128] * 25 + [255] * 50 + [128] * 25
-    np.testing.assert_allclose(placement.to_canvas(box, (100, 50)), [[0.1, 0.25, 0.6, 0.75]])
-    np.testing.assert_allclose(placement.to_picture(placement.to_canvas(box, (100, 50)), (100, 50)), box)
+    np.testing.assert_allclose(transform.to_canvas(box, (100, 50)), [[0.1, 0.25, 0.6, 0.75]])
+    np.testing.assert_allclose(transform.to_image(transform.to_canvas(box, (100, 50)), (100, 50)), box)

@@ -31,11 +31,11 @@ def pycocotools_figures(truth, results):
 def random_case(seed):
     rng = np.random.default_rng(seed)
     records, found = [], []
-    for picture in range(6):
-        count = rng.integers(0 if picture else 1, 5)
+    for image in range(6):
+        count = rng.integers(0 if image else 1, 5)
         corners, classes = np.sort(rng.uniform(0, 200, (count, 2, 2)), axis=1).reshape(-1, 4), rng.integers(0, 3, count)
         boxes = [
-            Box(CLASSES[c], *box, ignore=bool(picture) and rng.random() < 0.2)
+            Box(CLASSES[c], *box, ignore=bool(image) and rng.random() < 0.2)
             for c, box in zip(classes, corners, strict=True)
         ]
         records.append(Record("", tuple(boxes)))
@@ -49,9 +49,9 @@ def random_case(seed):
     return records, found
 
 
-def as_coco(picture, category, box):
+def as_coco(image, category, box):
     return {
-        "image_id": picture + 1,
+        "image_id": image + 1,
         "category_id": int(category) + 1,
         "bbox": [box[0], box[1], box[2] - box[0], box[3] - box[1]],
     }
@@ -74,30 +74,30 @@ def test_coco_figures_are_the_published_ones(shared):
     scores = coco_scores(read_coco(folder / "ground_truth.json", folder).records, Candidates.join(found), names)
 
     published = {"map": 0.505, "map50": 0.697, "map75": 0.573, "recall1": 0.387, "recall10": 0.594, "recall100": 0.595}
-    assert {name: round(scores.figures[name], 3) for name in published} == published
-    assert list(scores.figures.values()) == pytest.approx(pycocotools_figures(content, results), abs=1e-9)
-    assert np.mean(list(scores.ap50.values())) == pytest.approx(scores.figures["map50"])
+    assert {name: round(scores.metrics[name], 3) for name in published} == published
+    assert list(scores.metrics.values()) == pytest.approx(pycocotools_figures(content, results), abs=1e-9)
+    assert np.mean(list(scores.ap50.values())) == pytest.approx(scores.metrics["map50"])
 
 
 @given(twins.seeds)
 def test_coco_figures_equal_pycocotools(seed):
     records, found = random_case(seed)
-    objects = [(picture, box) for picture, record in enumerate(records) for box in record.boxes]
+    objects = [(image, box) for image, record in enumerate(records) for box in record.boxes]
     truth = {
-        "images": [{"id": picture + 1} for picture in range(len(records))],
+        "images": [{"id": image + 1} for image in range(len(records))],
         "categories": [{"id": number} for number in (1, 2, 3)],
         "annotations": [
-            as_coco(picture, CLASSES.index(box.label), box[1:5])
+            as_coco(image, CLASSES.index(box.label), box[1:5])
             | {"id": number, "iscrowd": int(box.ignore), "area": (box.x2 - box.x1) * (box.y2 - box.y1)}
-            for number, (picture, box) in enumerate(objects, start=1)
+            for number, (image, box) in enumerate(objects, start=1)
         ],
     }
     results = [
-        as_coco(picture, category, box) | {"score": score}
-        for picture, detections in enumerate(found)
+        as_coco(image, category, box) | {"score": score}
+        for image, detections in enumerate(found)
         for box, score, category in zip(*detections, strict=True)
     ]
-    figures = coco_scores(Records.pack(Path(), records), Candidates.join(found), CLASSES).figures
+    figures = coco_scores(Records.pack(Path(), records), Candidates.join(found), CLASSES).metrics
     assert list(figures.values()) == pytest.approx(pycocotools_figures(truth, results))
 
 
@@ -113,8 +113,8 @@ def devkit_ap(records, found, index):
     ]
     objects = [[box for box in record.boxes if box.label == CLASSES[index]] for record in records]
     taken, hits = set(), []
-    for _, picture, box in sorted(guesses, key=lambda guess: -guess[0]):
-        best = max(objects[picture], key=lambda truth: twins.iou(box, truth[1:5]), default=None)
+    for _, image, box in sorted(guesses, key=lambda guess: -guess[0]):
+        best = max(objects[image], key=lambda truth: twins.iou(box, truth[1:5]), default=None)
         if best is None or twins.iou(box, best[1:5]) < 0.5:
             hits.append(False)
         elif not best.ignore:
@@ -138,7 +138,7 @@ def test_no_detections_score_zero():
     truth = Records.pack(Path(), [Record("", (Box("a", 0, 0, 50, 50),))])
     nothing = [Detections(np.zeros((0, 4)), np.zeros(0), np.zeros(0, int))]
     scores = coco_scores(truth, Candidates.join(nothing), CLASSES)
-    assert (scores.figures["map"], scores.figures["map50"], scores.ap50) == (0, 0, {"a": 0})
+    assert (scores.metrics["map"], scores.metrics["map50"], scores.ap50) == (0, 0, {"a": 0})
     assert voc_curves(truth, nothing, CLASSES)["a"].area() == 0
 
 

@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 import espalier
-from espalier.vision.images import read_picture
+from espalier.vision.images import read_image
 from tests.running import CHECKOUT, FIXTURES, HAS_ONNX, refusal, run, tiny
 
 CPU = {"accelerator": "cpu", "precision": 32}
@@ -64,7 +64,7 @@ def test_the_tagger_keeps_an_images_shape(tiny_data):
         path = photo(tiny_data, size)
         pixels = np.array(Image.open(path))
         feed = {name: view(pixels, shape[1], facts["step"]) for name, shape in facts["inputs"].items()}
-        expected = predictor.network_scores([read_picture(path, predictor.size)])
+        expected = predictor.network_scores([read_image(path, predictor.size)])
         np.testing.assert_allclose(session.run(["scores"], feed)[0], expected, atol=2e-3)
 
 
@@ -85,9 +85,9 @@ def test_a_flat_detector_keeps_a_box_for_each_class_as_predict_does(tiny_data):
     """The square root that `reach` brings lifts scores above the threshold while objectness stays below it."""
     checkpoint = stored("yolo9000")
     content = torch.load(checkpoint, weights_only=True)
-    blueprint = content["espalier"]["blueprint"]
-    blueprint["tree"]["parents"] = [-1] * len(blueprint["tree"]["ids"])
-    blueprint["reach"] = 2
+    spec = content["espalier"]["blueprint"]
+    spec["tree"]["parents"] = [-1] * len(spec["tree"]["ids"])
+    spec["reach"] = 2
     torch.save(content, checkpoint)
     session, facts = export(checkpoint, "threshold=0.05")
 

@@ -17,8 +17,8 @@ from pycocotools.cocoeval import COCOeval
 import espalier
 from espalier.data.formats.results import read_results
 from espalier.errors import UserError
-from espalier.vision.images import read_picture
-from espalier.vision.transforms import paint_all
+from espalier.vision.images import read_image
+from espalier.vision.transforms import resize_all
 from tests.running import CHECKOUT, HAS_ONNX, metrics, refusal, run, tiny
 
 CPU = {"accelerator": "cpu", "precision": 32}
@@ -93,12 +93,12 @@ def exported(path):
 @pytest.mark.skipif(not HAS_ONNX, reason="needs onnxruntime")
 def test_the_onnx_detector_finds_what_predict_finds(trained, photo):
     run("export", f"ckpt={trained}/checkpoints/best.ckpt", "threshold=0.02", "run.dir=out")
-    facts, picture = json.loads(Path("out/model.json").read_text()), read_picture(photo)
-    outputs = exported("out/model.onnx").run(None, {"image": paint_all([picture], 96, "stretch")[0]})
+    facts, image = json.loads(Path("out/model.json").read_text()), read_image(photo)
+    outputs = exported("out/model.onnx").run(None, {"image": resize_all([image], 96, "stretch")[0]})
     boxes, objectness, nodes, probabilities = (column[outputs[-1]] for column in outputs[:-1])
     expected = espalier.load(trained / "checkpoints/best.ckpt", threshold=0.02, **CPU)(photo)["objects"]
     assert [facts["labels"][node] for node in nodes] == [one["label"] for one in expected] != []
-    np.testing.assert_allclose(boxes * (picture.size * 2), [one["box"] for one in expected], atol=0.06)
+    np.testing.assert_allclose(boxes * (image.size * 2), [one["box"] for one in expected], atol=0.06)
     np.testing.assert_allclose(objectness * probabilities, [one["score"] for one in expected], atol=1e-3)
     assert str(CHECKOUT).encode() not in Path("out/model.onnx").read_bytes()
 
@@ -114,7 +114,7 @@ def test_the_onnx_softmax_tagger_gives_the_networks_scores(shipped):
     Image.new("RGB", (99, 99), (200, 120, 40)).save("a.png")
     feed = {name: np.full(shape, (200, 120, 40), np.uint8) for name, shape in facts["inputs"].items()}
     expected = tagger.scores(
-        tagger.embed(tagger.features([read_picture(Path("a.png"))])), np.zeros((1, len(facts["labels"])), bool)
+        tagger.embed(tagger.features([read_image(Path("a.png"))])), np.zeros((1, len(facts["labels"])), bool)
     )
     np.testing.assert_allclose(exported("out/model.onnx").run(None, feed)[0], expected, atol=5e-3)
 

@@ -48,7 +48,9 @@ def write_boxed(folder, seeds):
 
 
 def recorded(folder):
-    (only,) = RecordedSplits.from_plain(read_checkpoint(f"{folder}/checkpoints/last.ckpt").data["splits"]).sets.values()
+    (only,) = RecordedSplits.from_state_dict(
+        read_checkpoint(f"{folder}/checkpoints/last.ckpt").data["splits"]
+    ).sets.values()
     return {split: identities.tolist() for split, identities in only.images.items()}
 
 

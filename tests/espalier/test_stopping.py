@@ -82,12 +82,12 @@ def test_a_full_disk_leaves_the_last_good_checkpoint_and_the_run_resumes(tiny_da
 
 
 def test_a_half_written_cache_entry_is_made_again():
-    cache, picture = Cache("cache"), Path("picture")
-    picture.write_text("pixels")
-    cache.array("things", 1, picture, lambda: np.arange(1000))
+    cache, image = Cache("cache"), Path("image")
+    image.write_text("pixels")
+    cache.array("things", 1, image, lambda: np.arange(1000))
     (entry,) = Path("cache").rglob("*.npy")
     entry.write_bytes(entry.read_bytes()[:500])
-    assert cache.array("things", 1, picture, lambda: np.ones(3)).tolist() == [1, 1, 1]
+    assert cache.array("things", 1, image, lambda: np.ones(3)).tolist() == [1, 1, 1]
 
     def fail(folder):
         with replacing(folder / "half") as file:

@@ -10,9 +10,9 @@ from espalier.data.tag_sets import read_tag_set
 from espalier.errors import NoDataError, UserError
 from espalier.io.tables import write_table
 from espalier.loading.tag_tables import read_tag_table
-from espalier.vision.image_index import PictureIndex
+from espalier.vision.image_index import ImageIndex
 
-IMAGES = PictureIndex(["a.jpg", "b.jpg", "c.jpg"])
+IMAGES = ImageIndex(["a.jpg", "b.jpg", "c.jpg"])
 CLEAN = {"a.jpg": ["sky", "polar bear"], "b.jpg": ["sea"]}
 
 

@@ -30,15 +30,15 @@ def table_relations(i, j):
     return [far, not far, on_top, above, below, next_to, twins.iou(i, j) > 0.5]
 
 
-def random_picture(seed, count=7):
+def random_image(seed, count=7):
     """On a coarse grid, so that boxes often lie exactly on a relation's boundary."""
     rng = np.random.default_rng(seed)
     boxes = np.stack([rng.integers(0, 8, (count, 2)), rng.integers(1, 6, (count, 2))], axis=1).cumsum(1).reshape(-1, 4)
     return boxes.astype(float), -np.sort(-rng.random(count)), rng.integers(0, CLASSES, count)
 
 
-def psi(picture, layout):
-    boxes, scores, classes = picture
+def psi(image, layout):
+    boxes, scores, classes = image
     unary, pairs = np.zeros((2, CLASSES)), np.zeros((CLASSES, CLASSES, 7))
     for i in layout:
         unary[:, classes[i]] += scores[i], 1
@@ -62,13 +62,13 @@ def first_claims(objects):
     return [i for i, claimed in enumerate(objects) if claimed >= 0 and claimed not in objects[:i]]
 
 
-def infer(picture, weights):
-    return layouts.infer(*picture, np.array([0, len(picture[1])]), weights, PAIRS)
+def infer(image, weights):
+    return layouts.infer(*image, np.array([0, len(image[1])]), weights, PAIRS)
 
 
 @given(twins.seeds)
 def test_relations_follow_the_table(seed):
-    for i, j in itertools.product(map(tuple, random_picture(seed)[0]), repeat=2):
+    for i, j in itertools.product(map(tuple, random_image(seed)[0]), repeat=2):
         assert [bool(relations(i, j) >> bit & 1) for bit in range(7)] == table_relations(i, j)
 
 
@@ -84,13 +84,13 @@ def test_a_rider_is_above_the_horse():
 
 @given(twins.seeds)
 def test_gains_are_what_a_candidate_adds_to_the_layout(seed):
-    picture, weights = random_picture(seed), np.random.default_rng(seed).normal(size=DIMENSIONS)
-    gains = infer(picture, weights)
+    image, weights = random_image(seed), np.random.default_rng(seed).normal(size=DIMENSIONS)
+    gains = infer(image, weights)
     chosen = np.flatnonzero(gains > 0).tolist()
-    score = psi(picture, chosen) @ weights
+    score = psi(image, chosen) @ weights
     assert gains[chosen].sum() == pytest.approx(score)
     for other in np.flatnonzero(gains <= 0):
-        assert gains[other] == pytest.approx(psi(picture, [*chosen, other]) @ weights - score)
+        assert gains[other] == pytest.approx(psi(image, [*chosen, other]) @ weights - score)
 
 
 @pytest.mark.parametrize(("pair_spread", "least_share"), [(0, 1), (0.1, 0.8), (0.5, 0.5)])
@@ -98,10 +98,10 @@ def test_greedy_against_exhaustive_search(pair_spread, least_share):
     """`pytest -s` shows how often greedy finds the best layout."""
     agreements = []
     for seed in range(100):
-        picture, weights = random_picture(seed), np.random.default_rng(seed).normal(size=DIMENSIONS)
+        image, weights = random_image(seed), np.random.default_rng(seed).normal(size=DIMENSIONS)
         weights[2 * CLASSES :] *= pair_spread
-        best = max(psi(picture, layout) @ weights for layout in every_layout(7))
-        ours = psi(picture, np.flatnonzero(infer(picture, weights) > 0)) @ weights
+        best = max(psi(image, layout) @ weights for layout in every_layout(7))
+        ours = psi(image, np.flatnonzero(infer(image, weights) > 0)) @ weights
         assert ours <= best + 1e-9
         agreements.append(ours > best - 1e-9)
     print(f"pair weights of spread {pair_spread}: optimal in {np.mean(agreements):.0%}")
@@ -110,7 +110,7 @@ def test_greedy_against_exhaustive_search(pair_spread, least_share):
 
 @given(twins.seeds)
 def test_the_worst_layout_is_exact_without_pair_weights(seed):
-    rng, picture = np.random.default_rng(seed), random_picture(seed)
+    rng, image = np.random.default_rng(seed), random_image(seed)
     objects, weights = (
         rng.integers(IGNORED, 3, 7),
         np.pad(rng.normal(size=2 * CLASSES) / 4, (0, DIMENSIONS - 2 * CLASSES)),
@@ -118,11 +118,11 @@ def test_the_worst_layout_is_exact_without_pair_weights(seed):
     weights[CLASSES : 2 * CLASSES] += rng.choice([-1, 0, 0.3])  # gains stay under 1: no object is ever worth finding
     weights[: 2 * CLASSES] = weights[: 2 * CLASSES].clip(max=0.49)
     truth = np.isin(np.arange(7), first_claims(objects))
-    *rows, losses = layouts.worst_layouts(*picture, np.array([0, 7]), objects, truth, weights, PAIRS)
+    *rows, losses = layouts.worst_layouts(*image, np.array([0, 7]), objects, truth, weights, PAIRS)
     violation = losses[0] - (sparse.csr_array(tuple(rows), (1, DIMENSIONS)) @ weights)[0]
 
     def exact(layout):
-        return loss(objects, layout) + (psi(picture, layout) - psi(picture, first_claims(objects))) @ weights
+        return loss(objects, layout) + (psi(image, layout) - psi(image, first_claims(objects))) @ weights
 
     # Greedy never pays for an object to charge for its duplicates, so compare with layouts that find none.
     assert violation == pytest.approx(
@@ -132,21 +132,21 @@ def test_the_worst_layout_is_exact_without_pair_weights(seed):
 
 @given(twins.seeds)
 def test_a_plane_belongs_to_a_real_layout_and_charges_duplicates(seed):
-    rng, picture = np.random.default_rng(seed), random_picture(seed)
+    rng, image = np.random.default_rng(seed), random_image(seed)
     objects, weights = rng.integers(IGNORED, 2, 7), rng.normal(0.3, 1, DIMENSIONS)
     truth = np.isin(np.arange(7), first_claims(objects))
-    layout = np.flatnonzero(layouts.greedy(*picture, objects, weights, PAIRS)[1])
-    *rows, losses = layouts.worst_layouts(*picture, np.array([0, 7]), objects, truth, weights, PAIRS)
+    layout = np.flatnonzero(layouts.greedy(*image, objects, weights, PAIRS)[1])
+    *rows, losses = layouts.worst_layouts(*image, np.array([0, 7]), objects, truth, weights, PAIRS)
     assert losses[0] == loss(objects, layout)
     plane = sparse.csr_array(tuple(rows), (1, DIMENSIONS)).toarray()[0]
-    np.testing.assert_allclose(plane, psi(picture, first_claims(objects)) - psi(picture, layout), atol=1e-12)
+    np.testing.assert_allclose(plane, psi(image, first_claims(objects)) - psi(image, layout), atol=1e-12)
 
 
 @pytest.mark.parametrize("c", [0.1, 2])
 def test_cutting_planes_reach_a_general_solvers_optimum(c):
-    rng, pictures = np.random.default_rng(0), [random_picture(seed, count=5) for seed in range(12)]
-    claims = [rng.integers(IGNORED, 3, 5) for _ in pictures]
-    cases = list(zip(pictures, claims, strict=True))
+    rng, images = np.random.default_rng(0), [random_image(seed, count=5) for seed in range(12)]
+    claims = [rng.integers(IGNORED, 3, 5) for _ in images]
+    cases = list(zip(images, claims, strict=True))
     planes = np.array([[psi(p, first_claims(o)) - psi(p, layout) for layout in every_layout(5)] for p, o in cases])
     losses = np.array([[loss(objects, layout) for layout in every_layout(5)] for objects in claims], float)
 
@@ -156,7 +156,7 @@ def test_cutting_planes_reach_a_general_solvers_optimum(c):
 
     ours = solve(exact_oracle, 12, DIMENSIONS, c, tolerance=1e-6)
 
-    # The primal, with a slack for each picture and every layout as a constraint.
+    # The primal, with a slack for each image and every layout as a constraint.
     constraints = sparse.csc_matrix(-np.hstack([planes.reshape(-1, DIMENSIONS), np.eye(12).repeat(32, axis=0)]))
     quadratic, linear = sparse.diags([1.0] * DIMENSIONS + [0.0] * 12, format="csc"), np.repeat([0, c], [DIMENSIONS, 12])
     options = clarabel.DefaultSettings()

@@ -57,8 +57,8 @@ def test_leaving_out_absent_pairs_changes_neither_the_fit_nor_the_scores(monkeyp
     np.testing.assert_allclose(model(unseen), dense(unseen), atol=1e-9)
     assert model.strongest_relations(names, 5) == dense.strongest_relations(names, 5)
 
-    earlier_format = {key: value for key, value in dense.as_plain().items() if key != "pair_keys"}
-    np.testing.assert_array_equal(StructuredModel.from_plain(earlier_format)(unseen), dense(unseen))
+    earlier_format = {key: value for key, value in dense.state_dict().items() if key != "pair_keys"}
+    np.testing.assert_array_equal(StructuredModel.from_state_dict(earlier_format)(unseen), dense(unseen))
 
 
 @pytest.mark.parametrize("class_count", [1203, 20_000])
@@ -76,15 +76,15 @@ def test_the_fit_and_the_stored_model_follow_the_pairs_that_occur(class_count, m
     assert model.gaps[-1] < 0.01
 
     file = io.BytesIO()
-    torch.save(model.as_plain(), file)
+    torch.save(model.state_dict(), file)
     assert file.tell() < 8 * (2 * class_count + 8 * pair_count) + 4096
 
 
 def test_weights_that_do_not_fit_their_pairs_are_refused():
     model, found = fit(30)
-    damaged = model.as_plain() | {"pair_keys": torch.arange(900)}
+    damaged = model.state_dict() | {"pair_keys": torch.arange(900)}
     with pytest.raises(ValueError, match="knows 30 classes"):
-        StructuredModel.from_plain(damaged)(found)
+        StructuredModel.from_state_dict(damaged)(found)
 
 
 def test_cues_depend_on_neither_other_images_nor_unused_classes():

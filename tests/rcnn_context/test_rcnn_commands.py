@@ -123,10 +123,10 @@ def test_rescoring_real_detections_gains_three_points(voc_detections):
     assert metrics("again")["test/map50_input"] == pytest.approx(figures["test/map50"], abs=1e-5)
 
 
-def test_rescoring_cocos_80_classes_with_1000_candidates_a_picture(shared, capsys):
-    """The ground truth has no pictures, and the results cover only `val`."""
+def test_rescoring_cocos_80_classes_with_1000_candidates_an_image(shared, capsys):
+    """The ground truth has no images, and the results cover only `val`."""
     truth = shutil.copy(shared / "data/coco/annotations/instances_val2017.json", "truth.json")
-    records, picture_ids, category_ids, _ = read_coco(Path(truth), Path())
+    records, image_ids, category_ids, _ = read_coco(Path(truth), Path())
     rng, entries = np.random.default_rng(0), []
     for number, record in enumerate(record for record in records if record.boxes):
         for _ in range(1000 if number < 20 else 60):
@@ -137,7 +137,7 @@ def test_rescoring_cocos_80_classes_with_1000_candidates_a_picture(shared, capsy
             score = rng.random() * (1 - error) * (1 if label == box.label else 0.7)
             entries.append(
                 {
-                    "image_id": int(picture_ids[record.file]),
+                    "image_id": int(image_ids[record.file]),
                     "category_id": int(category_ids[label]),
                     "bbox": bbox,
                     "score": score,
@@ -167,7 +167,7 @@ def test_rescoring_cocos_80_classes_with_1000_candidates_a_picture(shared, capsy
     assert {tuple(entry["bbox"]) for entry in rescored} <= {tuple(entry["bbox"]) for entry in entries}
 
 
-def test_rescore_needs_both_inputs_and_matching_pictures(tiny_data, capsys):
+def test_rescore_needs_both_inputs_and_matching_images(tiny_data, capsys):
     assert "Name both" in refusal(capsys, "train", "experiment=rescore", f"data.root={tiny_data}")
     Path("dog.txt").write_text("stranger 0.5 1 1 9 9\n")
     assert "lacks: stranger" in refusal(

@@ -21,7 +21,7 @@ from espalier.loading.sampling import BatchPlan, Draw
 from espalier.proposals import SelectiveSearch
 from espalier.settings.components import shipped_config
 from espalier.vision.boxes import iou_matrix
-from espalier.vision.images import Picture, read_picture
+from espalier.vision.images import DecodedImage, read_image
 from rcnn_context.detector import alexnet
 from rcnn_context.detector.alexnet import AlexNet
 from rcnn_context.detector.box_regression import fit_ridge, shifted, shifts_between
@@ -45,18 +45,18 @@ def small_network(seed=0, **changes):
 def test_proposals_are_repeatable_and_find_real_objects(shared):
     records, found = read_lists(shared / "data/VOCdevkit/VOC2007", limit=6)[0], []
     for record in records:
-        proposals = SEARCH(picture := read_picture(records.root / record.file))
+        proposals = SEARCH(image := read_image(records.root / record.file))
         assert len(proposals) <= 2000
         found += (
             iou_matrix(np.array([box[1:5] for box in record.boxes if not box.ignore]), proposals).max(1) >= 0.5
         ).tolist()
-    np.testing.assert_array_equal(SEARCH(picture), proposals)
+    np.testing.assert_array_equal(SEARCH(image), proposals)
     assert np.mean(found) >= 0.85
 
 
 @pytest.mark.parametrize("size", [(1, 1), (3000, 4), (40, 30)])
-def test_even_a_blank_or_thin_picture_has_a_proposal(size):
-    assert SEARCH(Picture(np.zeros((size[1], size[0], 3), np.uint8), size))[0].tolist() == [0, 0, *size]
+def test_even_a_blank_or_thin_image_has_a_proposal(size):
+    assert SEARCH(DecodedImage(np.zeros((size[1], size[0], 3), np.uint8), size))[0].tolist() == [0, 0, *size]
 
 
 @given(twins.seeds)
@@ -78,7 +78,7 @@ def test_pooling_and_warping_equal_roi_align(seed):
     assert_close(warp_regions(pixels, boxes[:, [2, 1, 0, 3]], 7, outside), warps.flip(3), rtol=0, atol=1e-5)
 
 
-def test_a_warp_has_16_pixels_of_context_that_are_zero_outside_the_picture():
+def test_a_warp_has_16_pixels_of_context_that_are_zero_outside_the_image():
     network, seen = small_network(), []
     network.backbone.convolutions.register_forward_pre_hook(lambda module, inputs: seen.append(inputs[0][0, 0, 112]))
     network.features(torch.full((500, 500, 3), 255, dtype=torch.uint8), torch.tensor([[0.0, 0, 1, 1]]))

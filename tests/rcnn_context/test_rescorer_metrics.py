@@ -59,13 +59,13 @@ def test_figures_on_the_images_that_fitted_the_rescorers_are_cross_validated(mon
     }
     module = Rescore(rescoring=shipped_config("model/rescoring/default") | few_trials)
     module.run_config = {"seed": 0}
-    module.blueprint = {"classes": names}
+    module.spec = {"classes": names}
     module.assemble(SimpleNamespace(data=data))
     module.results = {name: stage() for name, stage in module.stages().items()}
     predictions = {row: found.of(row) for row in range(len(truth))}
 
-    validation = module.evaluate("val", predictions).figures
+    validation = module.evaluate("val", predictions).metrics
     assert "The rescorer in use is structured" in capsys.readouterr().out
     assert all(key.startswith("val/") for key in validation)
     assert validation["val/map50"] == pytest.approx(validation["val/score"])
-    assert validation["val/map50"] < module.evaluate("test", predictions).figures["test/map50"] - 0.05
+    assert validation["val/map50"] < module.evaluate("test", predictions).metrics["test/map50"] - 0.05

@@ -39,16 +39,14 @@ def random_candidates(seed):
 @given(twins.seeds, st.sampled_from([0.1, 0.3, 0.6]))
 def test_nms_equals_torchvisions(seed, threshold):
     found = random_candidates(seed)
-    kept = batched_nms(
-        *map(torch.from_numpy, (found.boxes, found.scores, 2 * found.pictures + found.classes)), threshold
-    )
+    kept = batched_nms(*map(torch.from_numpy, (found.boxes, found.scores, 2 * found.images + found.classes)), threshold)
     assert np.flatnonzero(survivors(found, threshold)).tolist() == sorted(kept.tolist())
 
 
 @given(twins.seeds)
 def test_soft_nms_follows_its_paper(seed):
     found = random_candidates(seed)
-    scores, left, groups = found.scores.copy(), set(range(len(found.scores))), 2 * found.pictures + found.classes
+    scores, left, groups = found.scores.copy(), set(range(len(found.scores))), 2 * found.images + found.classes
     while left:
         left.remove(best := max(left, key=lambda index: scores[index]))
         for other in (other for other in left if groups[other] == groups[best]):
@@ -95,11 +93,11 @@ def test_each_rescorer_helps_and_is_stored_as_plain_data(sample, name, scale):
         (one._replace(scores=scale(one.scores)), m) for one, m in sample.values()
     )
     model, file = RESCORERS[name].fit(fitting, fitting_matches, **OPTIONS[name]), io.BytesIO()
-    torch.save(model.as_plain(), file)
-    scores = RESCORERS[name].from_plain(torch.load(io.BytesIO(file.getvalue()), weights_only=True))(found)
+    torch.save(model.state_dict(), file)
+    scores = RESCORERS[name].from_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))(found)
 
     np.testing.assert_array_equal(scores, model(found))
-    np.testing.assert_allclose(model(Candidates.join([found.of(3)])), scores[found.pictures == 3], rtol=1e-4)
+    np.testing.assert_allclose(model(Candidates.join([found.of(3)])), scores[found.images == 3], rtol=1e-4)
     assert np.all((scores == -np.inf) | (scores >= 0) & (scores <= 1))
     assert matches.mean_area(scores) > matches.mean_area(found.scores) + (
         0.1 if name in ("structured", "boosted") else 0.01

@@ -93,7 +93,7 @@ def test_a_full_size_yolo9000_survives_a_round_trip(shared):
     floats = np.random.default_rng(0).random(48_807_501, np.float32).tobytes()
     Path("a.weights").write_bytes(np.array([0, 1, 0, 7], "<i4").tobytes() + floats)
     checkpoint = read_checkpoint("a.weights")
-    assert checkpoint.blueprint["tree"]["names"][checkpoint.blueprint["nodes"]["dog"]] == "dog"
+    assert checkpoint.spec["tree"]["names"][checkpoint.spec["nodes"]["dog"]] == "dog"
     write_darknet(checkpoint, with_target(checkpoint.config, "backbone"), Path("out"))
     is_same = Path("out/model.weights").read_bytes()[20:] == floats
     assert is_same
@@ -124,15 +124,15 @@ def test_a_cfg_is_a_backbone_and_the_checkpoint_holds_it(narrow, tiny_data):
 
 def test_the_classifier_starts_a_detector_with_another_tree(tiny_data, capsys):
     run("train", *tiny(tiny_data, "first", "darknet19"))
-    picture, classifier = (
+    image, classifier = (
         next(tiny_data.rglob("zebra_0.JPEG")),
         espalier.load("first/checkpoints/best.ckpt", count=20, **CPU),
     )
-    assert sum(one["probability"] for one in classifier(picture)["classes"]) <= 1.001
+    assert sum(one["probability"] for one in classifier(image)["classes"]) <= 1.001
     run("export", "ckpt=first/checkpoints/best.ckpt", "format=darknet", "run.dir=out")
-    assert espalier.load("out/model.weights", backbone={"epsilon": "inside"}, **CPU)(picture)[
+    assert espalier.load("out/model.weights", backbone={"epsilon": "inside"}, **CPU)(image)[
         "probability"
-    ] == pytest.approx(classifier(picture)["probability"], abs=1e-3)
+    ] == pytest.approx(classifier(image)["probability"], abs=1e-3)
 
     Path("mine.yaml").write_text("thing: [ball, house, pumpkin, tree, car, boat, person]\nanimal: [bird, horse, Dog]\n")
     words = [
@@ -144,7 +144,7 @@ def test_the_classifier_starts_a_detector_with_another_tree(tiny_data, capsys):
     run("train", *tiny(tiny_data, "second"), *words)
     assert "rows of 11 of this tree's 12 nodes" in capsys.readouterr().out
     first, second = (read_checkpoint(f"{name}/checkpoints/best.ckpt") for name in ("first", "second"))
-    old, new = first.blueprint["tree"]["ids"].index("dog"), second.blueprint["nodes"]["dog"]
+    old, new = first.spec["tree"]["ids"].index("dog"), second.spec["nodes"]["dog"]
     rows = "detector.head.class_weight"
     assert_close(second.weights[rows][:, new], first.weights[rows][:, old].expand(3, -1))
     name = "detector.backbone.coarse.4.conv.weight"

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from espalier.errors import UserError
 from espalier.settings.components import shipped_config
-from espalier.vision.transforms import Placement
+from espalier.vision.transforms import ResizeTransform
 from tests import twins
 from yolo9000.decoding import ClassScorer, Passing, descend, find_candidates
 from yolo9000.hierarchy.tree_files import read_tree
@@ -85,7 +85,7 @@ def name_objects(terrier=0.52, labels=range(6), untrained=(), **options):
     second = [0, 0, 0, 0, 2, *np.log([0.99, 0.01, 0.99, 0.01, 0.99, 0.01])]
     label_nodes = {PETS.ids[node]: node for node in labels}
     namer = ObjectNamer(head, label_nodes, NamingSettings(**DEFAULTS | {"threshold": 0.1} | options), untrained)
-    return namer(torch.tensor(first + second).float().view(1, 1, 1, -1), [Placement()], [(200, 100)])[0]
+    return namer(torch.tensor(first + second).float().view(1, 1, 1, -1), [ResizeTransform()], [(200, 100)])[0]
 
 
 def test_one_object_gets_one_box_with_its_path():
@@ -143,7 +143,7 @@ def random_objects(seed, reach, **options):
     head.reach = reach
     features = 2 * torch.randn(1, 3, 4, 6)
     settings = NamingSettings(**DEFAULTS | options)
-    return ObjectNamer(head, head.tree.index, settings)(features, [Placement()], [(200, 100)])[0]
+    return ObjectNamer(head, head.tree.index, settings)(features, [ResizeTransform()], [(200, 100)])[0]
 
 
 @pytest.mark.parametrize("options", [{"nms": "objects"}, {"nms": "classes"}, {"leaves": True}, {"depth": 2}])
@@ -163,5 +163,5 @@ def test_by_default_a_label_only_class_shows_and_the_background_does_not(reach, 
     head.reach = reach
     raw = [0, 0, 0, 0, *np.log([objectness / (1 - objectness), 0.9, 0.1, 0.7, 0.3, 0.5, 0.5])]
     namer = ObjectNamer(head, PETS.index, NamingSettings(**DEFAULTS))
-    (objects,) = namer(torch.tensor(raw).float().view(1, 1, 1, -1), [Placement()], [(200, 100)])
+    (objects,) = namer(torch.tensor(raw).float().view(1, 1, 1, -1), [ResizeTransform()], [(200, 100)])
     assert [found["label"] for found in objects] == labels

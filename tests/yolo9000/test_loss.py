@@ -73,7 +73,7 @@ def test_partial_head_equals_a_dense_one(rule, seed, with_prior, background):
     assert_close(torch.autograd.grad(ours, inputs), torch.autograd.grad(dense, inputs), rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("labels", [[], [0]], ids=["an empty picture", "a label-only picture"])
+@pytest.mark.parametrize("labels", [[], [0]], ids=["an empty image", "a label-only image"])
 def test_every_parameter_gets_a_gradient_without_boxes(labels):
     head, nothing, label = (
         twins.random_head(1),

@@ -52,7 +52,7 @@ def test_persian_cat_is_a_cat_and_order_does_not_matter(wordnet, label_sets):
     boxed = ["n02121620", "n02084071"]
     tree = build_wordtree(label_sets[1369], boxed)
     assert tree.index["n02121620"] in tree.path(tree.find("Persian cat"))
-    assert build_wordtree(label_sets[1369][::-1], boxed[::-1]).as_plain() == tree.as_plain()
+    assert build_wordtree(label_sets[1369][::-1], boxed[::-1]).state_dict() == tree.state_dict()
 
 
 def test_coco_and_voc_classes_have_their_everyday_meanings(wordnet):
@@ -135,7 +135,7 @@ def test_a_tree_survives_its_file(tmp_path, seed):
 )
 def test_tree_files_as_people_save_them(tmp_path, text):
     (tmp_path / "a.tree").write_bytes(text.encode())
-    assert read_tree(tmp_path / "a.tree").as_plain() == {
+    assert read_tree(tmp_path / "a.tree").state_dict() == {
         "ids": ["food", "hot dog"],
         "parents": [-1, 0],
         "names": ["food", "hot dog"],

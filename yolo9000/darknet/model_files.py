@@ -37,24 +37,24 @@ def read_darknet(path: Path, cfg: str | None, names: str | None) -> Checkpoint:
         bool(names),
     )
     canvas = [net.count("width"), net.count("height")]
-    blueprint: dict[str, Any] = {
-        "tree": tree.as_plain(),
+    spec: dict[str, Any] = {
+        "tree": tree.state_dict(),
         "nodes": nodes,
         "anchors": anchors,
         "neck": None,
         "reach": 1,
         "category_ids": {},
     }
-    blueprint |= {"size": max(canvas), "canvas": canvas, "fit": "darknet" if anchors else "crop"}
+    spec |= {"size": max(canvas), "canvas": canvas, "fit": "darknet" if anchors else "crop"}
     boxed = [name for name in COCO_SYNSETS if name in nodes] if "tree" in output.options else list(nodes)
-    blueprint["box_classes"] = boxed if anchors else []
+    spec["box_classes"] = boxed if anchors else []
 
-    detector = Detector.from_blueprint(blueprint, backbone).requires_grad_(False)
+    detector = Detector.from_spec(spec, backbone).requires_grad_(False)
     head, stride = detector.head, detector.backbone.stride
     if any(side % stride or side > 4096 for side in canvas):
         raise net.refuse(f"needs a width and a height that divide by {stride}, up to 4,096")
     head.anchors *= stride if anchors else 1  # darknet counts them in cells
-    blueprint["anchors"] = (torch.tensor(anchors) * stride).tolist()
+    spec["anchors"] = (torch.tensor(anchors) * stride).tolist()
     bias = torch.empty(len(head.anchors), 5 * bool(anchors) + len(tree))
     weight = torch.empty(*bias.shape, head.class_weight.shape[-1])
     load_convolutions(detector.backbone.convolutions(), path, [bias, weight])
@@ -73,7 +73,7 @@ def read_darknet(path: Path, cfg: str | None, names: str | None) -> Checkpoint:
         data["box_format"] = "voc" if set(nodes) == set(VOC_CLASSES) else None
     model = _defaults("model/yolo9000" if anchors else "model/darknet19")
     config = {"experiment": path.stem, "recipe": "full", "seed": 0, "data": data, "model": model, "backbone": backbone}
-    return Checkpoint(with_names(config), blueprint, detector.state_dict(prefix=WEIGHTS_PREFIX), 0, {})
+    return Checkpoint(with_names(config), spec, detector.state_dict(prefix=WEIGHTS_PREFIX), 0, {})
 
 
 def _defaults(name: str) -> Config:
@@ -130,8 +130,8 @@ def _labels(
 
 def write_darknet(checkpoint: Checkpoint, backbone: Config, folder: Path) -> list[Path]:
     """`model.weights`, with its `.cfg`, `.names` and any `.tree`."""
-    detector, blueprint = Detector.from_checkpoint(checkpoint, backbone), checkpoint.blueprint
-    if not isinstance(detector.backbone, DarknetBackbone) or blueprint["neck"] or blueprint["reach"] != 1:
+    detector, spec = Detector.from_checkpoint(checkpoint, backbone), checkpoint.spec
+    if not isinstance(detector.backbone, DarknetBackbone) or spec["neck"] or spec["reach"] != 1:
         raise UserError(
             "Darknet can run only the paper's networks: a Darknet backbone, no neck, one positive an object."
         )
@@ -145,7 +145,7 @@ def write_darknet(checkpoint: Checkpoint, backbone: Config, folder: Path) -> lis
         anchors = ", ".join(f"{width:.9g},{height:.9g}" for width, height in head.anchors.tolist())
         region = {"anchors": anchors, "classes": len(order), "coords": 4, "num": len(head.anchors), "softmax": 1}
         ending = [("region", region | tree)]
-    width, height = blueprint.get("canvas", [blueprint["size"]] * 2)
+    width, height = spec.get("canvas", [spec["size"]] * 2)
     layers: list[Layer] = [
         ("net", {"batch": 1, "subdivisions": 1, "width": width, "height": height, "channels": 3}),
         *detector.backbone.layers(),

@@ -43,7 +43,7 @@ def holds(path: Path, layers: Layers) -> bool:
 
 
 def write_weights(path: Path, layers: Layers, last: Sequence[Tensor]) -> None:
-    """In version 0.2.0. It claims to have seen no picture, so darknet would train it from the start."""
+    """In version 0.2.0. It claims to have seen no image, so darknet would train it from the start."""
     with replacing(path) as file:
         file.write(np.array([0, 2, 0, 0, 0], "<i4").tobytes())
         for tensor in (*_in_order(layers), *last):

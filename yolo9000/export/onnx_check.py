@@ -10,7 +10,7 @@ import torch
 from scipy.spatial import KDTree
 
 from espalier.inference.onnx_inputs import Prepared
-from espalier.vision.images import read_picture
+from espalier.vision.images import read_image
 from yolo9000.naming import Object
 from yolo9000.predictors import ClassifierPredictor, Yolo9000Predictor
 
@@ -23,7 +23,7 @@ def label_differences(
     predictor: ClassifierPredictor, path: Path, _: Prepared, outputs: dict[str, np.ndarray]
 ) -> np.ndarray:
     """One for the image: 1 for another label, and else that of the probabilities."""
-    (expected,) = predictor([read_picture(path, predictor.size)])
+    (expected,) = predictor([read_image(path, predictor.size)])
     is_other = outputs["node"] != predictor.detector.head.tree.index[expected["id"]]
     return np.where(is_other, 1, np.abs(outputs["probability"] - expected["probability"]))
 
@@ -33,8 +33,8 @@ def object_differences(
     predictor: Yolo9000Predictor, facts: dict[str, Any], path: Path, prepared: Prepared, outputs: dict[str, np.ndarray]
 ) -> np.ndarray:
     """For each object of either side, to the nearest of the other's. A missing or mislabelled one counts as 1."""
-    picture = read_picture(path, predictor.size)
-    images, placements = predictor.paint([picture])
+    image = read_image(path, predictor.size)
+    images, transforms = predictor.apply([image])
     # Darknet's letterbox has fractions of a grey level, which the graph's input cannot hold. The others are bytes.
     features = predictor.detector(images.float().round())
     scale = max(*prepared.size, SMALLEST_SCALE)
@@ -42,10 +42,10 @@ def object_differences(
     def predicted(threshold: float) -> np.ndarray:
         namer = copy.copy(predictor.namer)
         namer.threshold = threshold
-        (objects,) = namer(features, placements, [picture.size])
+        (objects,) = namer(features, transforms, [image.size])
         return _table(objects, predictor.detector.head.tree.index, scale)
 
-    boxes = prepared.placement.to_picture(outputs["boxes"], prepared.size).round(1)
+    boxes = prepared.transform.to_image(outputs["boxes"], prepared.size).round(1)
     scores = outputs["objectness"] ** facts["objectness_power"] * outputs["probability"]
     rows = np.column_stack([outputs["node"], scores, boxes / scale])
     is_in_image = (boxes[:, 2:] > boxes[:, :2]).all(1)

@@ -47,7 +47,7 @@ def tree_for(
     for label, node in nodes.items():
         if label != tree.ids[node]:  # users know it as "tv", not as "television receiver"
             tree.names[node] = label
-    return WordTree(**tree.as_plain()), nodes
+    return WordTree(**tree.state_dict()), nodes
 
 
 def _supercategory_tree(supercategories: Mapping[str, str]) -> WordTree:

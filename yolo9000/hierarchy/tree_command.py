@@ -67,9 +67,9 @@ def run(data: object, checkpoint: Any, **given: Any) -> None:
 def _build(options: TreeOptions, data: Any, checkpoint: Any) -> WordTree:
     source, cache = options.model.tree, Cache(options.cache["dir"])
     if checkpoint:
-        if "tree" not in checkpoint.blueprint:
+        if "tree" not in checkpoint.spec:
             raise UserError(f"The checkpoint's method is {checkpoint.method}, which has no tree.")
-        return WordTree(**checkpoint.blueprint["tree"])
+        return WordTree(**checkpoint.spec["tree"])
     if data:
         return tree_for_data(data, source, options.model.senses, cache)[0]
     if options.classes:

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from espalier.errors import UserError
 from espalier.records import Records
-from espalier.vision.images import read_picture
+from espalier.vision.images import read_image
 from espalier.vision.transforms import Fit
 
 MAX_SHAPES = 10_000  # more do not move the centres
@@ -24,9 +24,9 @@ def anchors_for(records: Records, count: int, input_size: int, fit: Fit, seed: i
     """Widths and heights, in pixels of the input, for the boxes of `records`."""
     table, sizes = records.box_table(), records.sizes.copy()
     for row in np.flatnonzero(sizes.min(1) <= 0).tolist():  # the annotation does not say
-        sizes[row] = read_picture(records.root / records[row].file, needed_side=1).size
+        sizes[row] = read_image(records.root / records[row].file, needed_side=1).size
     frames = sizes if fit == "stretch" else sizes.max(1, keepdims=True)
-    shapes = (table.corners[:, 2:] - table.corners[:, :2]) / frames[table.pictures] * input_size
+    shapes = (table.corners[:, 2:] - table.corners[:, :2]) / frames[table.images] * input_size
     shapes = shapes[~table.ignore & (shapes.min(1) > 0)]
     if not len(shapes):
         raise UserError(f"Every training box for {records.root} is empty. Check the annotations' widths and heights.")

@@ -11,7 +11,7 @@ from espalier.backbones.initialising import without_random_weights
 from espalier.checkpoints.checkpoint import Checkpoint
 from espalier.settings.components import Config, build
 from yolo9000.models.head import WordTreeHead
-from yolo9000.models.neck import Neck, NeckSettings, WholePicture
+from yolo9000.models.neck import GlobalAveragePool, Neck, NeckSettings
 from yolo9000.wordtree import WordTree
 
 WEIGHTS_PREFIX = "detector."  # in a checkpoint
@@ -24,16 +24,16 @@ class Detector(nn.Module):
         self.neck = neck or nn.Identity()
 
     @classmethod
-    def from_blueprint(cls, blueprint: dict[str, Any], backbone_config: Config) -> Detector:
-        """Without anchors it is a classifier: its one box is always the whole picture."""
-        backbone, tree = build(backbone_config, "backbone"), WordTree(**blueprint["tree"])
-        neck: Any = blueprint["neck"] and Neck(backbone.channels, NeckSettings(**blueprint["neck"]))
-        anchors = torch.tensor(blueprint["anchors"]) / backbone.stride
+    def from_spec(cls, spec: dict[str, Any], backbone_config: Config) -> Detector:
+        """Without anchors it is a classifier: its one box is always the whole image."""
+        backbone, tree = build(backbone_config, "backbone"), WordTree(**spec["tree"])
+        neck: Any = spec["neck"] and Neck(backbone.channels, NeckSettings(**spec["neck"]))
+        anchors = torch.tensor(spec["anchors"]) / backbone.stride
         if not len(anchors):
-            neck, anchors = WholePicture(backbone.channels), torch.ones(1, 2)
-        head = WordTreeHead((neck or backbone).channels, anchors, tree, blueprint["reach"])
-        head.softmax.close_untrained_groups(list(blueprint["nodes"].values()))
-        if isinstance(neck, WholePicture):
+            neck, anchors = GlobalAveragePool(backbone.channels), torch.ones(1, 2)
+        head = WordTreeHead((neck or backbone).channels, anchors, tree, spec["reach"])
+        head.softmax.close_untrained_groups(list(spec["nodes"].values()))
+        if isinstance(neck, GlobalAveragePool):
             head.start_quietly(objectness=1 - 1e-9)
             head.box_weight.requires_grad = head.box_bias.requires_grad = False
         elif neck:
@@ -43,13 +43,13 @@ class Detector(nn.Module):
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, backbone_config: Config) -> Detector:
         with without_random_weights():
-            detector = cls.from_blueprint(checkpoint.blueprint, backbone_config).requires_grad_(False)
+            detector = cls.from_spec(checkpoint.spec, backbone_config).requires_grad_(False)
         checkpoint.load_into(detector, WEIGHTS_PREFIX)
         return detector.eval()
 
     @property
     def is_classifier(self) -> bool:
-        return isinstance(self.neck, WholePicture)
+        return isinstance(self.neck, GlobalAveragePool)
 
     def maps(self, images: Tensor) -> Tensor:
         """RGB from 0 to 255 (B, H, W, 3) to the backbone's output (B, H / stride, W / stride, C)."""

@@ -74,7 +74,7 @@ class Neck(nn.Module):
         return torch.cat([length.log(), after - before, (after - before) / length, centrality], dim=-1)
 
 
-class WholePicture(nn.Module):
+class GlobalAveragePool(nn.Module):
     """Makes a detector a classifier: one cell, which holds the mean of the map."""
 
     def __init__(self, inputs: int) -> None:

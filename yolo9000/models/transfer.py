@@ -27,11 +27,11 @@ def inherit(detector: Detector, checkpoint: Checkpoint) -> str:
         return "its backbone"
 
     head, theirs, boxes = detector.head, stored("head"), ""
-    if theirs["anchors"].shape == head.anchors.shape and checkpoint.blueprint["anchors"] and not detector.is_classifier:
+    if theirs["anchors"].shape == head.anchors.shape and checkpoint.spec["anchors"] and not detector.is_classifier:
         boxes = " and anchors"
         for name in ("anchors", "box_weight", "box_bias"):
             getattr(head, name).copy_(theirs[name])
-    ours, rows = _shared_nodes(head.tree.ids, checkpoint.blueprint["tree"]["ids"])
+    ours, rows = _shared_nodes(head.tree.ids, checkpoint.spec["tree"]["ids"])
     for name in ("class_weight", "class_bias"):
         kept = theirs[name][:, rows]
         getattr(head, name)[:, ours] = kept if len(kept) == len(head.anchors) else kept.mean(0)

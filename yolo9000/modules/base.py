@@ -19,7 +19,7 @@ from espalier.report.sections import Evaluation, Section
 from espalier.settings.validation import Settings
 from espalier.training.average import update_average
 from espalier.training.schedules import OptimizerSettings
-from yolo9000.evaluation import Scores, score_box_pictures, score_label_pictures
+from yolo9000.evaluation import Scores, score_box_images, score_label_images
 from yolo9000.hierarchy.labels import match_labels, tree_for_data
 from yolo9000.models.detector import WEIGHTS_PREFIX, Detector
 from yolo9000.models.transfer import inherit
@@ -52,13 +52,13 @@ class TreeMethod(Method):
         trained = {*data.boxes.train.box_classes(), *data.labels.train.label_classes()}
         layout["untrained_labels"] = sorted(nodes.keys() - trained)
         layout["category_ids"] = dict(data.category_ids)
-        return {"tree": tree.as_plain(), "nodes": nodes, "box_classes": data.boxes.train.box_classes()} | layout
+        return {"tree": tree.state_dict(), "nodes": nodes, "box_classes": data.boxes.train.box_classes()} | layout
 
     def assemble(self, datamodule: Any) -> None:
         self.data: DetectionData = datamodule.data
-        self.learner = Detector.from_blueprint(self.blueprint, self.run_config["backbone"])
+        self.learner = Detector.from_spec(self.spec, self.run_config["backbone"])
         self.detector = copy.deepcopy(self.learner).requires_grad_(False)
-        known = self.blueprint["nodes"]
+        known = self.spec["nodes"]
         new_labels = [name for name in self.data.classes if name not in known]
         self.nodes = known | match_labels(self.detector.head.tree, new_labels, "the checkpoint's tree")
         node_of_class = torch.tensor([self.nodes[name] for name in self.data.classes])
@@ -116,28 +116,26 @@ class TreeMethod(Method):
         return {(batch.source, row): outcome for row, outcome in zip(batch.rows, outcomes, strict=True)}
 
     def evaluate(self, split: Split, predictions: dict[Any, Outcome]) -> Evaluation:
-        figures, sections = dict[str, float](), list[Section]()
+        metrics, sections = dict[str, float](), list[Section]()
         for source, classes in self.classes.items():
             if rows := [row for origin, row in predictions if origin == source]:
                 records: Records = getattr(getattr(self.data, source), split).take(rows)
                 scores = self._score(source, records, [predictions[source, row] for row in rows], classes)
-                figures, sections = figures | scores.figures, sections + scores.sections
+                metrics, sections = metrics | scores.metrics, sections + scores.sections
                 if self.trainer.is_global_zero:
                     sections += self.painter.galleries(source, records, scores)
         if split == "val":
-            both = [figures.get("map50"), figures.get("map50_label_only", figures.get("top1"))]
+            both = [metrics.get("map50"), metrics.get("map50_label_only", metrics.get("top1"))]
             known = [figure for figure in both if figure is not None]
-            figures["score"] = sum(known) / len(known)
+            metrics["score"] = sum(known) / len(known)
         headline = [f"{split}/{name}" for name in HEADLINE]
-        return Evaluation({f"{split}/{name}": value for name, value in figures.items()}, headline, sections)
+        return Evaluation({f"{split}/{name}": value for name, value in metrics.items()}, headline, sections)
 
     def _score(self, source: str, records: Records, outcomes: list[Outcome], classes: list[str]) -> Scores:
         if source == "boxes":
-            return score_box_pictures(records, outcomes, classes, self.data.protocol)
-        boxed_nodes = (
-            None if self.detector.is_classifier else {self.nodes[name] for name in self.blueprint["box_classes"]}
-        )
-        return score_label_pictures(records, outcomes, classes, self.detector.head.tree, self.nodes, boxed_nodes)
+            return score_box_images(records, outcomes, classes, self.data.protocol)
+        boxed_nodes = None if self.detector.is_classifier else {self.nodes[name] for name in self.spec["box_classes"]}
+        return score_label_images(records, outcomes, classes, self.detector.head.tree, self.nodes, boxed_nodes)
 
 
 def _name_classes_without_images(tree: WordTree, nodes: dict[str, int]) -> None:

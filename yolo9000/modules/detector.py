@@ -33,7 +33,7 @@ class Yolo9000Settings(TreeSettings):
 
 
 class Yolo9000(TreeMethod):
-    """With a frozen backbone, batches hold its cached maps in place of pictures."""
+    """With a frozen backbone, batches hold its cached maps in place of images."""
 
     def __init__(self, **settings: Any) -> None:
         super().__init__()
@@ -42,14 +42,14 @@ class Yolo9000(TreeMethod):
     def survey(self, datamodule: Any) -> dict[str, Any]:
         data: DetectionData = datamodule.data
         if not len(data.boxes.train):
-            raise UserError("A detector needs pictures with boxes. Set data.boxes, or use experiment=darknet19.")
+            raise UserError("A detector needs images with boxes. Set data.boxes, or use experiment=darknet19.")
         if self.settings.frozen:
             _refuse_what_cached_maps_lack(self.run_config["data"])
-        blueprint, settings, anchors = super().survey(datamodule), self.settings, self.settings.anchors
+        spec, settings, anchors = super().survey(datamodule), self.settings, self.settings.anchors
         if isinstance(anchors, int):
             size = data.size if settings.frozen else data.train_size
             anchors = anchors_for(data.boxes.train, anchors, size, data.fit, self.run_config["seed"])
-        return blueprint | {
+        return spec | {
             "anchors": [list(anchor) for anchor in anchors],
             "neck": settings.neck and settings.neck.model_dump(),
             "reach": 1 if settings.loss.positives == 1 else SHARED_REACH,

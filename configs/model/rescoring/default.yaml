@@ -1,4 +1,4 @@
-# All four are fitted on held-out pictures and reported. Cross-validation picks from each list.
+# All four are fitted on held-out images and reported. Cross-validation picks from each list.
 use: best  # the one that validates best; or nms, soft_nms, structured or boosted
 folds: 4
 nms:
