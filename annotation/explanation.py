@@ -16,7 +16,7 @@ PANEL, LINE = (480, 320), 22  # pixels
 DRAWN_NEIGHBOURS = 8  # those with the largest votes; more make a diagram that nobody can read
 
 
-def added_tags(columns: np.ndarray, scores: np.ndarray, tags: Sequence[str]) -> list[list[dict[str, Any]]]:
+def added_tags(columns: np.ndarray, scores: np.ndarray, tags: Sequence[str]) -> list[list[Any]]:
     """The tables of `adding.added_columns` as entries of `predictions.json`."""
     return [
         [
@@ -29,14 +29,14 @@ def added_tags(columns: np.ndarray, scores: np.ndarray, tags: Sequence[str]) -> 
 
 
 def explanations(
-    completion: Completion, choice: Choice, tags: Sequence[str], added: Sequence[Sequence[dict[str, Any]]]
-) -> list[dict[str, Any]]:
+    completion: Completion, choice: Choice, tags: Sequence[str], added: Sequence[Sequence[Any]]
+) -> list[Any]:
     """An added tag's score is its part from the network plus what each neighbour contributed."""
     bank, index = completion.bank, {tag: column for column, tag in enumerate(tags)}
     first, part, own = completion.first_tags(choice), completion.neighbours_part(choice), completion.network
     tables = (*completion.neighbours(choice), completion.relatedness(choice), completion.votes(choice))
 
-    def explain(image: int) -> dict[str, Any]:
+    def explain(image: int) -> Any:
         rows, similarities, related, votes = (table[image].tolist() for table in tables)
         wanted, theirs = [index[one["tag"]] for one in added[image]], [bank.tags_of(row) for row in rows if row >= 0]
         totals = {tag: sum(vote for vote, has in zip(votes, theirs, strict=False) if tag in has) for tag in wanted}
@@ -64,7 +64,7 @@ def explanations(
     return [explain(image) for image in range(len(added))]
 
 
-def draw_tags(decoded: DecodedImage, prediction: dict[str, Any]) -> Image.Image:
+def draw_tags(decoded: DecodedImage, prediction: Any) -> Image.Image:
     """The image above its tags. An explanation adds the weightiest neighbours, and their lattice at the side."""
     lines = [
         (f"{one['tag']}  (given)" if one["given"] else f"{one['tag']}  {one['score']:.2f}")

@@ -121,4 +121,6 @@ def _look(viewer: Viewer, records: Records, what: str, regions: Regions | None =
         paths: list[Path] = [records.path(row) for row in range(len(records))[start : start + IMAGES_A_JOB]]
         return tuple(viewer(paths, regions))
 
-    return Sights.join(shared_map(look, range(0, len(records), IMAGES_A_JOB), f"Features of the {what} images"))
+    return Sights.join(
+        shared_map(look, range(0, len(records), IMAGES_A_JOB), f"Features of the {what} images", key=f"{what}_features")
+    )

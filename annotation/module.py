@@ -62,10 +62,7 @@ class Annotation(Method):
     def assemble(self, datamodule: Any) -> None:
         self.data: TagData = datamodule.data
         self.tags: list[str] = self.spec["tags"]
-        self.tagger = make_tagger(self.run_config["model"], self.run_config["backbone"], self.spec)
-
-    def load_pretrained(self) -> None:
-        self.tagger.backbone.load_pretrained(self.cache)
+        self.tagger = make_tagger(self.context.build_backbone(), self.settings.head, self.settings.kernel, self.spec)
 
     def load_weights(self, checkpoint: Checkpoint) -> None:
         checkpoint.load_into(self.tagger, WEIGHTS_PREFIX)
@@ -82,16 +79,18 @@ class Annotation(Method):
 
     def training_step(self, batch: TagBatch, batch_idx: int) -> Tensor:
         tags = torch.from_numpy(self.train_tags[batch.rows].toarray()).to(self.device, non_blocking=True)
-        return self.total_loss({"tags": tagging_loss(self.tagger(batch.images), tags)})
+        logits = self.tagger(batch.images)
+        return self.total_loss({"tags": tagging_loss(logits, tags)}, logits, tags)
 
     def prepare_inference(self) -> None:
-        self.viewer = Viewer(self.tagger.for_inference(self.compute_dtype), self.cache)
+        architecture = self.context.build_backbone.architecture()
+        self.viewer = Viewer(self.tagger.for_inference(self.compute_dtype), architecture, self.cache)
 
     def cached_arrays(self) -> list[CachedArray]:
         return self.viewer.cached_arrays()
 
     def stages(self) -> dict[str, Callable[[], Any]]:
-        settings, seed = self.settings, self.run_config["seed"]
+        settings, seed = self.settings, self.context.seed
         return {
             "completion": lambda: fit_completion(
                 self.viewer, self.data.splits, self.tags, settings.completion, settings.kernel, self.regions, seed
@@ -109,7 +108,7 @@ class Annotation(Method):
 
     def evaluate(self, split: Split, predictions: dict[int, Sights]) -> Evaluation:
         sights, tagger = Sights.join(list(predictions.values())), self.viewer.tagger
-        records, seed = getattr(self.data.splits, split), self.run_config["seed"]
+        records, seed = getattr(self.data.splits, split), self.context.seed
         tags = [*self.tags, *sorted(set(records.label_classes()) - set(self.tags))]  # unknown ones count as misses
         truth = tag_table(records, tags).toarray() > 0
         if split == "val":
@@ -131,7 +130,7 @@ class Annotation(Method):
         return self._report(trials, fitted, records, tags)
 
     def _report(self, trials: dict[str, Trial], fitted: Fitted, records: Records, tags: list[str]) -> Evaluation:
-        annotation, completion, seed = trials["annotation"], trials["completion"], self.run_config["seed"]
+        annotation, completion, seed = trials["annotation"], trials["completion"], self.context.seed
         spelt = [self.spec["spellings"].get(tag, tag) for tag in tags]
         full = {protocol: own["full"] for protocol, own in fitted.choices.items()}
         thresholds = fitted.thresholds

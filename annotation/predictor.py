@@ -1,7 +1,8 @@
 """A tagging checkpoint, ready for images with or without tags."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +17,18 @@ from annotation.evaluation.protocols import protocol_counts
 from annotation.evaluation.tuning import CompletionSettings
 from annotation.explanation import added_tags, draw_tags, explanations
 from annotation.fitting import Fitted
+from annotation.taggers.kernel_head import KernelSettings
 from annotation.taggers.networks import WEIGHTS_PREFIX, make_tagger
 from annotation.taggers.regions import Regions
 from espalier.checkpoints.checkpoint import Checkpoint
 from espalier.errors import UserError, some_of
+from espalier.inference.exporter import Exporter
+from espalier.inference.writers import Write, Writer
 from espalier.io.console import say
-from espalier.io.tables import write_table
+from espalier.io.tables import writing_table
 from espalier.loading.tag_tables import distinct_tags, plain_tag, read_tag_table
-from espalier.predictor import Entry, Predictor
-from espalier.settings.components import Config
+from espalier.predictions import Prediction, Tag
+from espalier.predictor import InferenceContext, Predictor
 from espalier.settings.validation import Fraction, Settings
 from espalier.vision.image_index import ImageIndex
 from espalier.vision.images import DecodedImage
@@ -40,21 +44,33 @@ class TaggingOptions(Settings):
 
 class TagPredictor(Predictor):
     takes_tags = True
-    outputs = ("predictions.csv",)
 
-    def __init__(
-        self, checkpoint: Checkpoint, backbone: Config, device: torch.device, dtype: torch.dtype, **options: Any
-    ) -> None:
-        self.options, model = TaggingOptions(**options), checkpoint.config["model"]
+    def load(self, checkpoint: Checkpoint, context: InferenceContext) -> None:
+        model = checkpoint.config["model"]
         self.fitted = Fitted.from_state_dict(checkpoint.result("completion"))
         plain_tags, spellings = checkpoint.spec["tags"], checkpoint.spec["spellings"]
         self.labels: list[str] = [spellings.get(tag, tag) for tag in plain_tags]
         self.settings, self.regions = CompletionSettings(**model["completion"]), Regions(**model["regions"])
         self.index = {tag: column for column, tag in enumerate(plain_tags)}
-        tagger = make_tagger(model, backbone, checkpoint.spec)
+        tagger = make_tagger(
+            context.build_backbone(), model["head"], KernelSettings(**model["kernel"]), checkpoint.spec
+        )
         checkpoint.load_into(tagger, WEIGHTS_PREFIX)
-        self.tagger = tagger.to(device).for_inference(dtype)
+        self.tagger = tagger.to(context.device).for_inference(context.dtype)
         self.tagger.head, self.size = self.fitted.head, tagger.side
+
+    def configure(self, **options: Any) -> None:
+        self.options = TaggingOptions(**options)
+        self.labels = list(self.labels)  # a table of tags may change their spelling
+
+    def exporters(self) -> dict[str, Callable[[], Exporter]]:
+        return {"onnx": self.onnx_exporter}
+
+    def onnx_exporter(self) -> Exporter:
+        from annotation.onnx_graph import tagger_graph
+        from espalier.inference.onnx_export import OnnxExporter
+
+        return OnnxExporter(tagger_graph(self))
 
     def known_tags(self, paths: Sequence[Path]) -> dict[Path, list[str]]:
         if (table := self.options.tags) is None:
@@ -84,11 +100,11 @@ class TagPredictor(Predictor):
                 self.labels[column] = spelling
 
     @torch.inference_mode()
-    def __call__(self, images: list[DecodedImage]) -> list[Entry]:
+    def __call__(self, images: list[DecodedImage]) -> list[Prediction]:
         given = np.zeros((len(images), len(self.labels)), bool)
         for row, image in enumerate(images):
             given[row, [self.index[tag] for tag in map(plain_tag, image.tags) if tag in self.index]] = True
-        embedded, entries = self.tagger.embed(self.tagger.features(images)), dict[int, Entry]()
+        embedded, entries = self.tagger.embed(self.tagger.features(images)), dict[int, Prediction]()
         for protocol, is_own in (("completion", given.any(1)), ("annotation", ~given.any(1))):
             if rows := np.flatnonzero(is_own).tolist():
                 own = self._complete(protocol, [images[row] for row in rows], embedded[rows], given[rows])
@@ -103,14 +119,14 @@ class TagPredictor(Predictor):
 
     def _complete(
         self, protocol: str, images: list[DecodedImage], embedded: torch.Tensor, given: np.ndarray
-    ) -> list[Entry]:
+    ) -> list[Prediction]:
         options = self.options
         choice, count, threshold = self._rule(protocol)
         regions = self.tagger.region_tags(images, self.regions) if choice.first_tags == "regions" else None
         evidence = Evidence(embedded, self.tagger.scores(embedded, given), given, regions)
         completion = Completion(self.fitted.bank, evidence, choice.neighbours, self.settings.terms)
         added = added_tags(*added_columns(completion, choice, count, threshold), self.labels)
-        entries: list[Entry] = [
+        entries: list[Prediction] = [
             {"tags": [*_as_given(image.tags), *own]} for image, own in zip(images, added, strict=True)
         ]
         if options.explain:
@@ -132,20 +148,29 @@ class TagPredictor(Predictor):
             threshold = self.options.threshold
         return choice, self.options.count or count, threshold
 
-    def unreadable(self, tags: Sequence[str]) -> Entry:
+    def unreadable(self, tags: Sequence[str]) -> Prediction:
         return {"tags": _as_given(tags)}
 
-    def draw(self, image: DecodedImage, prediction: Entry) -> Image.Image:
+    def draw(self, image: DecodedImage, prediction: Prediction) -> Image.Image:
         return draw_tags(image, prediction)
 
-    def write(self, folder: Path, entries: Sequence[Entry]) -> None:
-        rows = [
-            (entry["image"], one["tag"], one["score"], "given" if one["given"] else "added")
-            for entry in entries
-            for one in entry["tags"]
-        ]
-        write_table(folder / "predictions.csv", [("image", "tag", "score", "origin"), *rows])
+    def writers(self) -> list[Writer]:
+        return [TagTableWriter()]
 
 
-def _as_given(tags: Sequence[str]) -> list[Entry]:
+class TagTableWriter:
+    output = "predictions.csv"
+
+    @contextmanager
+    def writing(self, folder: Path) -> Iterator[Write]:
+        def write(prediction: Prediction) -> None:
+            for tag in prediction["tags"]:
+                append((prediction["image"], tag["tag"], tag["score"], "given" if tag["given"] else "added"))
+
+        with writing_table(folder / self.output) as append:
+            append(("image", "tag", "score", "origin"))
+            yield write
+
+
+def _as_given(tags: Sequence[str]) -> list[Tag]:
     return [{"tag": tag, "score": 1.0, "given": True} for tag in distinct_tags(tags)]

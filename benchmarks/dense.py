@@ -44,7 +44,7 @@ class DenseDetector(nn.Module):
         super().__init__()
         layers: list[nn.Module] = []
         for block in (module for module in copy.deepcopy(detector.backbone).modules() if isinstance(module, ConvBlock)):
-            is_pooled = block.pool or len(layers) == 4 + 3 * 12  # the 13th block's pool stands outside it
+            is_pooled = bool(block.pool) or len(layers) == 4 + 3 * 12  # the 13th block's pool stands outside it
             conv = nn.Conv2d(
                 block.conv.in_channels,
                 block.conv.out_channels,

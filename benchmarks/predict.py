@@ -15,6 +15,7 @@ from PIL import Image
 from benchmarks.dense import DenseDetector
 from benchmarks.measure import median_milliseconds, print_ratios, python
 from benchmarks.yolo9000 import ANCHORS, make_decisive
+from espalier.backbones.factory import BackboneFactory
 from espalier.checkpoints.checkpoint import header
 from espalier.distributed.devices import choose_accelerator
 from espalier.io.tensor_files import write_checkpoint
@@ -70,7 +71,7 @@ def _write_models(root: Path, folder: Path) -> float:
         "neck": None,
     }
     spec |= {"reach": 1, "size": SIZE, "fit": "stretch"}
-    detector = Detector.from_spec(spec, stored["backbone"])
+    detector = Detector.from_spec(spec, BackboneFactory(stored["backbone"]))
     images = resize_all([read_image(path) for path in find_images(f"{folder}/photos")[:8]], SIZE, "stretch")[0]
     threshold = make_decisive(detector, torch.from_numpy(images), PASSING)
     content = {"state_dict": detector.state_dict(prefix=WEIGHTS_PREFIX), "global_step": 0}

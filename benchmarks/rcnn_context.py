@@ -10,12 +10,13 @@ import torchvision
 from torch import Tensor
 
 from benchmarks.measure import describe_machine, median_milliseconds, print_ratios
+from espalier.backbones.factory import BackboneFactory
 from espalier.backbones.timm_models import TimmBackbone
 from espalier.data.formats.voc_splits import choose_year, read_lists
 from espalier.distributed.devices import PRECISIONS, choose_accelerator, choose_precision
 from espalier.settings.components import shipped_config
+from espalier.settings.defaults import default_group
 from espalier.vision.images import DecodedImage, read_image
-from rcnn_context.detector.alexnet import AlexNet
 from rcnn_context.detector.network import RegionNetwork, RegionSettings
 
 BOXES = 2000
@@ -33,7 +34,7 @@ def main(root: Path, accelerator: str, folder: Path) -> None:
     regions = shipped_config("model/rcnn_context")["regions"]
     shared = regions | shipped_config("experiment/rcnn_context_fast")["model"]["regions"]
     networks = {
-        "warped": RegionNetwork(AlexNet(width=1, response_norm=False, weights=None), 20, RegionSettings(**regions)),
+        "warped": RegionNetwork(BackboneFactory(default_group("backbone/alexnet"))(), 20, RegionSettings(**regions)),
         "shared": RegionNetwork(
             TimmBackbone(name=shipped_config("backbone/timm")["name"], weights=None), 20, RegionSettings(**shared)
         ),

@@ -6,6 +6,7 @@ import subprocess
 import time
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 import torch
 
@@ -13,10 +14,9 @@ from benchmarks.dense import DenseDetector
 from benchmarks.measure import median_milliseconds, print_ratios, python
 from espalier.distributed.devices import PRECISIONS, choose_accelerator, has_bf16
 from espalier.io.curves import read_curves
-from espalier.settings.components import build
 from espalier.settings.composition import compose
 from espalier.training.average import update_average
-from espalier.training.lifecycle import read_data
+from espalier.training.wiring import build_method, read_data
 from yolo9000.models.loss import region_loss
 from yolo9000.modules.detector import Yolo9000
 
@@ -67,13 +67,12 @@ def _command(words: list[str], folder: Path, device: str) -> float:
 
 def _bare(words: list[str], device: str, dtype: torch.dtype) -> tuple[float, float]:
     config = compose(words)
-    data, method = read_data(config), build(config["model"], "model")
-    method.run_config = config
-    method.spec = method.survey(data)
-    method.assemble(data)
+    data: Any = read_data(config)
+    method: Any = build_method(config)
+    method.set_up(data)
     method.to(device)
     data.trainer = trainer = SimpleNamespace(max_steps=99, global_step=0, accumulate_grad_batches=1, num_devices=1)
-    vars(trainer).update(global_rank=0, world_size=1, datamodule=data, gradient_clip_val=None)
+    vars(trainer).update(global_rank=0, world_size=1, datamodule=data, lightning_module=method, gradient_clip_val=None)
     trainer.strategy = SimpleNamespace(root_device=torch.device(device))
     batches, learner = iter(data.train_dataloader()), method.learner
     optimizer = method.settings.optimizer.build(learner, trainer)["optimizer"]

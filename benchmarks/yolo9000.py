@@ -10,6 +10,7 @@ from torch import Tensor
 
 from benchmarks.dense import DenseDetector
 from benchmarks.measure import describe_machine, median_milliseconds, peak_bytes, print_ratios
+from espalier.backbones.factory import BackboneFactory
 from espalier.data.augmentation import Augmentation
 from espalier.data.box_sets import read_box_set
 from espalier.data.datamodules.joint_batches import TrainBatches
@@ -19,8 +20,8 @@ from espalier.loading.batches import Targets, TrainBatch
 from espalier.loading.sampling import BatchPlan, MixedStream
 from espalier.settings.components import shipped_config
 from espalier.settings.composition import compose
+from espalier.settings.defaults import default_group
 from espalier.vision.transforms import ResizeTransform
-from yolo9000.darknet.darknet19 import Darknet19
 from yolo9000.hierarchy.labels import tree_for
 from yolo9000.models.detector import Detector
 from yolo9000.models.head import WordTreeHead
@@ -42,7 +43,7 @@ def main(root: Path, accelerator: str, folder: Path) -> None:
 
     torch.manual_seed(0)
     tree, draw = _real_batches(root, device)
-    backbone = Darknet19(width=1, passthrough=False, weights=None)
+    backbone = BackboneFactory(default_group("backbone/darknet19"))()
     detector = Detector(backbone, WordTreeHead(backbone.channels, ANCHORS, tree)).to(device)
     _compare_training(detector, draw(416, TRAINING_BATCH[device.type]), dtypes)
     _compare_inference(detector, draw(544, INFERENCE_BATCH[device.type]).images, dtypes)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from espalier.errors import NoDataError, UserError
 from espalier.records import Protocol, Records
-from espalier.settings.components import shipped_config
+from espalier.settings.defaults import box_formats
 from espalier.vision.image_index import is_data_folder
 
 from .formats import coco_layouts, tool_exports, voc, yolo
@@ -30,7 +30,7 @@ class BoxSet(NamedTuple):
 
 
 def box_readers() -> dict[str, Callable[[Path, int | None], BoxSet | None]]:
-    return {name: resolve_name(target) for name, target in shipped_config("box_formats").items()}
+    return {name: resolve_name(target) for name, target in box_formats().items()}
 
 
 def read_box_set(place: Path, key: str, kind: str | None, year: int | None) -> BoxSet:

@@ -1,39 +1,84 @@
-"""What `configs/predictor/<method>.yaml` builds."""
+"""The base class of what `configs/predictor/<method>.yaml` builds: a checkpoint that is ready for images."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+import torch
 from PIL import Image
 
+from espalier.backbones.factory import BackboneFactory
+from espalier.checkpoints.checkpoint import Checkpoint
+from espalier.inference.exporter import Exporter
+from espalier.inference.writers import Writer
+from espalier.predictions import Prediction
 from espalier.vision.images import DecodedImage
 
-Entry = dict[str, Any]  # of `predictions.json`
+
+@dataclass(frozen=True)
+class InferenceContext:
+    build_backbone: BackboneFactory
+    device: torch.device
+    dtype: torch.dtype  # for the backbone
 
 
 class Predictor:
-    size: int | None  # the pixels a side that it can use; None for all
-    labels: Sequence[str]
-    outputs: Sequence[str] = ()  # the names of the files that `write` makes
-    takes_tags = False  # that an image already has
+    """A subclass writes `load` and `__call__`, and `configure` if it has options.
 
-    def __call__(self, images: list[DecodedImage]) -> list[Entry]:
+    The two steps are apart so that a call can have other options without reading the weights again.
+    """
+
+    size: int | None = None  # a larger image may be decoded smaller, down to this side. None: never
+    labels: Sequence[str] = ()
+    takes_tags = False  # those that an image already has
+    # A detector sets these two, so that its predictions can be written as COCO or VOC results.
+    box_classes: Sequence[str] = ()
+    category_ids: Mapping[str, str] = {}
+
+    def __init__(self, checkpoint: Checkpoint, context: InferenceContext, **options: Any) -> None:
+        self.load(checkpoint, context)
+        self.configure(**options)
+
+    def load(self, checkpoint: Checkpoint, context: InferenceContext) -> None:
+        """Make the networks, and fill them."""
         raise NotImplementedError
 
-    def draw(self, image: DecodedImage, prediction: Entry) -> Image.Image:
+    def configure(self, **options: Any) -> None:
+        """Take all options of the predictor's config. Assign new values, and change nothing that `load` made."""
+        self.options: Any = options
+
+    def with_options(self, **options: Any) -> Self:
+        """A predictor that shares this one's networks."""
+        other = copy.copy(self)
+        other.configure(**options)
+        return other
+
+    def __call__(self, images: list[DecodedImage]) -> list[Prediction]:
+        """A prediction for each image of a batch. Several threads may call this at once."""
         raise NotImplementedError
+
+    def draw(self, image: DecodedImage, prediction: Prediction) -> Image.Image:
+        """The image with its prediction on it."""
+        return Image.fromarray(image.pixels)
 
     def unused_options(self) -> dict[str, str]:
         """Options that have no effect with this checkpoint and the other options, each with the reason."""
         return {}
 
     def known_tags(self, paths: Sequence[Path]) -> dict[Path, list[str]]:
-        """Those that the user says these images have."""
+        """The tags that the user says these images have."""
         return {}
 
-    def unreadable(self, tags: Sequence[str]) -> Entry:
+    def unreadable(self, tags: Sequence[str]) -> Prediction:
         """What remains to be said of an image that cannot be read."""
         return {}
 
-    def write(self, folder: Path, entries: Sequence[Entry]) -> None:
-        """Any files beside `predictions.json`."""
+    def writers(self) -> list[Writer]:
+        """For any files that `predict` should write beside `predictions.json`."""
+        return []
+
+    def exporters(self) -> dict[str, Callable[[], Exporter]]:
+        """The formats of `espalier export`, each with a function that makes its exporter."""
+        return {}

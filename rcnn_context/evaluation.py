@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from espalier.metrics.coco import coco_scores
-from espalier.metrics.voc import PrecisionRecall, match
-from espalier.records import Candidates, Records
+from espalier.metrics.detection import DetectionEvaluator
+from espalier.metrics.voc import PrecisionRecall
+from espalier.records import Candidates, Protocol, Records
 from espalier.report.sections import Chart, Section, Table
 from rcnn_context.structured.model import StructuredModel
 
@@ -17,42 +17,42 @@ SHOWN_RELATIONS = 15  # of each sign
 
 
 def compare(
-    truth: Records, found: Candidates, scores: dict[str, np.ndarray], use: str, classes: Sequence[str], protocol: str
+    truth: Records,
+    found: Candidates,
+    scores: dict[str, np.ndarray],
+    use: str,
+    classes: Sequence[str],
+    protocol: Protocol,
 ) -> tuple[dict[str, float], list[Section]]:
     """`scores` has each rescorer's, and as "input" the detector's own if they are a finished result."""
-    matches = match(truth, found, classes)
-    metrics: dict[str, float] = {}
-    curves = {name: matches.curves(values) for name, values in scores.items()}
-    ap50 = {name: {classes[index]: curve.area() for index, curve in own.items()} for name, own in curves.items()}
-    for name, values in scores.items():
-        own = {"map50": float(np.mean(list(ap50[name].values())))}
-        if protocol == "coco":
-            coco = coco_scores(truth, found.rescored(values), classes)
-            own, ap50[name] = {key: coco.metrics[key] for key in ("map50", "map")}, coco.ap50
-        elif protocol == "voc2007":
-            own["map50_11pt"] = float(np.mean([curve.eleven_points() for curve in curves[name].values()]))
-        metrics |= {f"{key}_{name}": value for key, value in own.items()} | (own if name == use else {})
+    evaluator = DetectionEvaluator(truth, found, classes, protocol)
+    results = {name: evaluator.score(values) for name, values in scores.items()}
+    metrics = results[use].protocol_metrics()
+    for name, result in results.items():
+        metrics |= {f"{key}_{name}": value for key, value in result.protocol_metrics().items()}
+    curves = {name: result.curves for name, result in results.items()}
+    ap50 = {name: result.ap50 for name, result in results.items()}
 
     rows: list[list] = [[label, *(own[label] for own in ap50.values())] for label in ap50[use]]
     rows.append(["mean", *(float(np.mean(list(own.values()))) for own in ap50.values())])
     columns = [TITLES[name] + " (in use)" * (name == use) for name in scores]
-    return metrics, [*_charts(curves, use, classes), Table("AP50 of each class", ["class", *columns], rows)]
+    return metrics, [*_charts(curves, use), Table("AP50 of each class", ["class", *columns], rows)]
 
 
-def _charts(curves: dict[str, dict[int, PrecisionRecall]], use: str, classes: Sequence[str]) -> list[Chart]:
+def _charts(curves: dict[str, dict[str, PrecisionRecall]], use: str) -> list[Chart]:
     """All classes, then both extremes: the winners alone would flatter the rescorer."""
-    gains = {index: curve.area() - curves["nms"][index].area() for index, curve in curves[use].items()}
+    gains = {label: curve.area() - curves["nms"][label].area() for label, curve in curves[use].items()}
     ranked = sorted(gains, key=gains.__getitem__)
     charts = [_precision_chart("all classes", curves, ranked)]
     if len(ranked) > 1 and any(gains.values()):
-        for end, index in (("best", ranked[-1]), ("worst", ranked[0])):
-            charts.append(_precision_chart(f"{classes[index]}, the {end} class against NMS", curves, [index]))
+        for end, label in (("best", ranked[-1]), ("worst", ranked[0])):
+            charts.append(_precision_chart(f"{label}, the {end} class against NMS", curves, [label]))
     return charts
 
 
-def _precision_chart(title: str, curves: dict[str, dict[int, PrecisionRecall]], indices: Sequence[int]) -> Chart:
+def _precision_chart(title: str, curves: dict[str, dict[str, PrecisionRecall]], labels: Sequence[str]) -> Chart:
     lines = {
-        TITLES[name]: (RECALLS.tolist(), np.mean([own[index].at(RECALLS) for index in indices], axis=0).tolist())
+        TITLES[name]: (RECALLS.tolist(), np.mean([own[label].at(RECALLS) for label in labels], axis=0).tolist())
         for name, own in curves.items()
     }
     return Chart(f"Precision: {title}", "recall", dict(lines))

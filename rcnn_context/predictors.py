@@ -12,10 +12,10 @@ from espalier.checkpoints.checkpoint import Checkpoint
 from espalier.distributed.devices import usable_cores
 from espalier.errors import UserError, some_of
 from espalier.loading.result_files import ResultFiles, image_key
-from espalier.predictor import Predictor
+from espalier.predictions import DetectedObject, Prediction
+from espalier.predictor import InferenceContext, Predictor
 from espalier.proposals import SelectiveSearch
 from espalier.records import Candidates, Detections
-from espalier.settings.components import Config, build
 from espalier.settings.validation import Fraction, Settings
 from espalier.vision.drawing import Mark, draw_marks
 from espalier.vision.images import DecodedImage
@@ -42,21 +42,23 @@ class RescorerOptions(Settings):
 class RcnnPredictor(Predictor):
     size = WARP_SOURCE_SIDE
 
-    def __init__(
-        self, checkpoint: Checkpoint, backbone: Config, device: torch.device, dtype: torch.dtype, **options: Any
-    ) -> None:
+    def load(self, checkpoint: Checkpoint, context: InferenceContext) -> None:
         model = checkpoint.config["model"]
-        self.options = RescorerOptions(**options)
-        self.labels = checkpoint.spec["classes"]
-        self.rescorer, self.validated_cut = self.options.load(checkpoint)
+        self.checkpoint, device = checkpoint, context.device
+        self.labels = self.box_classes = checkpoint.spec["classes"]
+        self.category_ids = checkpoint.spec["category_ids"]
         self.heads = LinearHeads.from_state_dict(checkpoint.result("heads"), device)
         self.search, self.candidates = SelectiveSearch(**model["proposals"]), CandidateSettings(**model["candidates"])
-        network = RegionNetwork(build(backbone, "backbone"), len(self.labels), RegionSettings(**model["regions"]))
+        network = RegionNetwork(context.build_backbone(), len(self.labels), RegionSettings(**model["regions"]))
         checkpoint.load_into(network, "network.")
-        self.network = network.to(device).for_inference(dtype)
+        self.network = network.to(device).for_inference(context.dtype)
+
+    def configure(self, **options: Any) -> None:
+        self.options = RescorerOptions(**options)
+        self.rescorer, self.validated_cut = self.options.load(self.checkpoint)
 
     @torch.inference_mode()
-    def __call__(self, images: list[DecodedImage]) -> list[dict[str, Any]]:
+    def __call__(self, images: list[DecodedImage]) -> list[Prediction]:
         # Threads only: inside a user's distributed program, each rank has images of its own.
         with ThreadPoolExecutor(usable_cores()) as pool:
             proposals = list(pool.map(self.search, images))
@@ -73,13 +75,13 @@ class RcnnPredictor(Predictor):
             return scores > self.validated_cut
         return scores.round(SCORE_DECIMALS) >= self.options.threshold  # the number that the user sees
 
-    def _objects(self, found: Detections) -> list[dict[str, Any]]:
+    def _objects(self, found: Detections) -> list[DetectedObject]:
         return [
             {"label": self.labels[index], "score": float(score.round(SCORE_DECIMALS)), "box": box.round(1).tolist()}
             for box, score, index in zip(*found, strict=True)
         ]
 
-    def draw(self, image: DecodedImage, prediction: dict[str, Any]) -> Image.Image:
+    def draw(self, image: DecodedImage, prediction: Prediction) -> Image.Image:
         marks = [
             Mark(one["box"], one["label"], [f"{one['label']} {one['score']:.2f}"]) for one in prediction["objects"]
         ]
@@ -91,6 +93,7 @@ class ResultRescorer:
         self.options = RescorerOptions(**options)
         self.rescorer, _ = self.options.load(checkpoint)
         self.labels: list[str] = checkpoint.spec["classes"]
+        self.category_ids: dict[str, str] = checkpoint.spec["category_ids"]
         self._class_index = {label: index for index, label in enumerate(self.labels)}
 
     def __call__(self, boxes: Any, scores: Any, labels: Sequence[str]) -> np.ndarray:

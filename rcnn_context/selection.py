@@ -72,13 +72,15 @@ def fit_rescorers(found: Candidates, matches: Matches, settings: RescoringSettin
     def refit(trial: dict[str, Any]) -> dict[str, Any]:
         return RESCORERS[trial["name"]].fit(found, matches, **trial["options"]).state_dict()
 
-    trials = shared_map(cross_validate, settings.trials(), "Cross-validating the rescorers")
+    trials = shared_map(cross_validate, settings.trials(), "Cross-validating the rescorers", key="trials")
     winners = [best_trial(trials, name) for name in RESCORERS]
     return {
         "best": _best(winners)["name"],
         "trials": trials,
         "cuts": {trial["name"]: trial["cut"] for trial in winners},
-        "models": dict(zip(RESCORERS, shared_map(refit, winners, "Fitting the rescorers"), strict=True)),
+        "models": dict(
+            zip(RESCORERS, shared_map(refit, winners, "Fitting the rescorers", key="rescorers"), strict=True)
+        ),
     }
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from espalier.errors import some_of
 from espalier.metrics.coco import coco_scores
+from espalier.metrics.detection import DetectionEvaluator
 from espalier.metrics.hierarchy import answers, hierarchical_scores
-from espalier.metrics.voc import image_scores, match
 from espalier.records import Candidates, Protocol, Records
 from espalier.report.sections import Chart, Section, Table
 from yolo9000.outcomes import Outcome
@@ -27,20 +27,15 @@ class Scores(NamedTuple):
 
 def score_box_images(truth: Records, outcomes: Sequence[Outcome], classes: Sequence[str], protocol: Protocol) -> Scores:
     found = Candidates.join([outcome.detections for outcome in outcomes])
-    coco, matches = coco_scores(truth, found, classes), match(truth, found, classes)
-    curves = {classes[index]: curve for index, curve in matches.curves(found.scores).items()}
-    metrics = coco.metrics | {"map50_voc": float(np.mean([curve.area() for curve in curves.values()]))}
-    if protocol != "coco":
-        metrics |= {"map50": metrics["map50_voc"], "map50_coco": metrics["map50"]}
-    if protocol == "voc2007":
-        metrics["map50_11pt"] = float(np.mean([curve.eleven_points() for curve in curves.values()]))
+    scores = DetectionEvaluator(truth, found, classes, protocol).score()
+    coco = scores.coco
     table = truth.box_table()
     counts = dict(zip(truth.classes, np.bincount(table.classes[~table.ignore]).tolist(), strict=False))
-    rows: list[list] = [[name, counts[name], coco.ap50[name], coco.ap[name], curves[name].area()] for name in coco.ap]
+    rows: list[list] = [[name, counts[name], coco.ap50[name], coco.ap[name], scores.voc_ap50[name]] for name in coco.ap]
     return Scores(
-        metrics,
+        scores.all_metrics(),
         [Table("Classes with boxes", ["class", "objects", "AP50", "AP", "VOC AP"], rows)],
-        image_scores(truth, found, matches, found.scores),
+        scores.per_image(),
     )
 
 

@@ -23,7 +23,7 @@ DRAWN_LEVELS = 3  # of a path; WordNet's upper levels would cover the image
 FAINT_OBJECTNESS = 0.25
 UNSURE_PROBABILITY = 0.6  # of that box's label in a tree, where descent goes on until P(child) falls to a half
 FLAT_TREE = "this model's classes have no tree to descend"
-Object = dict[str, Any]
+Object = Any
 
 
 class NamingSettings(Settings):

@@ -8,7 +8,7 @@ from PIL import Image
 
 from espalier.records import Records
 from espalier.report.sections import EXTREMES, Gallery, best_and_worst
-from espalier.settings.components import shipped_config
+from espalier.settings.defaults import default_settings
 from espalier.vision.images import read_record_image
 from espalier.vision.transforms import Fit, resize_all
 from yolo9000.evaluation import Scores
@@ -20,8 +20,7 @@ LONGEST_SIDE = 640
 
 class Painter:
     def __init__(self, detector: Detector, nodes: Mapping[str, int], size: int, fit: Fit) -> None:
-        defaults = shipped_config("predictor/yolo9000")
-        settings = NamingSettings(**{key: defaults[key] for key in NamingSettings.model_fields})
+        settings = default_settings(NamingSettings, "predictor/yolo9000")
         self.detector, self.nodes, self.size, self.fit = detector, nodes, size, fit
         self.namer = ObjectNamer(detector.head, nodes, settings)
 

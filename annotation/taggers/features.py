@@ -14,9 +14,11 @@ from annotation.taggers.networks import KernelTagger
 from annotation.taggers.regions import Regions
 from espalier.distributed.devices import usable_cores
 from espalier.errors import UserError, some_of
-from espalier.io.cache import Cache, content_key, fingerprint
+from espalier.io.cache import Cache, content_key
 from espalier.loading.cache_room import CachedArray
+from espalier.loading.feature_cache import FeatureCache
 from espalier.records import Records
+from espalier.settings.components import Config
 from espalier.vision.images import DecodedImage, read_image
 
 
@@ -33,28 +35,25 @@ class Sights(NamedTuple):
 class Viewer:
     """The features of a frozen backbone are cached."""
 
-    def __init__(self, tagger: Any, cache: Cache) -> None:
-        self.tagger, self.cache, self.key = tagger, cache, None
+    def __init__(self, tagger: Any, architecture: Config, cache: Cache) -> None:
+        self.tagger = tagger
+        self.cached: FeatureCache | None = None
         if isinstance(tagger, KernelTagger):
-            dtype = str(next(tagger.parameters()).dtype)
-            self.key = [fingerprint(tagger.backbone), repr(tagger.backbone), tagger.views, dtype]
+            settings = {"backbone": architecture, "probed_views": tagger.views}
+            self.cached = FeatureCache(cache, tagger.backbone, self._compute, settings, len(tagger.emphasis()))
+
+    def _compute(self, paths: list[Path]) -> np.ndarray:
+        return self.tagger.features(self._read(paths)).numpy()
 
     def cached_arrays(self) -> list[CachedArray]:
-        if not self.key:
-            return []
-        return [CachedArray("summaries", self.key, len(self.tagger.emphasis()) * torch.float16.itemsize)]
+        return [self.cached.cached_array] if self.cached else []
 
     def __call__(self, paths: Sequence[Path], regions: Regions | None = None) -> Sights:
         contents = list(map(content_key, paths))
         identities = torch.tensor([int(content[:15], 16) for content in contents])
         in_regions = torch.zeros(len(paths), 0, dtype=torch.bool)
-        if self.key:
-            arrays = self.cache.arrays(
-                "summaries",
-                self.key,
-                contents,
-                lambda new: self.tagger.features(self._read([paths[at] for at in new])).numpy(),
-            )
+        if self.cached:
+            arrays = self.cached.get_by_content(paths, contents)
             return Sights(torch.from_numpy(np.stack(arrays)), identities, in_regions)
         images = self._read(paths)
         if regions:

@@ -12,9 +12,8 @@ from torch import Tensor, nn
 
 from annotation.taggers.kernel_head import KernelHead, KernelSettings
 from annotation.taggers.regions import Regions
-from espalier.backbones.base import as_input
+from espalier.backbones.base import Backbone, BackboneWithDenseLayers, as_input
 from espalier.distributed.devices import usable_cores
-from espalier.settings.components import Config, build
 from espalier.vision.images import DecodedImage
 from espalier.vision.transforms import resize_all, with_area
 
@@ -44,7 +43,7 @@ class Tagger(nn.Module):
 
     def for_inference(self, dtype: torch.dtype) -> Self:
         """A faster copy that cannot be trained."""
-        return copy.deepcopy(self, {id(self.backbone): self.backbone.folded(dtype)}).eval().requires_grad_(False)
+        return copy.deepcopy(self, {id(self.backbone): self.backbone.fused(dtype)}).eval().requires_grad_(False)
 
     def _passes(self, images: np.ndarray) -> list[Tensor]:
         device = next(self.backbone.parameters()).device
@@ -54,7 +53,7 @@ class Tagger(nn.Module):
 class SoftmaxTagger(Tagger):
     def __init__(self, backbone: Any, tag_count: int, side: int) -> None:
         super().__init__(backbone)
-        if hasattr(backbone, "dense"):
+        if isinstance(backbone, BackboneWithDenseLayers):
             backbone.dense.requires_grad_(True)
         self.side, self.classifier = side, nn.Linear(backbone.summary_size, tag_count)
         nn.init.normal_(self.classifier.weight, std=0.001)
@@ -123,10 +122,10 @@ class KernelTagger(Tagger):
         return self.head(embedded, torch.from_numpy(given)).numpy()
 
 
-def make_tagger(model: Config, backbone: Config, spec: dict[str, Any]) -> Any:
-    if model["head"] == "kernel":
-        return KernelTagger(build(backbone, "backbone"), KernelSettings(**model["kernel"]))
-    return SoftmaxTagger(build(backbone, "backbone"), len(spec["tags"]), spec["size"])
+def make_tagger(backbone: Backbone, head: str, kernel: KernelSettings, spec: dict[str, Any]) -> Any:
+    if head == "kernel":
+        return KernelTagger(backbone, kernel)
+    return SoftmaxTagger(backbone, len(spec["tags"]), spec["size"])
 
 
 def _halved(features: Tensor) -> Tensor:

@@ -7,7 +7,6 @@ from torch import nn
 from torchvision.models import VGG16_BN_Weights, VGG16_Weights, VGG19_BN_Weights, VGG19_Weights
 
 from espalier.backbones.torchvision_models import TorchvisionBackbone
-from espalier.backbones.winograd import WinogradConv
 
 FILTERS = (64, 128, 256, 512, 512)
 LAYERS = {16: (2, 2, 3, 3, 3), 19: (2, 2, 4, 4, 4)}  # between the pools
@@ -23,6 +22,7 @@ class Vgg(TorchvisionBackbone):
     """The forward pass ends at pool5. `dense` is fc6 and fc7."""
 
     stride = 32
+    winograd_tile = 4
 
     @validate_call
     def __init__(
@@ -41,7 +41,7 @@ class Vgg(TorchvisionBackbone):
         channels = 3
         for outputs, count in zip(filters, LAYERS[depth], strict=True):
             for _ in range(count):
-                layers.append(WinogradConv(channels, outputs, 3, bias=True))
+                layers.append(nn.Conv2d(channels, outputs, 3, padding=1))
                 layers += [*[nn.BatchNorm2d(outputs)] * batch_norm, nn.ReLU(inplace=True)]
                 channels = outputs
             layers.append(nn.MaxPool2d(2))

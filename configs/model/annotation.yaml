@@ -43,3 +43,5 @@ completion:
   trust: [1]      # the power of its relatedness
   quota: [0]      # annotation may give a tag of n validation images to about quota x n + bonus. 0: no such rule
   bonus: [0]
+
+custom_loss: null  # a class of your own that changes the loss terms: see docs/extending.md

@@ -19,3 +19,5 @@ evaluation:
   threshold: 0
   nms_iou: 1
   max_detections: 5
+
+custom_loss: null  # a class of your own that changes the loss terms: see docs/extending.md

@@ -59,3 +59,5 @@ regression:
 candidates:            # what the rescorers choose from
   nms_iou: 0.7
   most: 300
+
+custom_loss: null  # a class of your own that changes the loss terms: see docs/extending.md

@@ -42,3 +42,5 @@ evaluation:
   threshold: 0.005      # on objectness x P(class)
   nms_iou: 0.45
   max_detections: 100
+
+custom_loss: null  # a class of your own that changes the loss terms: see docs/extending.md

@@ -23,7 +23,7 @@ from ..label_sets import read_label_set
 from ..reading.locate import named_folder
 from ..sample.files import TREE_FILE, sample_root
 from ..splits import NO_SPLITS, SplitSettings, check_boxes, describe_splits
-from .joint_batches import EvalBatches, Maps, TrainBatches
+from .joint_batches import EvalBatches, TrainBatches
 
 SMALLEST_BATCH = 8
 EVAL_PIXELS = {"cpu": 2 * 544**2, "cuda": 32 * 544**2}  # in one evaluation batch
@@ -44,10 +44,18 @@ class JointSettings(LoaderSettings, SplitSettings):
     max_boxes: PositiveInt
     augmentation: Augmentation
 
+    def need_pixels(self) -> list[str]:
+        """The keys of those settings that cannot be applied to a frozen backbone's cached maps."""
+        is_in_use = {
+            "data.train_sizes": set(self.train_sizes) != {self.size},
+            "data.augmentation.hue": self.augmentation.hue != 0,
+            "data.augmentation.saturation": self.augmentation.saturation != 1,
+            "data.augmentation.exposure": self.augmentation.exposure != 1,
+        }
+        return [key for key, is_used in is_in_use.items() if is_used]
+
 
 class JointDataModule(DataModule):
-    maps: Maps | None = None  # a method with a frozen backbone sets this
-
     def __init__(self, seed: int, splitter: Splitter, **settings: Any) -> None:
         super().__init__(splitter)
         self.settings = given = JointSettings(**settings)
@@ -81,6 +89,7 @@ class JointDataModule(DataModule):
             found.protocol,
             found.supercategories,
             found.category_ids,
+            given.need_pixels(),
         )
 
         self.seed = seed
@@ -137,7 +146,7 @@ class JointDataModule(DataModule):
             given.augmentation,
             given.fit,
             given.max_boxes,
-            self.maps,
+            self.method.features_for_batches(),
             leaves_colours=self.feeds_a_gpu,
         )
         return self.run_loader(batches, self.stream, given.train_sizes)
@@ -156,9 +165,10 @@ class JointDataModule(DataModule):
     def _eval_loader(self, split: Split, source: Literal["boxes", "labels"]) -> DataLoader:
         records, size = getattr(getattr(self.data, source), split), self.settings.size
         length = max(1, EVAL_PIXELS[self.trainer.strategy.root_device.type] // size**2)
-        batches = EvalBatches(records, source, size, self.settings.fit, self.maps)
+        maps = self.method.features_for_batches()
+        batches = EvalBatches(records, source, size, self.settings.fit, maps)
         # Workers would be started before the test's maps are in the cache.
-        return self.shared_loader(batches, len(records), length, in_workers=not self.maps)
+        return self.shared_loader(batches, len(records), length, in_workers=not maps)
 
 
 def _memorised(train: Records, count: int) -> Splits:

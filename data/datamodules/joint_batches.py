@@ -1,8 +1,7 @@
 """From records to the tensors of a batch. An item of these data sets is a whole batch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -10,6 +9,7 @@ import torch
 from torch.utils.data import Dataset
 
 from espalier.loading.batches import EvalBatch, Targets, TrainBatch
+from espalier.loading.feature_cache import FeatureCache
 from espalier.loading.sampling import BatchPlan
 from espalier.records import Records
 from espalier.vision.images import read_record_image, record_size
@@ -18,7 +18,6 @@ from espalier.vision.transforms import Fit, ResizeTransform, resize_all
 from ..augmentation import Augmentation, recolour
 
 MIN_BOX_SIDE = 0.001  # of the input; darknet drops truths that are thinner
-Maps = Callable[[Sequence[Path]], list[np.ndarray]]  # a frozen backbone's, to stand in for the images
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class TrainBatches(Dataset):
     augmentation: Augmentation
     fit: Fit
     max_boxes: int
-    maps: Maps | None = None
+    maps: FeatureCache | None = None  # a frozen backbone's, to stand in for the images
     leaves_colours: bool = False  # to the GPU
 
     def __getitem__(self, plan: BatchPlan) -> TrainBatch:
@@ -40,7 +39,7 @@ class TrainBatches(Dataset):
             if self.maps:
                 size = record_size(records.root, record)
                 transform = self.augmentation.place(size, self.fit, rng)
-                images.append(transform.apply_to_cells(self.maps([records.root / record.file])[0]))
+                images.append(transform.apply_to_cells(self.maps.get([records.root / record.file])[0]))
             else:
                 pixels, size, _ = read_record_image(records.root, record, plan.size)
                 transform = self.augmentation.place(size, self.fit, rng)
@@ -69,11 +68,11 @@ class EvalBatches(Dataset):
     source: Literal["boxes", "labels"]
     size: int
     fit: Fit
-    maps: Maps | None = None
+    maps: FeatureCache | None = None  # a frozen backbone's, to stand in for the images
 
     def __getitem__(self, rows: Sequence[int]) -> EvalBatch:
         if self.maps:
-            maps = torch.from_numpy(np.stack(self.maps([self.records.path(row) for row in rows])))
+            maps = torch.from_numpy(np.stack(self.maps.get([self.records.path(row) for row in rows])))
             sizes = [record_size(self.records.root, self.records[row]) for row in rows]
             return EvalBatch(maps, self.source, list(rows), [ResizeTransform()] * len(rows), sizes)
         decoded_images = [read_record_image(self.records.root, self.records[row], self.size) for row in rows]

@@ -1,19 +1,19 @@
 """Predictions as COCO results and as the VOC devkit's files."""
 
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from espalier.errors import UserError, some_of
+from espalier.inference.writers import Write
 from espalier.io.class_names import usual_name
 from espalier.io.console import say
-from espalier.io.files import write_text
+from espalier.io.files import write_text, writing_json_list
+from espalier.predictions import Prediction
 from espalier.vision.image_index import ImageIndex
 
 from .coco import read_ids
-
-Entries = Sequence[dict[str, Any]]
 
 
 class CocoWriter:
@@ -37,22 +37,31 @@ class CocoWriter:
             raise UserError(f"{annotations} does not list {some_of(unlisted)}.")
         self.images = {path: images[str(file)] for path, file in files.items()}
 
-    def __call__(self, folder: Path, entries: Entries) -> Path:
-        found = [(entry["image"], one) for entry in entries for one in entry.get("objects", ())]
-        results = [
-            {
-                "image_id": self.images[image],
-                "category_id": self.categories[usual_name(one["label"])],
-                "bbox": [*one["box"][:2], *(round(one["box"][at + 2] - one["box"][at], 1) for at in (0, 1))],
-                "score": one["score"],
-            }
-            for image, one in found
-            if usual_name(one["label"]) in self.categories
-        ]
-        if unknown := sorted({usual_name(one["label"]) for _, one in found} - self.categories.keys()):
-            say(f"These labels have no category id, and are not in the COCO results: {some_of(unknown)}.")
-        write_text(folder / self.output, json.dumps(results))
-        return folder / self.output
+    @contextmanager
+    def writing(self, folder: Path) -> Iterator[Write]:
+        labels_without_id: set[str] = set()
+
+        def write(prediction: Prediction) -> None:
+            for found in prediction.get("objects", ()):
+                label = usual_name(found["label"])
+                if label not in self.categories:
+                    labels_without_id.add(label)
+                    continue
+                x1, y1, x2, y2 = found["box"]
+                append(
+                    {
+                        "image_id": self.images[prediction["image"]],
+                        "category_id": self.categories[label],
+                        "bbox": [x1, y1, round(x2 - x1, 1), round(y2 - y1, 1)],
+                        "score": found["score"],
+                    }
+                )
+
+        with writing_json_list(folder / self.output) as append:
+            yield write
+        if labels_without_id:
+            left_out = some_of(sorted(labels_without_id))
+            say(f"These labels have no category id, and are not in the COCO results: {left_out}.")
 
 
 class VocWriter:
@@ -63,14 +72,19 @@ class VocWriter:
     ) -> None:
         self.images, self.classes = _stems(paths), classes
 
-    def __call__(self, folder: Path, entries: Entries) -> Path:
+    @contextmanager
+    def writing(self, folder: Path) -> Iterator[Write]:
+        """The lines are held until the end, because there may be more classes than a process may open files."""
         lines: dict[str, list[str]] = {name: [] for name in self.classes}
-        for entry in entries:
-            for one in entry.get("objects", ()):
-                (x1, y1, x2, y2), image = one["box"], self.images[entry["image"]]
-                lines.setdefault(one["label"], []).append(
-                    f"{image} {one['score']} {x1 + 1:.1f} {y1 + 1:.1f} {x2} {y2}\n"
-                )
+
+        def write(prediction: Prediction) -> None:
+            image = self.images[prediction["image"]]
+            for found in prediction.get("objects", ()):
+                x1, y1, x2, y2 = found["box"]
+                line = f"{image} {found['score']} {x1 + 1:.1f} {y1 + 1:.1f} {x2} {y2}\n"  # VOC counts pixels from 1
+                lines.setdefault(found["label"], []).append(line)
+
+        yield write
         names = {"".join(one if one.isalnum() or one == "-" else "_" for one in label): label for label in lines}
         if len(names) < len(lines):
             raise UserError(
@@ -78,7 +92,6 @@ class VocWriter:
             )
         for name, label in names.items():
             write_text(folder / self.output / f"comp4_det_test_{name}.txt", "".join(lines[label]))
-        return folder / self.output
 
 
 def _stems(paths: Sequence[Path]) -> dict[str, str]:

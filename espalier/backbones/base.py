@@ -19,8 +19,18 @@ class Probe(NamedTuple):
 
 
 class Backbone(nn.Module):
+    """An image encoder.
+
+    A subclass sets `channels` and `stride`, and writes `forward`. That takes RGB images (B, 3, H, W) with values from
+    0 to 1, and returns a feature map (B, channels, H / stride, W / stride).
+
+    Args:
+        weights: The setting `backbone.weights`, which `load_pretrained` acts on.
+    """
+
     channels: int
     stride: int
+    winograd_tile: int | None = None  # set it to have the layers tuned for a CPU: see `cpu_layers.use_cpu_layers`
 
     def __init__(self, weights: str | None) -> None:
         super().__init__()
@@ -31,6 +41,10 @@ class Backbone(nn.Module):
         """(3, 1, 1): the colour that is 0 after the backbone's own preprocessing."""
         found = [module.mean for module in self.children() if isinstance(module, Standardise)]
         return found[0] if found else next(self.parameters()).new_full((3, 1, 1), 0.5)
+
+    def feature_maps(self, images: Tensor) -> list[Tensor]:
+        """Feature maps from fine to coarse. The last is what `forward` returns, and by default the only one."""
+        return [self(images)]
 
     def summary(self, images: Tensor) -> Tensor:
         """(B, summary_size): each image as a whole."""
@@ -54,17 +68,28 @@ class Backbone(nn.Module):
     def prepare_for_sgd(self) -> None:
         """Bring the weights to a scale that suits YOLO9000's learning rate. Batch norm cancels the change."""
 
-    def folded(self, dtype: torch.dtype) -> Self:
+    def fused(self, dtype: torch.dtype) -> Self:
         """A faster copy for inference, which takes inputs of `dtype` and cannot be trained."""
-        folded = copy.deepcopy(self).eval().requires_grad_(False)
-        folded.fold_normalisation()
-        for module in folded.to(dtype).modules():
+        fused = copy.deepcopy(self).eval().requires_grad_(False)
+        fused.fuse_batch_norm()
+        for module in fused.to(dtype).modules():
             if isinstance(module, WinogradConv):
                 module.freeze()
-        return folded
+        return fused
 
-    def fold_normalisation(self) -> None:
+    def fuse_batch_norm(self) -> None:
         """Merge batch norm into the convolutions, where the backbone knows how."""
+
+
+class BackboneWithDenseLayers(Backbone):
+    """A backbone that keeps the fully connected layers of its classifier, such as AlexNet's fc6 and fc7.
+
+    `forward` ends before them. They are frozen until a method that uses them says otherwise.
+    """
+
+    dense: nn.Sequential  # takes a flattened feature map of `grid` x `grid` cells
+    grid: int
+    dense_outputs: int
 
 
 def as_input(images: Tensor, backbone: nn.Module) -> Tensor:

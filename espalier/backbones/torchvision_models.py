@@ -7,17 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from espalier.backbones.base import Backbone, Standardise
+from espalier.backbones.base import BackboneWithDenseLayers, Standardise
 from espalier.backbones.pooling import average_pool
 from espalier.errors import UserError
 from espalier.io.cache import Cache
 
 
-class TorchvisionBackbone(Backbone):
+class TorchvisionBackbone(BackboneWithDenseLayers):
     convolutions: nn.Sequential
-    dense: nn.Sequential  # fc6 and fc7, which take pool5 with `grid` cells a side
-    grid: int
-    dense_outputs: int
 
     def __init__(self, weights: str | None, name: str, url: str) -> None:
         super().__init__(weights)

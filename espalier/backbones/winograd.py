@@ -5,7 +5,7 @@ faster. The image is cut into overlapping tiles of n x n, with n = m + the kerne
 each transformed to n^2 values, which multiply as n^2 matrix products. A last transform gives a tile's m x m outputs.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -53,6 +53,15 @@ class WinogradConv(nn.Conv2d):
         super().__init__(inputs, outputs, kernel, padding=kernel // 2, bias=bias)
         self.transforms = _TRANSFORMS[kernel, step]
         self.register_buffer("kernels", None, persistent=False)
+
+    @classmethod
+    def replacing(cls, conv: nn.Conv2d, step: int) -> Self:
+        """A layer that shares the weights of `conv`."""
+        with torch.device("meta"):  # so that no random numbers are drawn
+            layer = cls(conv.in_channels, conv.out_channels, conv.kernel_size[0], step=step)
+        layer.weight = conv.weight
+        layer.bias = conv.bias
+        return layer
 
     def freeze(self) -> None:
         """Transform the kernels once, for inference. The weights must not change afterwards."""

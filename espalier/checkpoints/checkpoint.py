@@ -12,6 +12,7 @@ from espalier.io.tensor_files import read_content, write_checkpoint
 from espalier.settings.components import Config, build, shipped_config, with_names
 from espalier.settings.migrations import FORMAT_VERSION
 
+BEST_CHECKPOINT = Path("checkpoints", "best.ckpt")  # in a run folder
 _STORED_KEYS = ("experiment", "recipe", "seed", "data", "model", "backbone", "trainer")
 
 
@@ -72,9 +73,13 @@ def amend_checkpoint(path: Path, changes: dict[str, Any], weights: dict[str, tor
 def read_checkpoint(path: str | Path, typed: Config | None = None) -> Checkpoint:
     """Tensors are mapped: a command holds in memory only those that it uses.
 
-    The reader of another program's file takes its own options out of `typed`.
+    Args:
+        path: A checkpoint file, another program's weights file, or a run folder, which stands for its best checkpoint.
+        typed: The user's settings. The reader of another program's file takes its own options out of these.
     """
     path = Path(path).expanduser()
+    if path.is_dir():
+        path = path / BEST_CHECKPOINT
     if not path.is_file():
         raise UserError(f"There is no checkpoint file at {path}. A run keeps them as RUN/checkpoints/best.ckpt.")
     if foreign := shipped_config("foreign").get(path.suffix.lower()):

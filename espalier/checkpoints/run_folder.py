@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 from torch import distributed
 
-from espalier.checkpoints.checkpoint import Checkpoint, read_checkpoint, stored_config
+from espalier.checkpoints.checkpoint import BEST_CHECKPOINT, Checkpoint, read_checkpoint, stored_config
 from espalier.distributed import cluster
 from espalier.errors import UserError, did_you_mean, some_of
 from espalier.io.console import is_first_rank
@@ -18,7 +18,7 @@ from espalier.io.curves import read_curves
 from espalier.io.files import read_json, write_text
 from espalier.io.outputs import claiming, written_by
 from espalier.settings import overrides
-from espalier.settings.components import Config
+from espalier.settings.components import Config, with_names
 from espalier.settings.recipes import DATA_KEYS, PATH_KEYS
 
 EVALUATION_OUTPUTS = ("config.yaml", "metrics.json", "report.html")
@@ -75,9 +75,9 @@ class RunFolder:
 
     @property
     def best(self) -> Path:
-        return self.path / "checkpoints" / "best.ckpt"
+        return self.path / BEST_CHECKPOINT
 
-    def journal(self, stage: str) -> Path:
+    def stage_file(self, stage: str) -> Path:
         return self.path / "checkpoints" / f"unfinished-{stage}.pt"
 
     @property
@@ -118,20 +118,21 @@ class RunFolder:
         checkpoint = read_checkpoint(self.last)
         before, now = overrides.flatten(checkpoint.config), overrides.flatten(stored_config(config))
         changed = [key for key in now if before.get(key) != now[key]]
+        changed += [key for key in before if key.endswith("._target_") and key not in now]  # a plug-in was taken out
         # A run that goes on compares its data itself. Of a finished one, only the paths can be compared.
         moved = DATA_KEYS if self.metrics.exists() else ()
-        changed = [key for key in changed if key in moved or not _may_change(key, before.get(key), now[key])]
+        changed = [key for key in changed if key in moved or not _may_change(key, before.get(key), now.get(key))]
         if changed:
-            differences = some_of(f"{key} was {before.get(key)} and is now {now[key]}" for key in changed)
+            differences = some_of(f"{key} was {before.get(key)} and is now {now.get(key)}" for key in changed)
             raise UserError(f"{self.path} holds a run with other settings: {differences}. {cure}")
         return checkpoint
 
     def score(self, metric: str) -> float:
-        """A finished run's figure. One of validation that is not in `metrics.json` is the best of its curve."""
+        """A finished run's metric. One of validation that is not in `metrics.json` is the best of its curve."""
         rows = self._all_metrics()
         if not (values := [row[metric] for row in rows if metric in row]):
             known = {key for row in rows for key in row}
-            raise UserError(f"The run has no figure {metric}.{did_you_mean(metric, known)}")
+            raise UserError(f"The run has no metric {metric}.{did_you_mean(metric, known)}")
         return rows[0].get(metric, max(values) if metric.startswith("val/") else values[-1])
 
     def caveats(self, metric: str) -> str:
@@ -147,7 +148,8 @@ class RunFolder:
         if is_first_rank():
             for scrap in [*self.path.glob(".*.part"), *self.last.parent.glob(".*.part")]:  # of a write that was killed
                 scrap.unlink(missing_ok=True)
-            write_text(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+            text = yaml.safe_dump(with_names(config), sort_keys=False, allow_unicode=True)
+            write_text(self.path / "config.yaml", text)
 
 
 def _may_change(key: str, before: object, now: object) -> bool:

@@ -17,8 +17,9 @@ from espalier.loading.integrity import BAD, box_faults, copies, inspect_all, too
 from espalier.records import Records, Splits
 from espalier.report.page import write_report
 from espalier.report.sections import Evaluation, Gallery, Section, Table
-from espalier.settings.components import Config, build, shipped_config
+from espalier.settings.components import Config, shipped_config
 from espalier.settings.composition import compose
+from espalier.training.wiring import build_method, read_data
 from espalier.vision.drawing import Mark, draw_marks
 from espalier.vision.images import image_size, read_image
 
@@ -31,9 +32,7 @@ def main(arguments: list[str]) -> None:
     with collecting() as found:
         config, data = _read(arguments)
         with skippable():  # the method knows whether it can place every label
-            method = build(config["model"], "model")
-            method.run_config = config
-            method.survey(data)
+            build_method(config).survey(data)
 
     problems = [*found.refusals, *found.problems]
     sections: list[Section] = []
@@ -69,8 +68,6 @@ def main(arguments: list[str]) -> None:
 
 
 def _read(arguments: list[str]) -> tuple[Config, Any]:
-    from espalier.training.lifecycle import read_data
-
     is_chosen = any(word.startswith(("experiment=", "data=")) for word in arguments)
     absent: list[str] = []
     unfitting: list[UserError] = []

@@ -1,7 +1,6 @@
 """`espalier fetch`: download what an experiment needs, for nodes that have no network."""
 
 from espalier.io.console import say
-from espalier.settings.components import build
 from espalier.settings.composition import compose
 
 USAGE = """\
@@ -14,8 +13,9 @@ def main(arguments: list[str]) -> None:
     if {"-h", "--help"} & set(arguments):
         print(USAGE)
         return
+    from espalier.training.wiring import build_method
+
     config = compose(["data.root=.", *arguments])  # any data makes it the full recipe; none is read
-    method = build(config["model"], "model")
-    method.run_config = config
+    method = build_method(config)
     method.fetch()
     say(f"{config['experiment']} needs no network now. The cache is {method.cache.root}")

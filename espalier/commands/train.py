@@ -18,9 +18,9 @@ from espalier.distributed import stopping
 from espalier.distributed.cluster import under_srun
 from espalier.errors import UserError
 from espalier.io.console import exit_on_mistake, is_first_rank, say
-from espalier.settings import overrides
-from espalier.settings.components import CONFIGS
-from espalier.settings.composition import explain, spelt_out, split_flags, typed_keys
+from espalier.settings.catalog import take_config_folders
+from espalier.settings.components import CONFIGS, Config, make_importable
+from espalier.settings.composition import explain, hydra_words, split_flags, typed_keys
 from espalier.settings.recipes import settle
 
 # A run writes to run.dir alone. These are words, not YAML, so that they also hold for a saved config.yaml.
@@ -33,12 +33,14 @@ _NO_HYDRA_OUTPUT = (
 def main(arguments: list[str]) -> None:
     typed = sys.argv
     flags, settings = split_flags(arguments)
-    words = [overrides.quoted(part) for word in settings for part in spelt_out(word, arguments)]
+    folders, _ = take_config_folders(arguments)
+    words = hydra_words(settings, folders)
 
     def job(composed: DictConfig) -> float | None:
         # Lightning starts the other ranks from this, with more settings at its end. Hydra wants them side by side.
         sys.argv = [*typed[: len(typed) - len(arguments)], *flags, *settings]
         with _ending(), stopping.noting_warnings():
+            make_importable(folders)  # here, because submitit runs this function in another process
             return _run(composed, typed_keys(words))
 
     sys.argv = [typed[0], *flags, *_NO_HYDRA_OUTPUT, *words]
@@ -48,7 +50,7 @@ def main(arguments: list[str]) -> None:
     try:
         hydra.main(str(CONFIGS), "train")(job)()
     except (HydraException, OmegaConfBaseException) as error:
-        raise UserError(explain(error, words)) from error
+        raise UserError(explain(error, words, folders)) from error
     finally:
         sys.argv = typed
 
@@ -77,30 +79,40 @@ def _ending() -> Iterator[None]:
 
 
 def _run(composed: DictConfig, typed: set[str]) -> float | None:
-    job = HydraConfig.get()
+    hydra_config = HydraConfig.get()
     config = settle(composed, typed)
-    config["experiment"] = job.runtime.choices.get("experiment", config["experiment"])
-    name = str(config["experiment"]).replace("/", "-")
-    if job.mode == RunMode.MULTIRUN:
-        if config["trainer"]["devices"] != 1 and not under_srun():
-            raise UserError(
-                "With --multirun each rank would replay the whole sweep. Start the jobs one by one, or through "
-                "submitit with hydra.launcher.tasks_per_node."
-            )
-        name = f"{name}-{job.job.num}"
-        if config["run"]["dir"] is not None:
-            config["run"]["dir"] = os.path.join(str(config["run"]["dir"]), str(job.job.num))
+    config["experiment"] = hydra_config.runtime.choices.get("experiment", config["experiment"])
+    if hydra_config.mode == RunMode.MULTIRUN:
+        return _run_in_sweep(config, hydra_config.job.num)
 
+    from espalier.training.lifecycle import train  # Lightning takes seconds to import, and a typo need not wait
+
+    train(config)
+    return None
+
+
+def _run_in_sweep(config: Config, job: int) -> float | None:
+    """One job of `--multirun`. It returns its metric to the sweeper."""
     from espalier.checkpoints.run_folder import RunFolder
     from espalier.training.lifecycle import train
 
-    folder = RunFolder(Path(str(config["run"]["dir"])).expanduser())
-    if job.mode == RunMode.MULTIRUN and folder.metrics.exists():  # a sweep that resumes keeps its finished jobs
+    if config["trainer"]["devices"] != 1 and not under_srun():
+        raise UserError(
+            "With --multirun each rank would replay the whole sweep. Start the jobs one by one, or through "
+            "submitit with hydra.launcher.tasks_per_node."
+        )
+    folder = None
+    if config["run"]["dir"] is not None:
+        config["run"]["dir"] = os.path.join(str(config["run"]["dir"]), str(job))
+        folder = RunFolder(Path(config["run"]["dir"]).expanduser())
+    if folder and folder.metrics.exists():  # a sweep that resumes keeps its finished jobs
         folder.checkpoint_to_resume(config, may_be_finished=True)
     else:
-        folder = train(config, name)
-    if job.mode != RunMode.MULTIRUN or not is_first_rank():
+        folder = train(config, job)
+
+    if not is_first_rank():
         return None
-    score = folder.score(config["metric"])
-    say(f"Job {job.job.num} returns {config['metric']} = {score:.4f}{folder.caveats(config['metric'])}")
+    metric = config["metric"]
+    score = folder.score(metric)
+    say(f"Job {job} returns {metric} = {score:.4f}{folder.caveats(metric)}")
     return score

@@ -16,7 +16,7 @@ def main(arguments: list[str]) -> None:
         checkpoint = read_checkpoint(str(path))
     elif of_data:
         from espalier.settings.composition import compose
-        from espalier.training.lifecycle import read_data
+        from espalier.training.wiring import read_data
 
         data = read_data(compose(of_data) | {"cache": config["cache"]}).data
     build(config, "", data=data, checkpoint=checkpoint)

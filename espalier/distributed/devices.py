@@ -24,7 +24,7 @@ def has_bf16(accelerator: str) -> bool:
     """In hardware, that is. Emulated bf16 is some twenty times slower than float32."""
     if accelerator == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def choose_precision(asked: str | int, accelerator: str) -> str:

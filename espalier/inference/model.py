@@ -2,134 +2,109 @@
 
 import itertools
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from PIL import Image
-from pydantic import PositiveInt
 
+from espalier.backbones.factory import BackboneFactory
 from espalier.checkpoints.checkpoint import Checkpoint, read_checkpoint
 from espalier.distributed.devices import PRECISIONS, choose_accelerator, choose_precision
-from espalier.errors import UserError, did_you_mean
-from espalier.inference.sources import Source, decode_source, is_one_image, listed_images
-from espalier.predictor import Entry, Predictor
+from espalier.errors import UserError
+from espalier.inference.sources import Source, decode_source, is_one_image, listed_images, many_files, tags_of_each
+from espalier.inference.stream import predict_batch, predict_files
+from espalier.predictions import Prediction
+from espalier.predictor import InferenceContext, Predictor
 from espalier.settings import overrides
-from espalier.settings.components import CONFIGS, Config, build, shipped_config, trusted
-from espalier.settings.validation import Settings, naming_keys
-from espalier.vision.images import DecodedImage
+from espalier.settings.catalog import Catalog
+from espalier.settings.components import TARGET, Config, build
+from espalier.settings.prediction import Hardware, PredictorConfig
+from espalier.settings.validation import naming_keys
 
-BATCH = {"cpu": 2, "cuda": 32}
-_NEVER_USED = {
-    "backbone.weights": "the weights come from the checkpoint",
-    "results": "a result format's defaults give way to threshold= and nms= themselves",
-}
-
-
-class Hardware(Settings):
-    batch_size: PositiveInt | None
-    accelerator: str
-    precision: str | int
-
-
-def predictor_options(checkpoint: Checkpoint) -> Config:
-    if f"{checkpoint.method}.yaml" not in os.listdir(CONFIGS / "predictor"):
-        raise UserError(f"The checkpoint's method is {checkpoint.method}, which this release cannot predict with.")
-    return shipped_config(f"predictor/{checkpoint.method}")
+BATCH_SIZE = {"cpu": 2, "cuda": 32}
 
 
 class Model:
-    """Call it on an image, or on a list of them. Each gets what `predictions.json` would hold for it."""
+    """What `espalier.load` returns. Call it on images, and each gets what `predictions.json` would hold for it."""
 
-    def __init__(self, checkpoint: Checkpoint, typed: dict[str, Any]) -> None:
-        options = predictor_options(checkpoint)
-        defaults = shipped_config("predict") | options | {"backbone": checkpoint.config["backbone"]}
-        self.config = config = overrides.apply(defaults, typed)
-        with naming_keys(""):
-            hardware = Hardware(**{key: config[key] for key in Hardware.model_fields})
-        accelerator = choose_accelerator(hardware.accelerator)
+    def __init__(self, checkpoint: Checkpoint, config: PredictorConfig) -> None:
+        accelerator = choose_accelerator(config.hardware.accelerator)
+        precision = choose_precision(config.hardware.precision, accelerator)
+        self.config = config
         self.device = torch.device(accelerator)
-        self.batch_size = hardware.batch_size or BATCH[accelerator]
+        self.batch_size = config.hardware.batch_size or BATCH_SIZE[accelerator]
+
+        context = InferenceContext(BackboneFactory(config.backbone), self.device, PRECISIONS[precision])
         self.predictor: Predictor = build(
-            {key: config[key] for key in options},
-            "",
-            checkpoint=checkpoint,
-            backbone=trusted(config, "backbone", typed),
-            device=self.device,
-            dtype=PRECISIONS[choose_precision(hardware.precision, accelerator)],
+            {TARGET: config.target} | config.options, "", checkpoint=checkpoint, context=context
         )
-        overrides.refuse_unused(typed, _NEVER_USED | self.predictor.unused_options())
+        overrides.refuse_unused(config.typed_keys, self.predictor.unused_options())
 
     @property
     def labels(self) -> list[str]:
         return list(self.predictor.labels)
 
     def __call__(self, images: Source | Iterable[Source], tags: Any = None, **options: Any) -> Any:
-        """An image is a path, an image file's bytes, an open binary file, a PIL image, or an RGB array or tensor.
+        """Predict.
 
-        `tags` are those that an image already has; for several images, a list for each.
+        Args:
+            images: One image, a list of images, a folder, or a pattern such as `photos/*.jpg`. An image is a path, an
+                image file's bytes, an open binary file, a PIL image, or an RGB array or tensor.
+            tags: Those that the image already has. For a list of images, a list for each. For a folder, the path of
+                a table, as in `predict tags=`.
+            options: Those of `espalier.load` that concern the predictor, such as `threshold`, for this call alone.
+
+        Returns:
+            A `Prediction` for one image, or else a list of them. Those of a folder have the file's path as `image`.
         """
-        if options:
-            raise UserError(f"Options go to espalier.load, not to the call: {', '.join(options)}.")
         if tags is not None and not self.predictor.takes_tags:
             raise UserError("tags would have no effect: only a tagger's checkpoint completes tags. Leave it out.")
+        if paths := many_files(images):
+            return self._predict_files(paths, options if tags is None else options | {"tags": tags})
         if is_one_image(images):
-            return self([images], None if tags is None else [tags])[0]  # type: ignore[list-item]
+            return self([images], None if tags is None else [tags], **options)[0]  # type: ignore[list-item]
+
+        predictor = self.predictor_with(options)
         sources = listed_images(images)
-        known = _tags_of_each([None] * len(sources) if tags is None else tags, len(sources))
         decoded_images = (
-            decode_source(one, self.predictor.size)._replace(tags=own) for one, own in zip(sources, known, strict=True)
+            decode_source(source, predictor.size)._replace(tags=own_tags)
+            for source, own_tags in zip(sources, tags_of_each(tags, len(sources)), strict=True)
         )
-        entries: list[Entry] = []
+        predictions: list[Prediction] = []
         for batch in itertools.batched(decoded_images, self.batch_size, strict=False):
-            entries += self.predict(list(batch))
-        return entries
+            predictions += predict_batch(predictor, list(batch))
+        return predictions
 
-    def predict(self, batch: list[DecodedImage]) -> list[Entry]:
-        pairs = zip(batch, self.predictor(batch), strict=True)
-        return [{"width": image.size[0], "height": image.size[1]} | prediction for image, prediction in pairs]
-
-    def draw(self, image: Source, prediction: Entry) -> Image.Image:
+    def draw(self, image: Source, prediction: Prediction) -> Image.Image:
+        """The image with its prediction on it."""
         return self.predictor.draw(decode_source(image, None), prediction)
 
+    def predictor_with(self, options: Config, typed_keys: Collection[str] | None = None) -> Predictor:
+        """The predictor, with some of its options changed. Those that the user typed, by default all, must count."""
+        if not options:
+            return self.predictor
+        fixed = dict.fromkeys(Hardware.model_fields, "it is chosen once, in espalier.load")
+        overrides.refuse_unused(options, fixed)
+        with naming_keys(""):
+            predictor = self.predictor.with_options(**overrides.apply(self.config.options, options))
+        overrides.refuse_unused(options if typed_keys is None else typed_keys, predictor.unused_options())
+        return predictor
 
-def _tags_of_each(tags: Any, image_count: int) -> list[list[str]]:
-    mistake = "tags should be a list of texts, such as ['sky', 'sea']; for several images, such a list for each."
-    if isinstance(tags, str) or not isinstance(tags, Iterable):
-        raise UserError(mistake)
-    known: list[list[Any]] = []
-    for own in tags:
-        if own is None:
-            known.append([])
-        elif isinstance(own, str) or not isinstance(own, Iterable):
-            known.append([own])
-        else:
-            known.append(list(own))
-    if not all(isinstance(tag, str) for own in known for tag in own):
-        raise UserError(mistake)
-    if len(known) != image_count:
-        raise UserError(f"There are {image_count} images, but {len(known)} lists of tags.")
-    return known
+    def _predict_files(self, paths: list[Path], options: Config) -> list[Prediction]:
+        predictor = self.predictor_with(options)
+        return list(predict_files(predictor, paths, predictor.known_tags(paths), self.batch_size, self.device))
 
 
-def load(path: str | os.PathLike[str], **options: Any) -> Any:
+def load(path: str | os.PathLike[str], config_dirs: Sequence[Path], options: Config) -> Any:
+    """A `Model`, or for a checkpoint of `experiment=rescore` a function from boxes to their new scores."""
     typed = overrides.flatten(options)
     checkpoint = read_checkpoint(Path(path), typed)
-    own = predictor_options(checkpoint)
-    if "reader" in own:
-        return load_rescorer(checkpoint, overrides.apply(own, typed))
-
-    of_the_command = shipped_config("predict").keys() - Hardware.model_fields.keys()
-    reasons = dict.fromkeys(of_the_command, "it belongs to the command `espalier predict`")
-    overrides.refuse_unused(typed, reasons | {"tags": "tags go to the call, as in model(image, tags=['sky'])"})
-    known = [*(key for key in own if key not in ("_target_", "tags")), *Hardware.model_fields]
-    for key in typed:
-        if key not in known and not key.startswith("backbone."):
-            raise UserError(f"There is no setting {key}.{did_you_mean(key, known)} The options: {', '.join(known)}.")
-    return Model(checkpoint, typed)
+    overrides.refuse_unused(typed, {"tags": "tags go to the call, as in model(image, tags=['sky'])"})
+    config = PredictorConfig.of(checkpoint.config, Catalog(config_dirs), typed)
+    return load_rescorer(checkpoint, config) if config.results_reader else Model(checkpoint, config)
 
 
-def load_rescorer(checkpoint: Checkpoint, config: Config) -> Any:
-    keys = predictor_options(checkpoint).keys() - {"reader"}
-    return build({key: config[key] for key in keys}, "", checkpoint=checkpoint)
+def load_rescorer(checkpoint: Checkpoint, config: PredictorConfig) -> Any:
+    return build({TARGET: config.target} | config.options, "", checkpoint=checkpoint)

@@ -7,6 +7,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from PIL import Image
 from torch import nn
 
 from espalier.errors import UserError
+from espalier.inference.exporter import Exporter
 from espalier.inference.onnx_inputs import Prepared, preparation_steps, prepare
 from espalier.io.console import say
 from espalier.io.files import replacing, write_json
@@ -37,6 +39,20 @@ class Graph(NamedTuple):
     # For an image file and the graph's outputs: how far each result is from the predictor's.
     differences: Callable[[Path, Prepared, dict[str, np.ndarray]], np.ndarray]
     unused_options: Mapping[str, str]  # of the predictor, each with the reason
+
+
+@dataclass(frozen=True)
+class OnnxExporter(Exporter):
+    graph: Graph
+
+    outputs = ("model.onnx", "model.json")
+    checks_on_images = True
+
+    def unused_options(self) -> Mapping[str, str]:
+        return self.graph.unused_options
+
+    def write(self, folder: Path, check_images: str | None) -> list[Path]:
+        return write_onnx(self.graph, folder, check_images)
 
 
 def write_onnx(graph: Graph, folder: Path, source: str | None) -> list[Path]:

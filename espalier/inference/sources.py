@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 from espalier.errors import UserError
-from espalier.vision.images import DecodedImage, decoded_from_pil, read_image
+from espalier.vision.images import DecodedImage, decoded_from_pil, find_images, read_image
 
 FileContent = bytes | bytearray | memoryview
 Source = str | os.PathLike[str] | FileContent | BinaryIO | Image.Image | np.ndarray | torch.Tensor
@@ -23,6 +23,37 @@ def is_one_image(source: Any) -> bool:
     if isinstance(source, np.ndarray | torch.Tensor):
         return source.ndim != _BATCH_DIMENSIONS
     return isinstance(source, str | os.PathLike | FileContent | Image.Image) or hasattr(source, "read")
+
+
+def many_files(source: object) -> list[Path]:
+    """The images of a folder or of a pattern. It is empty for any other source."""
+    if not isinstance(source, str | os.PathLike):
+        return []
+    path = Path(source).expanduser()
+    is_pattern = not path.exists() and any(wildcard in str(path) for wildcard in "*?")
+    return find_images(str(path)) if path.is_dir() or is_pattern else []
+
+
+def tags_of_each(tags: Any, image_count: int) -> list[list[str]]:
+    """The argument `tags` of a call on several images, as a list for each image."""
+    if tags is None:
+        return [[] for _ in range(image_count)]
+    mistake = "tags should be a list of texts, such as ['sky', 'sea']; for several images, such a list for each."
+    if isinstance(tags, str) or not isinstance(tags, Iterable):
+        raise UserError(mistake)
+    known: list[list[Any]] = []
+    for own in tags:
+        if own is None:
+            known.append([])
+        elif isinstance(own, str) or not isinstance(own, Iterable):
+            known.append([own])
+        else:
+            known.append(list(own))
+    if not all(isinstance(tag, str) for own in known for tag in own):
+        raise UserError(mistake)
+    if len(known) != image_count:
+        raise UserError(f"There are {image_count} images, but {len(known)} lists of tags.")
+    return known
 
 
 def listed_images(sources: Any) -> list[Source]:

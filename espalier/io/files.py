@@ -7,7 +7,7 @@ import mmap
 import os
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -156,3 +156,20 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, content: Any) -> None:
     write_text(path, json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+@contextmanager
+def writing_json_list(path: Path, indent: int | None = None) -> Iterator[Callable[[object], None]]:
+    """A function that appends an item to a JSON list. The file appears when the list is whole."""
+    with replacing(path) as file:
+        separator = "\n"
+
+        def append(item: object) -> None:
+            nonlocal separator
+            text = json.dumps(item, indent=indent, ensure_ascii=False, allow_nan=False)
+            file.write(f"{separator}{text}".encode(errors="backslashreplace"))
+            separator = ",\n"
+
+        file.write(b"[")
+        yield append
+        file.write(b"\n]\n")

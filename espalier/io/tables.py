@@ -1,14 +1,16 @@
 """Tables as spreadsheets save them, and as they may safely open them."""
 
+import codecs
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from espalier.errors import UserError
-from espalier.io.files import read_text, write_text
+from espalier.io.files import read_text, replacing
 
 SEPARATORS = ",\t;|"
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -53,13 +55,23 @@ def read_table(path: Path, is_sound: Callable[[Row], object]) -> list[Row]:
 
 
 def write_table(path: Path, rows: Iterable[Sequence[str | float]]) -> None:
-    """A text that a spreadsheet would run as a formula gets an apostrophe in front."""
-    text = io.StringIO()
-    text.write("\ufeff")  # tells Excel that this is UTF-8
-    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(
-        [f"'{cell}" if isinstance(cell, str) and _is_formula(cell) else cell for cell in row] for row in rows
-    )
-    write_text(path, text.getvalue())
+    with writing_table(path) as append:
+        for row in rows:
+            append(row)
+
+
+@contextmanager
+def writing_table(path: Path) -> Iterator[Callable[[Sequence[str | float]], None]]:
+    """A function that appends a row to a CSV file. Text that a spreadsheet would run gets an apostrophe in front."""
+    with replacing(path) as file:
+        # The byte order mark of utf-8-sig tells Excel that this is UTF-8.
+        text = codecs.getwriter("utf-8-sig")(file, "backslashreplace")
+        writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+
+        def append(row: Sequence[str | float]) -> None:
+            writer.writerow(f"'{cell}" if isinstance(cell, str) and _is_formula(cell) else cell for cell in row)
+
+        yield append
 
 
 def _is_formula(text: str) -> bool:

@@ -1,6 +1,6 @@
 """The data as each kind of datamodule presents it to a method."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -26,6 +26,7 @@ class DetectionData:
     protocol: Protocol = "coco"
     supercategories: Mapping[str, str] = field(default_factory=dict)
     category_ids: Mapping[str, str] = field(default_factory=dict)  # COCO's id of each class, for its result files
+    settings_that_need_pixels: Sequence[str] = ()  # their keys. They cannot be applied to cached feature maps
 
 
 @dataclass(frozen=True)

@@ -5,39 +5,44 @@ import os
 import re
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import hydra
 from hydra.errors import HydraException, MissingConfigException
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from espalier.errors import UserError, did_you_mean
 from espalier.settings import overrides
-from espalier.settings.components import CONFIGS, Config
+from espalier.settings.catalog import FOLDER_FLAGS, take_config_folders
+from espalier.settings.components import CONFIGS, Config, make_importable
 from espalier.settings.recipes import settle
 
-_FOLDER_FLAGS = {"--config-dir", "-cd"}
-_PATH_FLAGS = {*_FOLDER_FLAGS, "--config-path", "-cp"}
+_PATH_FLAGS = {*FOLDER_FLAGS, "--config-path", "-cp"}
 
 
 def compose(arguments: list[str]) -> Config:
-    """The config that `train` would run, for the commands that look at its data."""
-    flags, settings = split_flags(arguments)
-    words = [overrides.quoted(part) for word in settings for part in spelt_out(word, arguments)]
-    folders = [f"file://{folder.absolute()}" for folder in _own_folders(arguments)]
-    search = [f"hydra.searchpath={json.dumps(folders, ensure_ascii=False)}"]
-    if strays := [word for before, word in pairwise(["", *flags]) if not _names_a_folder(before, word)]:
-        raise UserError(f"Cannot understand '{strays[0]}'. Settings are written key=value.")
+    """The config that `train` would run with these words, for Python and for the commands that look at its data."""
+    folders, others = take_config_folders(arguments)
+    make_importable(folders)
+    flags, settings = split_flags(others)
+    if flags:
+        raise UserError(f"Cannot understand '{flags[0]}'. Settings are written key=value.")
+    words = hydra_words(settings, folders)
     try:
-        with hydra.initialize_config_dir(str(CONFIGS)):
-            composed = hydra.compose("train", [*search, *words], return_hydra_config=True)
+        composed = _composed(words, folders)
         experiment = composed.hydra.runtime.choices.experiment
-        return settle(
-            OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"]), typed_keys(words)
-        ) | {"experiment": experiment}
+        without_hydra = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
+        return settle(without_hydra, typed_keys(words)) | {"experiment": experiment}
     except (HydraException, OmegaConfBaseException) as error:
-        raise UserError(explain(error, words)) from error
+        raise UserError(explain(error, words, folders)) from error
+
+
+def _composed(words: list[str], folders: list[Path]) -> DictConfig:
+    addresses = [f"file://{folder.absolute()}" for folder in folders]
+    search_path = f"hydra.searchpath={json.dumps(addresses, ensure_ascii=False)}"
+    with hydra.initialize_config_dir(str(CONFIGS)):
+        return hydra.compose("train", [search_path, *words], return_hydra_config=True)
 
 
 def split_flags(arguments: list[str]) -> tuple[list[str], list[str]]:
@@ -52,46 +57,47 @@ def split_flags(arguments: list[str]) -> tuple[list[str], list[str]]:
     return flags, settings
 
 
-def _names_a_folder(before: str, word: str) -> bool:
-    return before in _FOLDER_FLAGS or word.partition("=")[0] in _FOLDER_FLAGS
-
-
-def _own_folders(arguments: list[str]) -> list[Path]:
-    words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("-") else [word])]
-    return [Path(folder) for flag, folder in pairwise(words) if flag in _FOLDER_FLAGS]
-
-
 def typed_keys(words: list[str]) -> set[str]:
     return {word.lstrip("+~").partition("=")[0] for word in words}
 
 
-def spelt_out(word: str, arguments: list[str]) -> list[str]:
+def hydra_words(settings: list[str], folders: list[Path]) -> list[str]:
+    """The typed settings as Hydra understands them. `folders` are the user's config folders."""
+    return [overrides.quoted(part) for word in settings for part in _spelt_out(word, folders)]
+
+
+def _spelt_out(word: str, folders: list[Path]) -> list[str]:
     """`backbone=` also takes a weights file, a darknet .cfg, or any model of timm."""
     key, _, value = word.partition("=")
-    folders = [CONFIGS, *_own_folders(arguments)]
-    if key != "backbone" or all(
-        any((folder / key / f"{one}.yaml").exists() for folder in folders) for one in value.split(",")
-    ):
+    if key != "backbone" or all(_is_choice(key, name, folders) for name in value.split(",")):
         return [word]
     if value.lower().endswith(".cfg"):
         return ["backbone=darknet", f"backbone.cfg={value}"]
-    return [f"backbone.weights={value}"] if os.path.isfile(value) else ["backbone=timm", f"backbone.name={value}"]
+    if os.path.isfile(value):
+        return [f"backbone.weights={value}"]
+    return ["backbone=timm", f"backbone.name={value}"]
 
 
-def explain(error: Exception, words: list[str]) -> str:
+def _is_choice(group: str, name: str, folders: list[Path]) -> bool:
+    return any((folder / group / f"{name}.yaml").exists() for folder in (CONFIGS, *folders))
+
+
+def explain(error: Exception, words: list[str], folders: list[Path]) -> str:
+    """One of Hydra's errors as a message that says what can be typed instead."""
     if isinstance(error, MissingConfigException) and error.options:
         group, _, choice = str(error.missing_cfg_file).rpartition("/")
-        return (
-            f"There is no {group} {choice}.{did_you_mean(choice, error.options)} Choices: {', '.join(error.options)}."
-        )
+        guess = did_you_mean(choice, error.options)
+        return f"There is no {group} {choice}.{guess} Choices: {', '.join(error.options)}."
     if unknown := re.match(r"Could not override '([^']+)'", str(error)):
         key = unknown[1]
-        return f"There is no setting {key}.{did_you_mean(key, _known_keys(words))} To add a new one, write +{key}=..."
+        return f"{overrides.unknown_setting(key, _known_keys(words, folders))} To add a new one, write +{key}=..."
     return str(error).split("\n")[0]
 
 
-def _known_keys(words: list[str]) -> list[str]:
-    shipped = [f"experiment={file.stem}" for file in (CONFIGS / "experiment").glob("*.yaml")]
-    with hydra.initialize_config_dir(str(CONFIGS)):
-        config: Any = OmegaConf.to_container(hydra.compose("train", [word for word in words if word in shipped]))
+def _known_keys(words: list[str], folders: list[Path]) -> list[str]:
+    """The settings that exist once the typed experiment and other groups are chosen."""
+    pairs = (word.partition("=") for word in words)
+    choices = [f"{group}={name}" for group, _, name in pairs if _is_choice(group, name, folders)]
+    config = cast(Config, OmegaConf.to_container(_composed(choices, folders)))
+    del config["hydra"]
     return [key for key in overrides.flatten(config) if "sample." not in key]

@@ -69,6 +69,7 @@ def _from_2(config: Config) -> None:
         add_missing(data, base_batch_size=64 if data["batch_size"] == "auto" else data["batch_size"])
     if model["_target_"].startswith("model/") and "optimizer" in model:
         add_missing(model["optimizer"], small_batch_power=1)
+        add_missing(model, custom_loss=None)
     if model["_target_"] == "model/yolo9000":
         add_missing(model, start_objectness=None)
     if model.get("frozen") and "augmentation" in data:  # these had no effect on cached feature maps

@@ -1,7 +1,9 @@
 """`key=value` words from the command line, in Hydra's grammar."""
 
 import copy
-from collections.abc import Iterable, Mapping
+import os
+import re
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -9,7 +11,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
 from espalier.errors import UserError, did_you_mean
-from espalier.settings.components import Config
+from espalier.settings.components import TARGET, Config
 
 
 def quoted(word: str) -> str:
@@ -59,12 +61,40 @@ def refuse_unused(typed: Iterable[str], reasons: Mapping[str, str]) -> None:
             raise UserError(f"{key} would have no effect: {reason}. Leave it out.")
 
 
+def unknown_setting(key: str, known: Collection[str]) -> str:
+    """A message for a dotted key that does not exist. It lists the settings of the nearest group that does."""
+    group = key.rpartition(".")[0]
+    while group and not any(other.startswith(f"{group}.") for other in known):
+        group = group.rpartition(".")[0]
+    prefix = f"{group}." if group else ""
+    members = (other.removeprefix(prefix) for other in known if other.startswith(prefix))
+    names = dict.fromkeys(member.partition(".")[0] for member in members)
+    names.pop(TARGET, None)
+    place = f" under {group}" if group else ""
+    return f"There is no setting {key}.{did_you_mean(key, known)} The settings{place} are {', '.join(names)}."
+
+
+def as_words(settings: Mapping[str, object]) -> list[str]:
+    """Python's keyword arguments as a command line's words. A dict stands for the settings of a group."""
+    return [f"{key}={_as_text(value)}" for key, value in flatten(dict(settings)).items()]
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, str | os.PathLike):
+        text = os.fspath(value)
+        is_bare_name = re.fullmatch(r"[A-Za-z_][\w.-]*", text) and parse([f"key={text}"])["key"] == text
+        return text if is_bare_name else _in_quotes(text)
+    if isinstance(value, Iterable):
+        return f"[{','.join(map(_as_text, value))}]"
+    return "null" if value is None else str(value)
+
+
 def apply(config: Config, values: dict[str, Any]) -> Config:
     """A copy with `values` set. This is plain data: a `${...}` that came with a checkpoint is never resolved."""
     known, changed = flatten(config), copy.deepcopy(config)
     for key, value in values.items():
         if key not in known:
-            raise UserError(f"There is no setting {key}.{did_you_mean(key, known)}")
+            raise UserError(unknown_setting(key, known))
         *groups, name = key.split(".")
         node = changed
         for group in groups:

@@ -35,7 +35,8 @@ class Curves(Callback):
         if steps < self.interval and trainer.global_step < trainer.max_steps:
             self.worked += self._lap()
             return
-        losses = method.mean_losses(reset=True)
+        losses = method.losses.means(trainer.global_step)
+        method.losses.reset()
         over_ranks = trainer.strategy.reduce(torch.tensor(list(losses.values()), device=method.device)).tolist()
         self.worked += self._lap()
         metrics = {f"loss/{name}": value for name, value in zip(losses, over_ranks, strict=True)}

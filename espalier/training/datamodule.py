@@ -1,12 +1,12 @@
-"""What the frame and the methods may ask of a datamodule."""
+"""What a run and its method may ask of a datamodule."""
 
 import math
 import os
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import cv2
 from pytorch_lightning import LightningDataModule, Trainer
@@ -18,6 +18,7 @@ from espalier.loading.batch_size import LoaderSettings, grown_batch_size
 from espalier.loading.data_sets import BoxData
 from espalier.loading.sampling import MixedStream, RunSampler
 from espalier.loading.splitting import Splitter
+from espalier.method import Method
 from espalier.records import Records, Splits
 
 MAX_WORKERS = 16
@@ -44,6 +45,11 @@ class DataModule(LightningDataModule):
         super().__init__()
         self.splitter = splitter
         cv2.setNumThreads(0)  # the cores belong to PyTorch and to the workers, which fork from this process
+
+    @property
+    def method(self) -> Method:
+        """The method that is being trained or scored, which has a say in what a batch holds."""
+        return cast(Method, self.trainer.lightning_module)
 
     def configure_loaders(self, settings: LoaderSettings) -> None:
         self.workers = settings.workers
@@ -157,19 +163,18 @@ def _as_is(batch: Any) -> Any:
 
 
 class BoxDataModule(DataModule):
-    """Its method decides what a training batch is, by setting `batches_of`. A test batch is a list of rows."""
+    """Its method decides what a training batch is, with `Method.batches`. A test batch is a list of rows."""
 
     data: BoxData
-    batches_of: Callable[[Records], Dataset]
     seed: int
 
     def train_dataloader(self) -> DataLoader:
         records = self.data.splits.train
-        return self.run_loader(self.batches_of(records), MixedStream(len(records), 0, 0, self.seed))
+        return self.run_loader(self.method.batches(records), MixedStream(len(records), 0, 0, self.seed))
 
     def val_dataloader(self) -> DataLoader:
         records = self.data.splits.val
-        return self.shared_loader(self.batches_of(records), len(records), self.base_batch_size)
+        return self.shared_loader(self.method.batches(records), len(records), self.base_batch_size)
 
     def test_dataloader(self) -> DataLoader:
         return self.shared_loader(Rows(), len(self.data.splits.test), self.base_batch_size, in_workers=False)

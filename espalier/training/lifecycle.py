@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from pytorch_lightning import Trainer, seed_everything
 
@@ -15,49 +14,62 @@ from espalier.checkpoints.run_folder import EVALUATION_OUTPUTS, TRAINING_OUTPUTS
 from espalier.distributed import cluster, stopping
 from espalier.distributed.ranks import rank_and_count
 from espalier.errors import UserError
-from espalier.io.cache import Cache
 from espalier.io.console import say, say_error
 from espalier.io.curves import read_curves
 from espalier.io.files import write_json
 from espalier.loading import splitters
-from espalier.loading.indexing import indexing_into
-from espalier.loading.splitting import Splitter
+from espalier.loading.data_sets import Split
 from espalier.method import Method
 from espalier.report.page import write_report
 from espalier.report.sections import Evaluation, Table
-from espalier.settings.components import Config, build
+from espalier.settings.components import Config
+from espalier.training.context import RunContext
 from espalier.training.datamodule import DataModule
 from espalier.training.loggers import WandbLogger, log_galleries
 from espalier.training.saving import Saving
-from espalier.training.trainer import check_trainer_settings, make_evaluator, make_trainer, sync_batch_norm
+from espalier.training.trainer import make_evaluator, make_trainer, sync_batch_norm
+from espalier.training.wiring import build_callbacks, build_loggers, build_method, read_data
 
 _LOST_PEER = "Connection (closed|reset) by peer|Broken pipe"  # gloo has no class for it
 
 
-def train(config: Config, name: str) -> RunFolder:
-    method = _method(config)
-    with RunFolder.claimed(config["run"]["dir"], name, "train", TRAINING_OUTPUTS) as folder:
-        _train(method, folder)
+def train(config: Config, sweep_job: int | None = None) -> RunFolder:
+    """Run or resume the training of a settled config. The number of a sweep's job goes into a new folder's name."""
+    method = _start(config)
+    settings = method.context.settings
+    stem = str(settings.experiment).replace("/", "-")
+    if sweep_job is not None:
+        stem = f"{stem}-{sweep_job}"
+    with RunFolder.claimed(settings.run.dir, stem, "train", TRAINING_OUTPUTS) as folder:
+        _train(method, config, folder)
     return folder
 
 
-def _train(method: Method, folder: RunFolder) -> None:
-    config = method.run_config
+def _train(method: Method, config: Config, folder: RunFolder) -> None:
+    settings = method.context.settings
     resumed = folder.checkpoint_to_resume(config)
-    init_from = read_checkpoint(config["init_from"]) if config["init_from"] and not resumed else None
+    first_step = resumed.step if resumed else 0
+    init_from = read_checkpoint(settings.init_from) if settings.init_from and not resumed else None
+
     data = read_data(config, splitters.for_training(method.cache, resumed, init_from))
     if resumed:
         data.keep_batch(resumed.data.get("batch_size"))
-    first_step = resumed.step if resumed else 0
-    trainer = make_trainer(config, folder, data, first_step, method.takes_steps)
-    _prepare(method, data, resumed, init_from)
-    sync_batch_norm(method, config, trainer, data.batch_size)
+    callbacks = build_callbacks(config["callbacks"])
+    loggers = build_loggers(config, folder, first_step)
+    trainer = make_trainer(settings.trainer, folder, data, callbacks, loggers, method.takes_steps)
+
+    method.set_up(data, resumed)
+    if init_from:
+        method.start_from(init_from)
+    elif not resumed:
+        method.load_pretrained()
+    sync_batch_norm(method, settings.trainer, trainer, data.batch_size)
     folder.write_config(config)
     _announce(trainer, data, folder, resumed)
 
-    savers = [callback for callback in trainer.callbacks if isinstance(callback, Saving)]  # type: ignore[attr-defined]
-    every_minutes = min((saver.every_minutes for saver in savers), default=math.inf)
-    with _closing_loggers(trainer, folder), _ending_with_any_rank(), stopping.watching(folder.path, every_minutes):
+    intervals = [callback.every_minutes for callback in callbacks if isinstance(callback, Saving)]
+    watching_signals = stopping.watching(folder.path, min(intervals, default=math.inf))
+    with _closing_loggers(trainer, folder), _ending_with_any_rank(), watching_signals:
         if first_step < trainer.max_steps:
             _fit(trainer, method, data, folder.last if resumed else None)
         if trainer.max_steps:
@@ -65,7 +77,7 @@ def _train(method: Method, folder: RunFolder) -> None:
             method.load_weights(best)
             say(f"Going on with the weights of step {best.step:,}, which validated best.")
         trainer.test(method, datamodule=data, verbose=False)
-        _report(trainer, config, _with_left_out(method.evaluation, data), folder)
+        _report(trainer, method.context, _with_left_out(method.evaluation, data), folder)
 
 
 def _announce(trainer: Trainer, data: DataModule, folder: RunFolder, resumed: Checkpoint | None) -> None:
@@ -109,18 +121,20 @@ def _closing_loggers(trainer: Trainer, folder: RunFolder) -> Iterator[None]:
                 logger.close(succeeded=folder.metrics.exists())
 
 
-def evaluate(config: Config, checkpoint: Checkpoint) -> None:
-    method, split = _method(config), config["split"]
-    with RunFolder.claimed(config["run"]["dir"], f"eval-{config['experiment']}", "eval", EVALUATION_OUTPUTS) as folder:
+def evaluate(config: Config, checkpoint: Checkpoint, split: Split) -> RunFolder:
+    """Score a checkpoint. `config` is the checkpoint's own, with the user's changes."""
+    method = _start(config)
+    settings = method.context.settings
+    with RunFolder.claimed(settings.run.dir, f"eval-{settings.experiment}", "eval", EVALUATION_OUTPUTS) as folder:
         if folder.last.parent.exists():
             raise UserError(f"{folder.path} holds a training run. Choose another run.dir.")
         data = read_data(config, splitters.for_scoring(method.cache, checkpoint, split))
-        _prepare(method, data, checkpoint)
-        method.results = {stage: checkpoint.result(stage) for stage in method.stages()}
-        trainer = make_evaluator(config, folder)
+        method.set_up(data, checkpoint)
+        for stage in method.stages():
+            checkpoint.result(stage)  # refuses an unfinished run
+        trainer = make_evaluator(settings.trainer, folder)
 
-        method.is_scoring_own_validation = data.splitter.is_own_validation
-        if method.is_scoring_own_validation and (evaluation := method.cross_validated()):
+        if data.splitter.is_own_validation and (evaluation := method.cross_validated()):
             say("The model was fitted on its validation images too, so these are its cross-validated figures.")
             evaluation = evaluation.with_caveats("val", data.splitter.caveats("test"))
         else:
@@ -128,58 +142,30 @@ def evaluate(config: Config, checkpoint: Checkpoint) -> None:
                 trainer.test(method, datamodule=data, verbose=False)
             evaluation = method.evaluation.as_validation() if split == "val" else method.evaluation
         folder.write_config(config)
-        _report(trainer, config, _with_left_out(evaluation, data), folder)
+        _report(trainer, method.context, _with_left_out(evaluation, data), folder)
+    return folder
 
 
-def _method(config: Config) -> Method:
-    if config["recipe"] == "sample":
+def _start(config: Config) -> Method:
+    method = build_method(config)
+    settings = method.context.settings
+    settings.check_hardware()
+    if settings.is_sample:
         say("This is a sample run: a short schedule and a narrow network. For a full one, set data.root.")
-    if not isinstance(config["seed"], int) or not 0 <= config["seed"] < 2**32:
-        raise UserError(f"seed={config['seed']}: it should be a whole number from 0 to {2**32 - 1}.")
-    seed_everything(config["seed"], verbose=False)
-    method = build(config["model"], "model")
-    method.run_config = config
-    check_trainer_settings(config)
+    seed_everything(settings.seed, verbose=False)
     return method
 
 
-def read_data(config: Config, splitter: Splitter | None = None) -> Any:
-    """Without a `splitter` the splits are drawn, and no image is looked at."""
-    splitter = splitter or Splitter(Cache(config["cache"]["dir"]))
-    with indexing_into(splitter.cache):
-        data = build(config["data"], "data", seed=config["seed"], splitter=splitter)
-    if "train" in splitter.used_splits:
-        say(data.describe())
-    else:
-        for splits in splitter.splits.values():
-            say(f"Scoring {len(splits.test):,} images ({splits.test.root}).")
-    return data
-
-
-def _prepare(
-    method: Method, data: DataModule, checkpoint: Checkpoint | None, init_from: Checkpoint | None = None
-) -> None:
-    method.spec = checkpoint.spec if checkpoint else method.survey(data)
-    method.assemble(data)
-    if checkpoint:
-        method.load_weights(checkpoint)
-        method.results = dict(checkpoint.results)
-    elif init_from:
-        method.start_from(init_from)
-    else:
-        method.load_pretrained()
-
-
-def _report(trainer: Trainer, config: Config, evaluation: Evaluation, folder: RunFolder) -> None:
+def _report(trainer: Trainer, context: RunContext, evaluation: Evaluation, folder: RunFolder) -> None:
     if not trainer.is_global_zero:
         return
     for logger in trainer.loggers:
         logger.log_metrics(evaluation.metrics, step=trainer.max_steps)
     log_galleries(trainer.loggers, evaluation, trainer.max_steps)
     curves = read_curves(folder.curves) if trainer.loggers else []
-    write_report(folder.report, config, evaluation, curves)
+    write_report(folder.report, context.config, evaluation, curves)
     # Last, because this file marks the run as finished.
-    write_json(folder.metrics, evaluation.metrics | ({"sample": 1} if config["recipe"] == "sample" else {}))
+    write_json(folder.metrics, evaluation.metrics | ({"sample": 1} if context.settings.is_sample else {}))
     for key, value in evaluation.headline():
         say(f"{key:<23} {value:.3f}")
     for caveat in evaluation.caveats:

@@ -22,6 +22,11 @@ class Saving(Callback):
         self.every_minutes = every_minutes
         self.best_score = -math.inf
 
+    @property
+    def state_key(self) -> str:
+        """Under which checkpoints hold our state. Lightning's default is the class's name, which may change."""
+        return "Saving"
+
     def state_dict(self) -> dict[str, Any]:
         return {"best_score": self.best_score}
 

@@ -1,4 +1,4 @@
-"""A Lightning trainer from the `trainer`, `callbacks` and `logger` groups."""
+"""A Lightning trainer from the settings under `trainer`."""
 
 import inspect
 import logging
@@ -6,11 +6,11 @@ import math
 import os
 import warnings
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import torch
-from pydantic import ConfigDict, PositiveFloat, PositiveInt
-from pytorch_lightning import Trainer
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins import MixedPrecision, Precision
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 from pytorch_lightning.strategies import DDPStrategy
@@ -20,41 +20,17 @@ from torch import nn
 from espalier.checkpoints.run_folder import RunFolder
 from espalier.distributed import cluster
 from espalier.distributed.devices import choose_accelerator, choose_precision, keep_float32_exact
-from espalier.errors import UserError, did_you_mean
+from espalier.errors import UserError
 from espalier.io.tensor_files import write_checkpoint
-from espalier.settings.components import Config, build
-from espalier.settings.validation import Settings, naming_keys
+from espalier.settings.overrides import unknown_setting
+from espalier.settings.run import TrainerSettings
 from espalier.training.datamodule import DataModule
 from espalier.training.launchers import launched_devices, lightning_environment
-from espalier.training.loggers import CsvLogger
 from espalier.training.progress import Progress
 
 # The most images in one pass. With Darknet-19 at 608 pixels that is 3 GB on a CPU and 6 GB on a GPU in bf16.
 DEVICE_BATCH = {"cpu": 8, "cuda": 32}
 FEWEST_FOR_BATCH_NORM = 8  # darknet takes its statistics over so many images
-
-
-class TrainerSettings(Settings):
-    """The keys that we interpret. All others go to Lightning as they are."""
-
-    model_config = ConfigDict(extra="allow")
-
-    accelerator: str
-    precision: str | int
-    max_epochs: PositiveFloat
-    longest_schedule: PositiveInt | None
-    max_steps: PositiveInt | None
-    validations: PositiveInt
-    freeze_batch_norm: bool
-    sync_batchnorm: bool | None
-    compile: bool
-    accumulate_grad_batches: PositiveInt | Literal["auto"]
-
-    def steps(self, steps_per_epoch: int, batch_growth: float = 1) -> int:
-        """With a grown batch, the longest schedule shows as many images as it would have."""
-        by_epochs = math.ceil(self.max_epochs * steps_per_epoch)
-        longest = math.ceil(self.longest_schedule / batch_growth) if self.longest_schedule else by_epochs
-        return by_epochs and (self.max_steps or min(by_epochs, longest))
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -64,22 +40,17 @@ class AtomicCheckpointIO(TorchCheckpointIO):
         write_checkpoint(Path(path), checkpoint)
 
 
-def check_trainer_settings(config: Config) -> TrainerSettings:
-    with naming_keys("trainer"):
-        settings = TrainerSettings(**config["trainer"])
-    choose_precision(settings.precision, choose_accelerator(settings.accelerator))
-    return settings
-
-
-def make_trainer(config: Config, folder: RunFolder, data: DataModule, first_step: int, takes_steps: bool) -> Trainer:
+def make_trainer(
+    settings: TrainerSettings,
+    folder: RunFolder,
+    data: DataModule,
+    callbacks: list[Callback],
+    loggers: list[Logger],
+    takes_steps: bool,
+) -> Trainer:
     """A trainer that takes the whole run as one Lightning epoch (see `DataModule`)."""
-    settings = check_trainer_settings(config)
-    data.grow_batch(ranks=make_evaluator(config, folder).world_size)
+    data.grow_batch(ranks=make_evaluator(settings, folder).world_size)
     steps = settings.steps(data.steps_per_epoch, data.batch_growth) if takes_steps else 0
-    callbacks = [build(callback, f"callbacks.{name}") for name, callback in config["callbacks"].items() if callback]
-    loggers = [CsvLogger(folder.curves, first_step)]
-    if config["logger"]:
-        loggers.append(build(config["logger"], "logger", folder=folder.path, config=config))
     trainer = _trainer(settings, folder, max_steps=steps, callbacks=[Progress(), *callbacks], logger=loggers)
     if not steps:
         return trainer
@@ -89,9 +60,8 @@ def make_trainer(config: Config, folder: RunFolder, data: DataModule, first_step
     return trainer
 
 
-def sync_batch_norm(method: nn.Module, config: Config, trainer: Trainer, batch_size: int) -> None:
+def sync_batch_norm(method: nn.Module, settings: TrainerSettings, trainer: Trainer, batch_size: int) -> None:
     """Where it is asked for, or where a GPU's pass is too small for statistics of its own."""
-    settings = check_trainer_settings(config)
     is_on_gpus = trainer.strategy.root_device.type == "cuda"
     if trainer.world_size == 1 or settings.freeze_batch_norm or settings.sync_batchnorm is False:
         return
@@ -104,18 +74,13 @@ def sync_batch_norm(method: nn.Module, config: Config, trainer: Trainer, batch_s
         convert_sync_batchnorm(method)
 
 
-def make_evaluator(config: Config, folder: RunFolder) -> Trainer:
-    settings = check_trainer_settings(config)
+def make_evaluator(settings: TrainerSettings, folder: RunFolder) -> Trainer:
     return _trainer(settings, folder, callbacks=[Progress()], logger=False)
 
 
 def _trainer(settings: TrainerSettings, folder: RunFolder, **ours: Any) -> Trainer:
     _silence_advice()
-    theirs = settings.model_extra or {}
-    if unknown := sorted(theirs.keys() - (known := inspect.signature(Trainer).parameters.keys())):
-        raise UserError(f"There is no setting trainer.{unknown[0]}.{did_you_mean(unknown[0], known)}")
-    if taken := sorted(theirs.keys() & {"val_check_interval", "check_val_every_n_epoch", "limit_train_batches"}):
-        raise UserError(f"trainer.{taken[0]} is worked out for you. Set trainer.validations or trainer.max_steps.")
+    theirs = _lightning_arguments(settings)
     accelerator = choose_accelerator(settings.accelerator)
     environment = lightning_environment(accelerator)
     theirs = theirs | launched_devices(environment, theirs["devices"], theirs["num_nodes"])
@@ -141,12 +106,31 @@ def _trainer(settings: TrainerSettings, folder: RunFolder, **ours: Any) -> Train
         raise UserError(f"Check the trainer settings: {error}") from error
     if theirs["num_nodes"] > 1 and not (cluster.under_torchrun() or cluster.under_srun() or "NODE_RANK" in os.environ):
         raise UserError(f"trainer.num_nodes={theirs['num_nodes']} needs a launcher. Start it with srun or torchrun.")
-    # Lightning's SIGTERM handler talks to the other ranks from inside the handler, which can hang. See `stopping`.
-    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+    _leave_signals_to_us(trainer)
     if cluster.under_srun():  # Lightning would divide the cores that `srun` gave this rank once more
         threads = os.environ.setdefault("OMP_NUM_THREADS", str(cluster.cores_of_a_rank(trainer.num_devices)))
         torch.set_num_threads(int(threads))
     return trainer
+
+
+def _lightning_arguments(settings: TrainerSettings) -> dict[str, Any]:
+    """The settings that go to Lightning's `Trainer` as they are."""
+    arguments = settings.model_extra or {}
+    known = [*TrainerSettings.model_fields, *inspect.signature(Trainer).parameters]
+    for name in arguments:
+        if name in ("val_check_interval", "check_val_every_n_epoch", "limit_train_batches"):
+            raise UserError(f"trainer.{name} is worked out for you. Set trainer.validations or trainer.max_steps.")
+        if name not in known:
+            raise UserError(unknown_setting(f"trainer.{name}", [f"trainer.{other}" for other in known]))
+    return arguments
+
+
+def _leave_signals_to_us(trainer: Trainer) -> None:
+    """Lightning's SIGTERM handler talks to the other ranks from inside the handler, which can hang. See `stopping`.
+
+    There is no public switch for it. `tests/espalier/test_private_apis.py` fails if this one stops working.
+    """
+    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
 
 
 def _precision_plugin(precision: str, accelerator: str) -> Precision:

@@ -7,7 +7,6 @@ from torch import nn
 from torchvision.models import AlexNet_Weights
 
 from espalier.backbones.torchvision_models import TorchvisionBackbone
-from espalier.backbones.winograd import WinogradConv
 
 PRETRAINED_URL = AlexNet_Weights.IMAGENET1K_V1.url
 GRID = 6  # pool5 at an input of 224
@@ -18,6 +17,7 @@ class AlexNet(TorchvisionBackbone):
 
     stride = 32
     grid = GRID
+    winograd_tile = 5  # the last maps have 13 cells a side
 
     @validate_call
     def __init__(self, *, width: Annotated[float, Field(gt=0, le=4)], response_norm: bool, weights: str | None) -> None:
@@ -31,10 +31,10 @@ class AlexNet(TorchvisionBackbone):
 
         self.convolutions = nn.Sequential(
             *pooled(nn.Conv2d(3, c1, 11, stride=4, padding=2)),
-            *pooled(WinogradConv(c1, c2, 5, bias=True)),
-            *(WinogradConv(c2, c3, 3, bias=True, step=5), nn.ReLU(inplace=True)),
-            *(WinogradConv(c3, c4, 3, bias=True, step=5), nn.ReLU(inplace=True)),
-            *(WinogradConv(c4, c5, 3, bias=True, step=5), nn.MaxPool2d(3, 2), nn.ReLU(inplace=True)),
+            *pooled(nn.Conv2d(c1, c2, 5, padding=2)),
+            *(nn.Conv2d(c2, c3, 3, padding=1), nn.ReLU(inplace=True)),
+            *(nn.Conv2d(c3, c4, 3, padding=1), nn.ReLU(inplace=True)),
+            *(nn.Conv2d(c4, c5, 3, padding=1), nn.MaxPool2d(3, 2), nn.ReLU(inplace=True)),
         )
         self.dense = nn.Sequential(
             *(nn.Dropout(), nn.Linear(c5 * GRID**2, hidden), nn.ReLU(inplace=True)),

@@ -7,11 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from espalier.io.cache import Cache, fingerprint
+from espalier.io.cache import Cache
 from espalier.loading.cache_room import CachedArray
+from espalier.loading.feature_cache import FeatureCache
 from espalier.proposals import SelectiveSearch
 from espalier.records import Record
-from espalier.vision.images import DecodedImage, read_record_image
+from espalier.settings.components import Config
+from espalier.vision.images import DecodedImage, read_image, read_record_image
 from rcnn_context.detector.network import WARP_SOURCE_SIDE, RegionNetwork
 
 
@@ -27,19 +29,24 @@ class View(NamedTuple):
 class CachedViews:
     """Views of a data set's images. Proposals are cached, and so are the maps of a frozen backbone."""
 
-    def __init__(self, search: SelectiveSearch, network: RegionNetwork, cache: Cache) -> None:
+    def __init__(self, search: SelectiveSearch, network: RegionNetwork, architecture: Config, cache: Cache) -> None:
         self.search, self.network, self.cache = search, network, cache
-        if network.is_shared:
-            backbone, dtype = network.backbone, str(network.classifier.weight.dtype)
-            self.map_key = [fingerprint(backbone, skip="dense."), repr(backbone), network.settings.size, dtype]
+        self.maps = self._feature_cache(architecture) if network.is_shared else None
+
+    def _feature_cache(self, architecture: Config) -> FeatureCache:
+        backbone, size = self.network.backbone, self.network.settings.size
+
+        @torch.no_grad()
+        def compute(paths: list[Path]) -> list[np.ndarray]:
+            return [self.network.source(read_image(path, WARP_SOURCE_SIDE)).numpy() for path in paths]
+
+        cells = round(size / backbone.stride) ** 2
+        settings = {"backbone": architecture, "area_of_square": size}
+        return FeatureCache(self.cache, backbone, compute, settings, cells * backbone.channels, uses_dense_layers=False)
 
     def cached_arrays(self) -> list[CachedArray]:
         proposals = CachedArray("proposals", self.search.model_dump(), self.search.most * 4 * torch.float32.itemsize)
-        if not self.network.is_shared:
-            return [proposals]
-        backbone = self.network.backbone
-        cells = round(self.network.settings.size / backbone.stride) ** 2
-        return [proposals, CachedArray("features", self.map_key, cells * backbone.channels * torch.float16.itemsize)]
+        return [proposals, self.maps.cached_array] if self.maps else [proposals]
 
     def __call__(self, root: Path, record: Record) -> View:
         proposals, size = self.proposals(root, record)
@@ -54,14 +61,9 @@ class CachedViews:
         return found, (width, height)
 
     def source(self, root: Path, record: Record) -> Tensor:
-        if not self.network.is_shared:
-            return self.network.source(_read(root, record))
-
-        @torch.no_grad()
-        def compute() -> np.ndarray:
-            return self.network.source(_read(root, record)).numpy()
-
-        return torch.from_numpy(self.cache.array("features", self.map_key, root / record.file, compute))
+        if self.maps:
+            return torch.from_numpy(self.maps.get([root / record.file])[0])
+        return self.network.source(_read(root, record))
 
 
 def _read(root: Path, record: Record) -> DecodedImage:

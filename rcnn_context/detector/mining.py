@@ -10,7 +10,7 @@ import torch
 
 from espalier.io.console import progress
 from espalier.records import Records
-from espalier.stages import journal, shared_map
+from espalier.stages import shared_map, stage_state
 from espalier.vision.boxes import iou_matrix
 from rcnn_context.detector.box_regression import RegressionSettings, fit_ridge, shifts_between
 from rcnn_context.detector.detection import LinearHeads
@@ -43,14 +43,14 @@ class Miner:
     def fit(self, seed: int) -> LinearHeads:
         order = np.random.default_rng(seed).permutation(len(self.records)).tolist()
         scale = FEATURE_NORM / max(1e-9, float(np.mean(shared_map(self._mean_norm, order[:NORM_IMAGES]))))
-        found = shared_map(partial(self._positives, scale), order, "Features of the true boxes")
+        found = shared_map(partial(self._positives, scale), order, "Features of the true boxes", key="positives")
         features, labels = map(np.concatenate, zip(*found, strict=True))
         svms = [ClassSvm(features[labels == index], self.svm) for index in range(len(self.classes))]
         # Spread each regressor's allowance over its objects, so that memory is bounded and no object crowds it.
         groups = labels if self.regression.per_class else 0 * labels
         allowance = self.regression.max_examples / np.bincount(groups, minlength=len(svms)).clip(1)
 
-        notes, rounds = journal(), list(_rounds(order))
+        notes, rounds = stage_state(), list(_rounds(order))
         state: dict[str, Any] = notes.part(
             "mining", {"rounds": 0, "svms": [svm.state() for svm in svms], "examples": []}
         )

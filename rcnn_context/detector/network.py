@@ -13,6 +13,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from espalier.backbones.base import BackboneWithDenseLayers
 from espalier.backbones.pooling import average_pool
 from espalier.settings.validation import Fraction, Settings
 from espalier.vision.images import DecodedImage
@@ -45,7 +46,7 @@ class RegionNetwork(nn.Module):
         super().__init__()
         self.settings, self.is_shared = settings, settings.mode == "shared"
         self.neck: nn.Module = nn.Identity()
-        if hasattr(backbone, "dense"):  # it came with dense layers, which its weights will fill
+        if isinstance(backbone, BackboneWithDenseLayers):  # it came with dense layers, which its weights will fill
             self.grid, self.own_dense, outputs = backbone.grid, None, backbone.dense_outputs
         else:
             self.grid, channels, outputs = settings.grid, backbone.channels, settings.hidden
@@ -71,7 +72,7 @@ class RegionNetwork(nn.Module):
 
     def for_inference(self, dtype: torch.dtype) -> RegionNetwork:
         """A faster copy that cannot be trained."""
-        frozen = copy.deepcopy(self, {id(self.backbone): self.backbone.folded(dtype)})
+        frozen = copy.deepcopy(self, {id(self.backbone): self.backbone.fused(dtype)})
         return frozen.eval().requires_grad_(False).to(dtype)
 
     def source(self, image: DecodedImage) -> Tensor:

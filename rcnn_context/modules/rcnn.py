@@ -16,7 +16,6 @@ from espalier.loading.data_sets import Split
 from espalier.proposals import SelectiveSearch
 from espalier.records import Detections, Records
 from espalier.report.sections import Evaluation
-from espalier.settings.components import build
 from espalier.stages import shared_map
 from espalier.training.schedules import OptimizerSettings
 from rcnn_context.detector.box_regression import RegressionSettings
@@ -49,12 +48,11 @@ class RcnnContext(Rescore):
 
     def assemble(self, datamodule: Any) -> None:
         super().assemble(datamodule)
-        backbone = build(self.run_config["backbone"], "backbone")
+        backbone = self.context.build_backbone()
         self.network = RegionNetwork(backbone, len(self.classes), self.settings.regions)
-        datamodule.batches_of = lambda records: RegionBatches(records, self.classes, self.views, self.settings.sampling)
 
-    def load_pretrained(self) -> None:
-        self.network.backbone.load_pretrained(self.cache)
+    def batches(self, records: Records) -> RegionBatches:
+        return RegionBatches(records, self.classes, self.views, self.settings.sampling)
 
     def load_weights(self, checkpoint: Checkpoint) -> None:
         if checkpoint.spec.get("classes") != self.spec["classes"]:
@@ -70,7 +68,9 @@ class RcnnContext(Rescore):
         self._fill_cache(self.data.splits.val, "validation")
 
     def prepare_inference(self) -> None:
-        self.views = CachedViews(self.settings.proposals, self.network.for_inference(self.compute_dtype), self.cache)
+        network = self.network.for_inference(self.compute_dtype)
+        architecture = self.context.build_backbone.architecture()
+        self.views = CachedViews(self.settings.proposals, network, architecture, self.cache)
 
     def _fill_cache(self, records: Records, what: str) -> None:
         """Ahead of need, so that all cores and ranks share the work."""
@@ -78,13 +78,10 @@ class RcnnContext(Rescore):
         def search(row: int) -> None:
             self.views.proposals(records.root, records[row])
 
-        def extract(row: int) -> None:
-            self.views.source(records.root, records[row])
-
         threads = cores_of_a_rank(self.trainer.num_devices)
         shared_map(search, range(len(records)), f"Proposals for the {what} images", threads)
-        if self.network.is_shared:
-            shared_map(extract, range(len(records)), f"Features of the {what} images")
+        if self.views.maps:
+            self.views.maps.fill(records, f"Features of the {what} images")
 
     def configure_optimizers(self) -> Any:
         boosts = dict.fromkeys(self.network.new_parameters(), self.settings.new_layer_boost)
@@ -92,7 +89,9 @@ class RcnnContext(Rescore):
 
     def training_step(self, batch: RegionBatch, batch_idx: int) -> Tensor:
         logits, shifts = self.network(batch.sources, batch.boxes)
-        return self.total_loss(fine_tuning_loss(logits, shifts, batch, self.settings.shift_weight))
+        return self.total_loss(
+            fine_tuning_loss(logits, shifts, batch, self.settings.shift_weight), (logits, shifts), batch
+        )
 
     def validation_step(self, batch: RegionBatch, batch_idx: int, dataloader_idx: int = 0) -> None:
         is_right = self.network(batch.sources, batch.boxes)[0].argmax(1) == batch.classes
@@ -103,7 +102,7 @@ class RcnnContext(Rescore):
 
     def _fit_heads(self) -> dict[str, Any]:
         miner = Miner(self.data.splits.train, self.classes, self.views, self.settings.svm, self.settings.regression)
-        return miner.fit(self.run_config["seed"])._asdict()
+        return miner.fit(self.context.seed)._asdict()
 
     def on_test_start(self) -> None:
         super().on_test_start()

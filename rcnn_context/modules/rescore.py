@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from espalier.checkpoints.checkpoint import Checkpoint
 from espalier.errors import UserError, some_of
 from espalier.io.console import say
 from espalier.loading.data_sets import BoxData, Split
@@ -60,6 +61,9 @@ class Rescore(Method):
             raise UserError(f"The data has classes that the checkpoint was not trained on: {some_of(unknown)}.")
         self._own_index = np.array([self.classes.index(name) for name in self.data.classes])
 
+    def load_weights(self, checkpoint: Checkpoint) -> None:
+        """There are no networks."""
+
     def detections(self, split: Split, row: int) -> Detections:
         boxes, scores, indices = self.data.given[split].of(row)
         return Detections(boxes, scores, self._own_index[indices])
@@ -69,11 +73,11 @@ class Rescore(Method):
 
     def _fit_rescorers(self) -> dict[str, Any]:
         held_out = self.data.splits.val
-        columns = shared_map(lambda row: self.detections("val", row), range(len(held_out)), "Candidates")
-        found = Candidates.join([Detections(*own) for own in columns])
-        return fit_rescorers(
-            found, match(held_out, found, self.classes), self.settings.rescoring, self.run_config["seed"]
+        columns = shared_map(
+            lambda row: self.detections("val", row), range(len(held_out)), "Candidates", key="candidates"
         )
+        found = Candidates.join([Detections(*own) for own in columns])
+        return fit_rescorers(found, match(held_out, found, self.classes), self.settings.rescoring, self.context.seed)
 
     def infer(self, batch: list[int]) -> dict[int, Detections]:
         return {row: self.detections("test", row) for row in batch}
@@ -103,4 +107,4 @@ class Rescore(Method):
             return {name: load_rescorer(fitted, name)(found) for name in RESCORERS}
         say("Rescorers are fitted on the validation images, so their figures there are cross-validated.")
         matches = match(truth, found, self.classes)
-        return cross_validated_scores(fitted, found, matches, self.settings.rescoring.folds, self.run_config["seed"])
+        return cross_validated_scores(fitted, found, matches, self.settings.rescoring.folds, self.context.seed)

@@ -13,9 +13,9 @@ from torch.testing import assert_close
 
 import espalier
 from espalier.checkpoints.checkpoint import amend_checkpoint
+from espalier.checkpoints.stage_files import read_progress
 from espalier.errors import UserError
 from espalier.io.tensor_files import read_content, write_checkpoint
-from espalier.stages import Journal
 from tests.running import FIXTURES, refusal, tiny
 
 STORED = FIXTURES / "format2"
@@ -77,8 +77,8 @@ def test_no_changed_bytes_change_what_is_read(place, patch, mapped):
     assert_close(read, written, rtol=0, atol=0)
 
 
-def test_a_damaged_journal_is_refused():
+def test_a_damaged_stage_file_is_refused():
     write_checkpoint(Path("unfinished.pt"), {"data": "", "features": torch.ones(100)})
     damage_largest_tensor("unfinished.pt")
     with pytest.raises(UserError, match="is damaged"):
-        Journal(Path("unfinished.pt"))
+        read_progress(Path("unfinished.pt"), "")

@@ -101,7 +101,7 @@ def test_a_broken_image_costs_only_its_own_prediction(ckpt, photos, capsys):
 
 def test_drawings_never_replace_the_photos(ckpt, photos, capsys):
     Path("photos").rename("pictures")
-    assert "another run.dir" in refusal(capsys, "predict", ckpt, "source=images", "run.dir=.")
+    assert "another run.dir" in refusal(capsys, "predict", ckpt, "source=pictures", "run.dir=.")
 
 
 def test_predict_does_not_import_lightning(ckpt, photos, monkeypatch):

@@ -62,7 +62,7 @@ def own_configs():
 
 def test_a_new_format_and_a_new_backbone(tiny_data, monkeypatch):
     formats = shipped_config("box_formats") | {"names": f"{__name__}.read_names_as_boxes"}
-    monkeypatch.setattr(box_sets, "shipped_config", lambda name: formats)
+    monkeypatch.setattr(box_sets, "box_formats", lambda: formats)
     words = [word for word in tiny(tiny_data, "run") if not word.startswith("backbone")]
     run("train", "--config-dir", "mine", *words, "backbone=patches", f"data.boxes={tiny_data}/coco/train2017")
     assert "test/map50" in metrics("run")

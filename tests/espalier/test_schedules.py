@@ -6,9 +6,9 @@ import torch
 
 from espalier.backbones.timm_models import TimmBackbone
 from espalier.settings.components import shipped_config
+from espalier.settings.run import TrainerSettings
 from espalier.training.average import update_average
 from espalier.training.schedules import OptimizerSettings
-from espalier.training.trainer import TrainerSettings
 from tests import twins
 
 DARKNET = OptimizerSettings(**shipped_config("model/yolo9000")["optimizer"])

@@ -96,7 +96,7 @@ def test_alexnet_gives_torchvisions_fc7_from_its_weights(tmp_path, monkeypatch):
     )
     ours = AlexNet(width=1, response_norm=False, weights="pretrained")
     ours.load_pretrained(Cache(tmp_path))
-    ours = ours.folded(torch.float32)
+    ours = ours.fused(torch.float32)
 
     standard = torchvision.transforms.functional.normalize(images, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
     assert_close(ours.dense(ours(images).flatten(1)), theirs.classifier[:-1](theirs.features(standard).flatten(1)))
@@ -148,7 +148,7 @@ def test_the_cache_is_keyed_by_content_weights_and_settings(tiny_data, tmp_path)
 
     def entries_after(colour, search=SEARCH, **network):
         Image.new("RGB", (60, 40), colour).save("a.jpg")
-        CachedViews(search, small_network(mode="shared", **network), Cache(tmp_path / "cache"))(Path(), record)
+        CachedViews(search, small_network(mode="shared", **network), {}, Cache(tmp_path / "cache"))(Path(), record)
         return [len(list(tmp_path.glob(f"cache/{kind}-*/*/*.npy"))) for kind in ("proposals", "features")]
 
     assert entries_after("red") == entries_after("red") == [1, 1]
@@ -160,7 +160,7 @@ def test_the_cache_is_keyed_by_content_weights_and_settings(tiny_data, tmp_path)
 
 def test_a_batch_has_32_foreground_and_96_background_regions(tiny_data, tmp_path):
     records = read_lists(tiny_data / VOC)[0]
-    classes, views = records.box_classes(), CachedViews(SEARCH, small_network(), Cache(tmp_path))
+    classes, views = records.box_classes(), CachedViews(SEARCH, small_network(), {}, Cache(tmp_path))
     batches = RegionBatches(records, classes, views, SamplingSettings(**DEFAULTS["sampling"]))
     batch = batches[BatchPlan(0, [Draw(True, row, (row,)) for row in range(8)])]
     assert ((batch.classes < len(classes)).sum(), len(batch.classes)) == (32, 128)
@@ -176,7 +176,7 @@ def test_a_batch_has_32_foreground_and_96_background_regions(tiny_data, tmp_path
 
 
 def test_shifts_lead_to_the_object_also_when_mirrored(tiny_data, tmp_path):
-    records, views = read_lists(tiny_data / VOC)[0], CachedViews(SEARCH, small_network(), Cache(tmp_path))
+    records, views = read_lists(tiny_data / VOC)[0], CachedViews(SEARCH, small_network(), {}, Cache(tmp_path))
     settings = SamplingSettings(**DEFAULTS["sampling"] | {"jittered": 20, "near_misses": 6})
     batch = RegionBatches(records, records.box_classes(), views, settings)[range(4)]
     for record, boxes, shifts in zip(records, batch.boxes, batch.shifts.view(4, -1, 4).numpy(), strict=False):

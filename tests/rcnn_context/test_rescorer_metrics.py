@@ -58,7 +58,8 @@ def test_figures_on_the_images_that_fitted_the_rescorers_are_cross_validated(mon
         "boosted": {"nms_iou": [1], "trees": [5], "depth": [2]},
     }
     module = Rescore(rescoring=shipped_config("model/rescoring/default") | few_trials)
-    module.run_config = {"seed": 0}
+    module.context = SimpleNamespace(seed=0)
+    module.trainer = SimpleNamespace(datamodule=SimpleNamespace(splitter=SimpleNamespace(is_own_validation=False)))
     module.spec = {"classes": names}
     module.assemble(SimpleNamespace(data=data))
     module.results = {name: stage() for name, stage in module.stages().items()}

@@ -47,7 +47,7 @@ def test_folding_batch_norm_changes_nothing(passthrough):
     network, images = Darknet19(width=0.5, passthrough=passthrough, weights=None), torch.rand(2, 3, 96, 160)
     network(images).sum().backward()
     assert all(parameter.grad is not None for parameter in network.parameters())
-    features = network.folded(torch.float32)(images)
+    features = network.fused(torch.float32)(images)
     assert features.shape == (2, 512, 3, 5)
     assert_close(features, network.eval()(images), rtol=1e-3, atol=1e-3)
 

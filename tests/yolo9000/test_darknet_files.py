@@ -9,9 +9,9 @@ from PIL import Image
 from torch.testing import assert_close
 
 import espalier
+from espalier.backbones.factory import BackboneFactory
 from espalier.checkpoints.checkpoint import read_checkpoint
 from espalier.errors import UserError
-from espalier.settings.components import with_target
 from tests import twins
 from tests.running import last_weights, metrics, refusal, run, tiny
 from yolo9000.darknet.cfg_files import cfg_text
@@ -94,7 +94,7 @@ def test_a_full_size_yolo9000_survives_a_round_trip(shared):
     Path("a.weights").write_bytes(np.array([0, 1, 0, 7], "<i4").tobytes() + floats)
     checkpoint = read_checkpoint("a.weights")
     assert checkpoint.spec["tree"]["names"][checkpoint.spec["nodes"]["dog"]] == "dog"
-    write_darknet(checkpoint, with_target(checkpoint.config, "backbone"), Path("out"))
+    write_darknet(checkpoint, BackboneFactory(checkpoint.config["backbone"]), Path("out"))
     is_same = Path("out/model.weights").read_bytes()[20:] == floats
     assert is_same
     assert Path("out/model.tree").read_text() == (shared / "data/darknet/9k.tree").read_text()

@@ -74,8 +74,8 @@ class CfgNetwork(DarknetBackbone):
     def layers(self) -> list[Layer]:
         return [(section.kind, section.options) for section in self.sections]
 
-    def fold_normalisation(self) -> None:
+    def fuse_batch_norm(self) -> None:
         if self.epsilon == "outside":  # darknet on a CPU divides by sqrt(variance) + 1e-6
             for _, norm in self.convolutions():
                 norm.running_var, norm.eps = (norm.running_var.sqrt() + 1e-6).square(), 0
-        super().fold_normalisation()
+        super().fuse_batch_norm()

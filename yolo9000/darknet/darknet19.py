@@ -11,7 +11,6 @@ from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_eval
 
 from espalier.backbones.base import Backbone
-from espalier.backbones.winograd import WinogradConv
 from espalier.io.cache import Cache
 from espalier.io.console import say
 from yolo9000.darknet.cfg_files import Layer
@@ -33,36 +32,20 @@ RANDOM_START_SCALE = 0.2
 _POOL: Layer = ("maxpool", {"size": 2, "stride": 2})
 
 
-class _LeanPool(torch.autograd.Function):
-    """A 2 x 2 max-pool that does not keep its input for the backward pass, which needs only its shape."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        pooled, places = F.max_pool2d(x, 2, return_indices=True)
-        ctx.save_for_backward(places.int())
-        ctx.layout = x.shape, x.stride()
-        return pooled
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        like_input, places = gradient.new_empty_strided(*ctx.layout), ctx.saved_tensors[0].long()
-        return torch.ops.aten.max_pool2d_with_indices_backward(gradient, like_input, 2, 2, 0, 1, False, places)
-
-
 class ConvBlock(nn.Module):
     """Convolution, batch norm, leaky ReLU and perhaps a max-pool. The last two commute, so the pool goes first."""
 
     def __init__(self, inputs: int, outputs: int, kernel: int, pool: bool = False) -> None:
         super().__init__()
-        self.conv: Any = WinogradConv(inputs, outputs, 3) if kernel == 3 else nn.Conv2d(inputs, outputs, 1, bias=False)
+        self.conv: Any = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
         self.norm: Any = nn.BatchNorm2d(outputs)
-        self.pool = pool
+        self.pool = nn.MaxPool2d(2) if pool else None
         nn.init.kaiming_normal_(self.conv.weight)
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.norm(self.conv(x))
         if self.pool:
-            x = _LeanPool.apply(x) if x.requires_grad and not torch.compiler.is_compiling() else F.max_pool2d(x, 2)
+            x = self.pool(x)
         return F.leaky_relu_(x, 0.1)
 
 
@@ -75,6 +58,8 @@ def reorg(x: Tensor) -> Tensor:
 
 class DarknetBackbone(Backbone):
     """Its blocks are in the order of darknet's files."""
+
+    winograd_tile = 4
 
     def layers(self) -> list[Layer]:
         """As in a `.cfg`."""
@@ -102,7 +87,7 @@ class DarknetBackbone(Backbone):
             for block in self._blocks():
                 block.conv.weight *= RANDOM_START_SCALE
 
-    def fold_normalisation(self) -> None:
+    def fuse_batch_norm(self) -> None:
         for block in self._blocks():
             block.conv, block.norm = fuse_conv_bn_eval(block.conv, block.norm), nn.Identity()
 
@@ -155,7 +140,8 @@ class Darknet19(DarknetBackbone):
             for block in blocks:
                 shape = {"filters": block.conv.out_channels, "size": block.conv.kernel_size[0], "stride": 1, "pad": 1}
                 yield "convolutional", {"batch_normalize": 1, **shape, "activation": "leaky"}
-                yield from [_POOL] * block.pool
+                if block.pool:
+                    yield _POOL
 
         layers = [*of(*self.fine), _POOL, *of(*self.coarse)]
         if self.passthrough:

@@ -1,15 +1,18 @@
 """Whole models in darknet's files, to and from checkpoints."""
 
 import os
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from espalier.backbones.factory import BackboneFactory
 from espalier.checkpoints.checkpoint import Checkpoint
 from espalier.errors import UserError
+from espalier.inference.exporter import Exporter
 from espalier.io.files import read_lines, read_text, write_text
-from espalier.settings.components import Config, shipped_config, with_names
+from espalier.settings.defaults import default_group
 from yolo9000.darknet.cfg_files import Layer, Section, cfg_text, parse_cfg
 from yolo9000.darknet.darknet19 import DarknetBackbone
 from yolo9000.darknet.weights_files import load_convolutions, write_weights
@@ -24,7 +27,11 @@ def read_darknet(path: Path, cfg: str | None, names: str | None) -> Checkpoint:
     cfg_path = Path(str(cfg)).expanduser() if cfg else path.with_suffix(".cfg")
     if not cfg_path.is_file():
         raise UserError(f"{path} needs its .cfg, but there is no {cfg_path}. Put it there, or add cfg=FILE to predict.")
-    backbone = _defaults("backbone/darknet") | {"cfg": str(cfg_path), "text": read_text(cfg_path), "epsilon": "outside"}
+    backbone = default_group("backbone/darknet") | {
+        "cfg": str(cfg_path),
+        "text": read_text(cfg_path),
+        "epsilon": "outside",
+    }
     net, _, last, output = parse_cfg(backbone["text"], str(cfg_path))
     if not (last and output):
         raise UserError(f"{cfg_path} does not end in [region] or [softmax]. Darknet-19, YOLOv2 and YOLO9000 do.")
@@ -49,7 +56,7 @@ def read_darknet(path: Path, cfg: str | None, names: str | None) -> Checkpoint:
     boxed = [name for name in COCO_SYNSETS if name in nodes] if "tree" in output.options else list(nodes)
     spec["box_classes"] = boxed if anchors else []
 
-    detector = Detector.from_spec(spec, backbone).requires_grad_(False)
+    detector = Detector.from_spec(spec, BackboneFactory(backbone)).requires_grad_(False)
     head, stride = detector.head, detector.backbone.stride
     if any(side % stride or side > 4096 for side in canvas):
         raise net.refuse(f"needs a width and a height that divide by {stride}, up to 4,096")
@@ -64,20 +71,16 @@ def read_darknet(path: Path, cfg: str | None, names: str | None) -> Checkpoint:
         head.box_bias.copy_(bias[:, :5])
         head.box_weight.copy_(weight[:, :5])
 
-    data = _defaults("data/coco_imagenet" if anchors else "data/imagenet")
+    data = default_group("data/coco_imagenet" if anchors else "data/imagenet")
     data |= {"root": os.environ.get("ESPALIER_DATA", "."), "size": max(canvas)}
     if anchors:
         data |= {"fit": "letterbox", "labels": None if "tree" in output.options else "none"}
         data["train_sizes"] = [max(canvas)]  # the config leaves these to Hydra, but nothing is trained here
         data["augmentation"] |= {"hue": 0, "saturation": 1, "exposure": 1}
         data["box_format"] = "voc" if set(nodes) == set(VOC_CLASSES) else None
-    model = _defaults("model/yolo9000" if anchors else "model/darknet19")
+    model = default_group("model/yolo9000" if anchors else "model/darknet19")
     config = {"experiment": path.stem, "recipe": "full", "seed": 0, "data": data, "model": model, "backbone": backbone}
-    return Checkpoint(with_names(config), spec, detector.state_dict(prefix=WEIGHTS_PREFIX), 0, {})
-
-
-def _defaults(name: str) -> Config:
-    return {key: value for key, value in shipped_config(name).items() if key != "sample"}
+    return Checkpoint(config, spec, detector.state_dict(prefix=WEIGHTS_PREFIX), 0, {})
 
 
 def _anchors_and_classes(last: Section, output: Section) -> tuple[list[list[float]], int]:
@@ -128,9 +131,21 @@ def _labels(
     return WordTree(tree.ids, tree.parents.tolist(), names), tree.index | coco
 
 
-def write_darknet(checkpoint: Checkpoint, backbone: Config, folder: Path) -> list[Path]:
+@dataclass(frozen=True)
+class DarknetExporter(Exporter):
+    checkpoint: Checkpoint
+    build_backbone: BackboneFactory
+
+    outputs = ("model.weights", "model.cfg", "model.names", "model.tree")
+    takes_options = False
+
+    def write(self, folder: Path, check_images: str | None) -> list[Path]:
+        return write_darknet(self.checkpoint, self.build_backbone, folder)
+
+
+def write_darknet(checkpoint: Checkpoint, build_backbone: BackboneFactory, folder: Path) -> list[Path]:
     """`model.weights`, with its `.cfg`, `.names` and any `.tree`."""
-    detector, spec = Detector.from_checkpoint(checkpoint, backbone), checkpoint.spec
+    detector, spec = Detector.from_checkpoint(checkpoint, build_backbone), checkpoint.spec
     if not isinstance(detector.backbone, DarknetBackbone) or spec["neck"] or spec["reach"] != 1:
         raise UserError(
             "Darknet can run only the paper's networks: a Darknet backbone, no neck, one positive an object."

@@ -1,15 +1,16 @@
 """A backbone with the WordTree head, and perhaps a neck between them."""
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from espalier.backbones.base import as_input
+from espalier.backbones.base import Backbone, as_input
+from espalier.backbones.cpu_layers import use_cpu_layers
 from espalier.backbones.initialising import without_random_weights
 from espalier.checkpoints.checkpoint import Checkpoint
-from espalier.settings.components import Config, build
 from yolo9000.models.head import WordTreeHead
 from yolo9000.models.neck import GlobalAveragePool, Neck, NeckSettings
 from yolo9000.wordtree import WordTree
@@ -24,9 +25,9 @@ class Detector(nn.Module):
         self.neck = neck or nn.Identity()
 
     @classmethod
-    def from_spec(cls, spec: dict[str, Any], backbone_config: Config) -> Detector:
+    def from_spec(cls, spec: dict[str, Any], build_backbone: Callable[[], Backbone]) -> Detector:
         """Without anchors it is a classifier: its one box is always the whole image."""
-        backbone, tree = build(backbone_config, "backbone"), WordTree(**spec["tree"])
+        backbone, tree = build_backbone(), WordTree(**spec["tree"])
         neck: Any = spec["neck"] and Neck(backbone.channels, NeckSettings(**spec["neck"]))
         anchors = torch.tensor(spec["anchors"]) / backbone.stride
         if not len(anchors):
@@ -37,13 +38,14 @@ class Detector(nn.Module):
             head.start_quietly(objectness=1 - 1e-9)
             head.box_weight.requires_grad = head.box_bias.requires_grad = False
         elif neck:
+            use_cpu_layers(neck, tile=5)
             head.start_quietly(objectness=0.01)
         return cls(backbone, head, neck)
 
     @classmethod
-    def from_checkpoint(cls, checkpoint: Checkpoint, backbone_config: Config) -> Detector:
+    def from_checkpoint(cls, checkpoint: Checkpoint, build_backbone: Callable[[], Backbone]) -> Detector:
         with without_random_weights():
-            detector = cls.from_spec(checkpoint.spec, backbone_config).requires_grad_(False)
+            detector = cls.from_spec(checkpoint.spec, build_backbone).requires_grad_(False)
         checkpoint.load_into(detector, WEIGHTS_PREFIX)
         return detector.eval()
 
@@ -64,4 +66,4 @@ class Detector(nn.Module):
 
     def for_inference(self, dtype: torch.dtype) -> Detector:
         """A faster copy that cannot be trained. It shares the head."""
-        return Detector(self.backbone.folded(dtype), self.head, copy.deepcopy(self.neck).eval())
+        return Detector(self.backbone.fused(dtype), self.head, copy.deepcopy(self.neck).eval())

@@ -7,7 +7,6 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from espalier.backbones.winograd import WinogradConv
 from espalier.settings.validation import Settings
 
 LEVELS = (0.1, 0.3, 0.5)  # the cosines from which two cells count as alike, at the start
@@ -41,7 +40,7 @@ class Neck(nn.Module):
         self.narrow = nn.Conv2d(inputs, width, 1)
         self.widen = nn.Sequential(nn.BatchNorm2d(EXTENTS), nn.Conv2d(EXTENTS, width, 1))
         self.blocks = nn.ModuleList(
-            nn.Sequential(nn.BatchNorm2d(width), nn.GELU(), WinogradConv(width, width, 3, bias=True, step=5))
+            nn.Sequential(nn.BatchNorm2d(width), nn.GELU(), nn.Conv2d(width, width, 3, padding=1))
             for _ in range(settings.convolutions)
         )
         self.finish = nn.Sequential(nn.BatchNorm2d(width), nn.GELU())

@@ -56,7 +56,7 @@ class TreeMethod(Method):
 
     def assemble(self, datamodule: Any) -> None:
         self.data: DetectionData = datamodule.data
-        self.learner = Detector.from_spec(self.spec, self.run_config["backbone"])
+        self.learner = Detector.from_spec(self.spec, self.context.build_backbone)
         self.detector = copy.deepcopy(self.learner).requires_grad_(False)
         known = self.spec["nodes"]
         new_labels = [name for name in self.data.classes if name not in known]
@@ -73,7 +73,7 @@ class TreeMethod(Method):
 
         super().fetch()
         if self.settings.tree in (None, "wordnet"):
-            folder = find_wordnet(self.cache, Path(self.run_config["data"]["root"] or ""))
+            folder = find_wordnet(self.cache, self.context.data_root or Path())
             say(f"WordNet is in {folder}, which every node must see.")
 
     def load_pretrained(self) -> None:
@@ -105,8 +105,8 @@ class TreeMethod(Method):
     def prepare_inference(self) -> None:
         nodes = {source: [self.nodes[name] for name in names] for source, names in self.classes.items()}
         self.examiner = Examiner(self.detector.head, nodes, self.settings.evaluation)
-        folded = self.detector.for_inference(self.compute_dtype)
-        self.painter = Painter(folded, self.nodes, self.data.size, self.data.fit)  # not a submodule: it is not saved
+        fused = self.detector.for_inference(self.compute_dtype)
+        self.painter = Painter(fused, self.nodes, self.data.size, self.data.fit)  # not a submodule: it is not saved
 
     def features(self, batch: EvalBatch) -> Tensor:
         return self.painter.detector(batch.images)

@@ -19,4 +19,4 @@ class TreeClassifier(TreeMethod):
         with torch.autocast(self.device.type, enabled=False):
             nodes = self.node_of_class[targets.label_classes]
             surprise = -self.learner.head.log_probability(features, targets.label_images, nodes)
-        return self.total_loss({"class": surprise.mean()})
+        return self.total_loss({"class": surprise.mean()}, features, targets)

@@ -10,9 +10,9 @@ from espalier.errors import UserError
 from espalier.loading.batches import EvalBatch, TrainBatch
 from espalier.loading.cache_room import CachedArray
 from espalier.loading.data_sets import DetectionData, Split
-from espalier.settings.components import Config
+from espalier.loading.feature_cache import FeatureCache
 from espalier.training.schedules import LONGEST_OPENING
-from yolo9000.cached_maps import CachedMaps
+from yolo9000.cached_maps import BATCH_SIZE, cached_maps
 from yolo9000.models.anchors import anchors_for
 from yolo9000.models.loss import LossSettings, region_loss
 from yolo9000.models.neck import NeckSettings
@@ -43,12 +43,15 @@ class Yolo9000(TreeMethod):
         data: DetectionData = datamodule.data
         if not len(data.boxes.train):
             raise UserError("A detector needs images with boxes. Set data.boxes, or use experiment=darknet19.")
-        if self.settings.frozen:
-            _refuse_what_cached_maps_lack(self.run_config["data"])
+        if self.settings.frozen and (keys := data.settings_that_need_pixels):
+            raise UserError(
+                f"{keys[0]} has no effect: a frozen backbone's maps are cached, at data.size and in the image's own "
+                "colours. Leave it out, or set model.frozen=false."
+            )
         spec, settings, anchors = super().survey(datamodule), self.settings, self.settings.anchors
         if isinstance(anchors, int):
             size = data.size if settings.frozen else data.train_size
-            anchors = anchors_for(data.boxes.train, anchors, size, data.fit, self.run_config["seed"])
+            anchors = anchors_for(data.boxes.train, anchors, size, data.fit, self.context.seed)
         return spec | {
             "anchors": [list(anchor) for anchor in anchors],
             "neck": settings.neck and settings.neck.model_dump(),
@@ -67,7 +70,6 @@ class Yolo9000(TreeMethod):
                     "A frozen backbone's maps are cached for data.fit=stretch. Use that, or model.frozen=false."
                 )
             self.learner.backbone = self.detector.backbone
-            datamodule.maps = lambda paths: self.maps(paths)
 
     def load_pretrained(self) -> None:
         super().load_pretrained()
@@ -78,7 +80,11 @@ class Yolo9000(TreeMethod):
     def prepare_inference(self) -> None:
         super().prepare_inference()
         if self.settings.frozen:
-            self.maps = CachedMaps(self.painter.detector, self.data.size, self.cache)
+            architecture = self.context.build_backbone.architecture()
+            self.maps = cached_maps(self.painter.detector, architecture, self.data.size, self.cache)
+
+    def features_for_batches(self) -> FeatureCache | None:
+        return self.maps if self.settings.frozen else None
 
     def cached_arrays(self) -> list[CachedArray]:
         return [self.maps.cached_array] if self.settings.frozen else []
@@ -94,8 +100,9 @@ class Yolo9000(TreeMethod):
 
     def _fill_cache(self, split: Split | str, what: str) -> None:
         if self.settings.frozen:
-            self.maps.fill(getattr(self.data.boxes, split), f"{what} box")
-            self.maps.fill(getattr(self.data.labels, split), f"{what} label-only")
+            batch_size = BATCH_SIZE[self.device.type]
+            self.maps.fill(getattr(self.data.boxes, split), f"Features of the {what} box images", batch_size)
+            self.maps.fill(getattr(self.data.labels, split), f"Features of the {what} label-only images", batch_size)
 
     def configure_optimizers(self) -> Any:
         boosts = dict.fromkeys(self.learner.backbone.parameters(), self.settings.backbone_rate)
@@ -113,16 +120,7 @@ class Yolo9000(TreeMethod):
             terms = region_loss(
                 self.learner.head, features, targets, self.settings.loss, self.global_step < prior_steps
             )
-        return self.total_loss({name: term / len(images) for name, term in terms.items()})
+        return self.total_loss({name: term / len(images) for name, term in terms.items()}, features, targets)
 
     def features(self, batch: EvalBatch) -> Tensor:
         return self.painter.detector.features(batch.images) if self.settings.frozen else super().features(batch)
-
-
-def _refuse_what_cached_maps_lack(data: Config) -> None:
-    cure = "Leave it out, or set model.frozen=false."
-    if set(data["train_sizes"]) != {data["size"]}:
-        raise UserError(f"data.train_sizes has no effect: a frozen backbone's maps are cached at data.size. {cure}")
-    for key, unchanged in {"hue": 0, "saturation": 1, "exposure": 1}.items():
-        if data["augmentation"][key] != unchanged:
-            raise UserError(f"data.augmentation.{key} cannot change a frozen backbone's cached maps. {cure}")
