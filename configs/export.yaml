@@ -1,9 +1,13 @@
-# espalier export ckpt=RUN/checkpoints/best.ckpt [format=darknet] [key=value ...]
+# espalier export ckpt=RUN [format=darknet] [key=value ...]
 #
-# For ONNX, the options of `espalier predict`, such as size and threshold, are built into the graph.
+# Writes a checkpoint in another program's format: model.onnx with model.json, or darknet's .weights and .cfg files.
+# For ONNX you can add the model's options from `espalier predict --help`, such as size and threshold. They are built
+# into the graph.
+#
+# If the run used code of your own, add the --config-dir that it was trained with.
 
-ckpt: null
-format: onnx  # or darknet
-source: null  # images to check the ONNX file on. Default: two photographs that come with scikit-learn
+ckpt: null    # a checkpoint file, or a run folder for its best checkpoint
+format: onnx  # onnx or darknet
+source: null  # images on which the ONNX file is compared with predict. Default: two photos that come with scikit-learn
 run:
-  dir: null   # default: runs/export-<experiment>-<time>
+  dir: null   # the folder to write to. Default: runs/export-<experiment>-<time>

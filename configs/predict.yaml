@@ -1,17 +1,24 @@
-# python predict.py ckpt=RUN/checkpoints/best.ckpt source=photos/ [key=value ...]
+# espalier predict ckpt=RUN source=photos/ [key=value ...]
+#
+# Runs a checkpoint on images. It writes predictions.json, and draws the predictions into pictures/.
+# Each kind of model has options of its own too, such as threshold.
+#
+# If the run used code of your own, add the --config-dir that it was trained with.
 
-ckpt: null
-source: null       # an image, a folder, or a pattern such as 'photos/**/*.jpg'
-pictures: true     # also draw the predictions
-format: null       # for boxes, also write coco results or voc devkit files
-annotations: null  # a COCO instances file, for its ids. Default: the images' names, and the ids of training
-batch_size: null   # default: 32 on a GPU, 2 on a CPU
-accelerator: auto  # auto, cpu or cuda
-precision: auto    # auto, 32, bf16 or 16
+ckpt: null         # a checkpoint file, or a run folder for its best checkpoint
+source: null       # an image, a folder (searched at any depth), or a pattern such as 'photos/**/*.jpg'
+pictures: true     # also draw the predictions. With a format, the default is false
+format: null       # also write a detector's boxes for scoring: coco (results.json) or voc (a text file for each class)
+annotations: null  # for format=coco: the COCO instances file whose ids to use. Default: file names, and training's ids
+batch_size: null   # images in one forward pass. Default: 32 on a GPU, 2 on a CPU
+accelerator: auto  # cpu, cuda, or auto: cuda if there is a GPU
+precision: auto    # 32, bf16, 16, or auto: bf16 if the hardware has it, else 32
 run:
-  dir: null        # default: runs/predict-<experiment>-<time>
+  dir: null        # the folder to write to. Default: runs/predict-<experiment>-<time>
 
-results:           # with a format, the classes are those that had boxes, and nothing is drawn, unless you say otherwise
+# This block is not for the command line. It holds the writer of each format, and the defaults that suit scoring.
+# With a format, only the classes that had training boxes are predicted, unless you set classes.
+results:
   defaults: {threshold: 0.005, nms: classes}
   coco: espalier.data.formats.result_writers.CocoWriter
   voc: espalier.data.formats.result_writers.VocWriter

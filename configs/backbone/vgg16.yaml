@@ -1,3 +1,4 @@
+# VGG16. Its other settings are those of vgg19.yaml.
 defaults:
   - vgg19
 

@@ -1,10 +1,11 @@
+# VGG19, the network of the paper on tag completion.
 _target_: annotation.taggers.vgg.Vgg
-depth: 19
-weights: pretrained  # torchvision's ImageNet weights; or a file of them; or none
-batch_norm: false
-dropout: 0.5
-width: 1.0           # a factor on the number of filters
-grid: 7              # the cells a side that the dense layers take
+depth: 19            # 16 or 19 layers
+weights: pretrained  # pretrained (torchvision's ImageNet weights), a file of such weights, or none for a random start
+batch_norm: false    # add batch norm after each convolution
+dropout: 0.5         # in the dense layers
+width: 1.0           # multiplies the number of filters in each layer
+grid: 7              # the last feature map is pooled to grid x grid cells for the dense layers
 
 sample:
   batch_norm: true

@@ -1,7 +1,7 @@
 # @package _global_
-# Train, validate and test on the same few images. A sound pipeline gets them nearly all right.
+# Train, validate and test a YOLO9000 detector on the same few images. If all is well, it gets nearly all of them right.
 data:
-  memorise: 16
+  memorise: 16  # the number of images
   train_sizes: [320]
   size: 320
   max_boxes: 100

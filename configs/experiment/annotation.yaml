@@ -1,5 +1,5 @@
 # @package _global_
-# VGG19 with lattice completion on Corel5k.
+# Tag completion as in its paper: a fine-tuned VGG19, on Corel5k.
 defaults:
   - override /data: tags
   - override /model: annotation
@@ -8,6 +8,7 @@ defaults:
 trainer:
   max_epochs: 90
 
+# What differs under recipe=sample, the short run that you get when you name no data.
 sample:
   backbone:
     weights: none

@@ -1,14 +1,15 @@
 # @package _global_
-# Lattice completion, with a kernel head on a frozen DINOv2-small.
+# Tag completion for your own photos, on a frozen DINOv2-small.
 defaults:
   - override /data: tags
   - override /model: annotation
   - override /backbone: timm
 
 model:
-  head: kernel
+  head: kernel  # kernel ridge regression, which is solved without gradient steps
   completion:
     variance: 0.9
+    # Validation picks one value from each list. model/annotation.yaml describes them.
     neighbours: [5, 10, 15, 25, 40, 60]
     first_tags: [0, 1, 2, 3, 5]
     sharpness: [1, 2, 4, 6, 8, 12]
@@ -16,6 +17,7 @@ model:
     quota: [0, 0.5, 0.75, 1]
     bonus: [0, 5, 10, 15]
 
+# What differs under recipe=sample, the short run that you get when you name no data.
 sample:
   backbone:
     weights: none

@@ -1,17 +1,18 @@
 # @package _global_
-# Darknet-19 as a WordTree classifier on ImageNet: the pretraining step.
+# YOLO9000's pretraining: Darknet-19 as a classifier over a tree, on ImageNet.
 defaults:
   - override /data: imagenet
   - override /model: darknet19
   - override /backbone: darknet19
 
 backbone:
-  weights: none  # this is the pretraining
+  weights: none  # this run makes the pretrained weights, so it starts from random ones
 
 trainer:
   max_epochs: 80
   longest_schedule: 800000
 
+# What differs under recipe=sample, the short run that you get when you name no data.
 sample:
   data:
     base_batch_size: 32

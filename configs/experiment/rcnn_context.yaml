@@ -1,5 +1,5 @@
 # @package _global_
-# AlexNet R-CNN with the structured context model on VOC 2011.
+# R-CNN with a context rescorer as in its paper: AlexNet, on VOC 2011.
 defaults:
   - override /data: voc
   - override /model: rcnn_context
@@ -9,6 +9,7 @@ trainer:
   max_epochs: 100
   longest_schedule: 70000
 
+# What differs under recipe=sample, the short run that you get when you name no data.
 sample:
   backbone:
     weights: none

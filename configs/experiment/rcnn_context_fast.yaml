@@ -1,5 +1,5 @@
 # @package _global_
-# R-CNN with context, with regions pooled from one feature map of a frozen DINOv2-small.
+# R-CNN with a context rescorer, on a frozen DINOv2-small.
 defaults:
   - override /data: voc
   - override /model: rcnn_context
@@ -7,18 +7,20 @@ defaults:
 
 model:
   proposals: {side: 360, most: 1000}
+  # The backbone runs once for an image, and all regions are pooled from that one feature map.
   regions: {mode: shared, size: 336, context: 0.17, neck: 64, grid: 6, hidden: 384, dropout: 0}
   sampling: {foreground: 12, background: 28, near_misses: 14, jittered: 24}
   optimizer: {name: adamw, lr: 0.003, weight_decay: 0.3, warmup_steps: 250, decay: cosine}
   new_layer_boost: 1
   shift_weight: 1
   regression: {layer: fc7, per_class: false, ridge: 10, min_iou: 0.35, max_examples: 60000}
-  rescoring: {use: best}
+  rescoring: {use: best}  # the rescorer that does best on validation
 
 trainer:
   max_epochs: 48
   validations: 3
 
+# What differs under recipe=sample, the short run that you get when you name no data.
 sample:
   backbone:
     weights: none

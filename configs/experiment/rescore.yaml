@@ -1,5 +1,5 @@
 # @package _global_
-# Only the rescorers, on another detector's results.
+# Learn better scores for the boxes of any other detector, from its result files.
 defaults:
   - override /data: results
   - override /model: rescore

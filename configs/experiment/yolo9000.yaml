@@ -1,5 +1,5 @@
 # @package _global_
-# Darknet-19 with the WordTree head on COCO + ImageNet, as darknet of 2017 trained it.
+# YOLO9000 as in its paper: Darknet-19, on COCO's boxes and ImageNet's labels.
 defaults:
   - override /data: coco_imagenet
   - override /model: yolo9000
@@ -9,6 +9,7 @@ trainer:
   max_epochs: 160
   longest_schedule: 500200
 
+# What differs under recipe=sample, the short run that you get when you name no data.
 sample:
   backbone:
     weights: none

@@ -1,5 +1,7 @@
 # @package _global_
-# The WordTree head and joint training on a frozen DINOv2-small.
+# A detector for your own boxes and labels: YOLO9000 on a frozen DINOv2-small.
+#
+# model/yolo9000.yaml and data/coco_imagenet.yaml describe the settings. docs/yolo9000.md says why these differ.
 defaults:
   - override /data: coco_imagenet
   - override /model: yolo9000
@@ -15,9 +17,12 @@ data:
 
 model:
   frozen: true  # false fine-tunes the backbone
-  backbone_rate: 0.01
+  backbone_rate: 0.01  # when it is fine-tuned, the backbone learns at this share of the learning rate
   anchors: 1
-  start_objectness: null  # a head behind a neck has a start of its own
+  start_objectness: null  # a head that follows a neck has its own initialisation
+  # The neck is a small network between the backbone and the head. It estimates an object's extent by comparing each
+  # cell of the feature map with the others, in an embedding of `likeness` dimensions. Then `convolutions` layers of
+  # `width` channels refine that estimate. `dropout` applies to the backbone's channels.
   neck: {width: 96, likeness: 64, convolutions: 3, dropout: 0.1}
   loss:
     positives: 9
@@ -47,6 +52,7 @@ trainer:
   validations: 3
   accumulate_grad_batches: 1
 
+# What differs under recipe=sample, the short run that you get when you name no data.
 sample:
   backbone:
     weights: none
