@@ -20,8 +20,14 @@ from espalier.errors import UserError
 from espalier.io.console import exit_on_mistake, is_first_rank, say
 from espalier.settings.catalog import take_config_folders
 from espalier.settings.components import CONFIGS, Config, make_importable
-from espalier.settings.composition import explain, hydra_words, split_flags, typed_keys
+from espalier.settings.composition import chosen_files, explain, hydra_words, split_flags, typed_keys
 from espalier.settings.recipes import settle
+
+USAGE = """\
+espalier train experiment=NAME [key=value ...] [--config-dir FOLDER] [--multirun]
+
+The files below hold the settings of the chosen experiment. A key in data/NAME.yaml is typed as data.KEY=VALUE.
+The experiment's file comes last and overrides the others. `--cfg job` prints the merged result."""
 
 # A run writes to run.dir alone. These are words, not YAML, so that they also hold for a saved config.yaml.
 _NO_HYDRA_OUTPUT = (
@@ -31,6 +37,9 @@ _NO_HYDRA_OUTPUT = (
 
 
 def main(arguments: list[str]) -> None:
+    if {"-h", "--help"} & set(arguments):
+        _print_help(arguments)
+        return
     typed = sys.argv
     flags, settings = split_flags(arguments)
     folders, _ = take_config_folders(arguments)
@@ -53,6 +62,14 @@ def main(arguments: list[str]) -> None:
         raise UserError(explain(error, words, folders)) from error
     finally:
         sys.argv = typed
+
+
+def _print_help(arguments: list[str]) -> None:
+    """The chosen config files as they are written, since Hydra's own help would drop their comments."""
+    print(USAGE)
+    for file in chosen_files(arguments):
+        name = file.relative_to(CONFIGS) if file.is_relative_to(CONFIGS) else file
+        print(f"\n# ----- {name}\n{file.read_text()}", end="")
 
 
 def _prepare_for_submitit() -> None:

@@ -45,6 +45,20 @@ def _composed(words: list[str], folders: list[Path]) -> DictConfig:
         return hydra.compose("train", [search_path, *words], return_hydra_config=True)
 
 
+def chosen_files(arguments: list[str]) -> list[Path]:
+    """The config files that `train` would compose from these words. Later ones override earlier ones."""
+    folders, others = take_config_folders(arguments)
+    words = hydra_words(split_flags(others)[1], folders)
+    try:
+        choices = _composed(words, folders).hydra.runtime.choices
+    except (HydraException, OmegaConfBaseException) as error:
+        raise UserError(explain(error, words, folders)) from error
+    groups = [group for group in choices if not group.startswith("hydra/")]
+    groups.sort(key=lambda group: (group in ("experiment", "debug"), group == "debug", group))
+    files = [folder / group / f"{choices[group]}.yaml" for group in groups for folder in (CONFIGS, *folders)]
+    return [CONFIGS / "train.yaml", *filter(Path.is_file, files)]
+
+
 def split_flags(arguments: list[str]) -> tuple[list[str], list[str]]:
     """Hydra's flags with their values, and the settings."""
     flags, settings = [], []

@@ -22,7 +22,7 @@ from espalier.loading.data_sets import Split
 from espalier.method import Method
 from espalier.report.page import write_report
 from espalier.report.sections import Evaluation, Table
-from espalier.settings.components import Config
+from espalier.settings.components import Config, with_names
 from espalier.training.context import RunContext
 from espalier.training.datamodule import DataModule
 from espalier.training.loggers import WandbLogger, log_galleries
@@ -163,7 +163,7 @@ def _report(trainer: Trainer, context: RunContext, evaluation: Evaluation, folde
         logger.log_metrics(evaluation.metrics, step=trainer.max_steps)
     log_galleries(trainer.loggers, evaluation, trainer.max_steps)
     curves = read_curves(folder.curves) if trainer.loggers else []
-    write_report(folder.report, context.config, evaluation, curves)
+    write_report(folder.report, with_names(context.config), evaluation, curves)
     # Last, because this file marks the run as finished.
     write_json(folder.metrics, evaluation.metrics | ({"sample": 1} if context.settings.is_sample else {}))
     for key, value in evaluation.headline():
