@@ -17,10 +17,12 @@ from espalier.distributed.devices import PRECISIONS, choose_accelerator, choose_
 from espalier.settings.components import shipped_config
 from espalier.settings.defaults import default_group
 from espalier.vision.images import DecodedImage, read_image
-from rcnn_context.detector.network import RegionNetwork, RegionSettings
+from rcnn_context.detector.network import RegionNetwork, RegionSettings, SharedNetwork, WarpedNetwork
+from rcnn_context.detector.regions import with_context
 
 BOXES = 2000
 PLAIN_BATCH = 128
+VOC_CLASSES = 20
 
 
 def main(root: Path, accelerator: str, folder: Path) -> None:
@@ -33,34 +35,31 @@ def main(root: Path, accelerator: str, folder: Path) -> None:
 
     regions = shipped_config("model/rcnn_context")["regions"]
     shared = regions | shipped_config("experiment/rcnn_context_fast")["model"]["regions"]
-    networks = {
-        "warped": RegionNetwork(BackboneFactory(default_group("backbone/alexnet"))(), 20, RegionSettings(**regions)),
-        "shared": RegionNetwork(
-            TimmBackbone(name=shipped_config("backbone/timm")["name"], weights=None), 20, RegionSettings(**shared)
-        ),
+    alexnet = BackboneFactory(default_group("backbone/alexnet"))()
+    dinov2 = TimmBackbone(name=shipped_config("backbone/timm")["name"], weights=None)
+    networks: dict[str, RegionNetwork] = {
+        "warped": WarpedNetwork(alexnet, VOC_CLASSES, RegionSettings(**regions)),
+        "shared": SharedNetwork(dinov2, VOC_CLASSES, RegionSettings(**shared)),
     }
     precision = choose_precision("auto", device.type)
     works = {"plain float32": partial(_plain, torchvision.models.alexnet().eval().to(device), image, boxes)}
     for name, network in networks.items():
         works[name] = partial(_ours, network.to(device).for_inference(PRECISIONS[precision]), image, boxes)
     title = f"fc7 of {BOXES:,} boxes, ours in {precision}. Warped is AlexNet; shared is DINOv2-small, its pass included"
-    print_ratios(
-        title, median_milliseconds(works, rounds=2 if device.type == "cpu" else 10), "ms", {"warped": 2, "shared": 20}
-    )
+    times = median_milliseconds(works, rounds=2 if device.type == "cpu" else 10)
+    print_ratios(title, times, "ms", {"warped": 2, "shared": 20})
 
 
 @torch.inference_mode()
 def _ours(network: RegionNetwork, image: DecodedImage, boxes: Tensor) -> Tensor:
-    return network.features(network.source(image), boxes)["fc7"]
+    return network.features(network.source(image), boxes).fc7
 
 
 @torch.inference_mode()
 def _plain(model: torchvision.models.AlexNet, image: DecodedImage, boxes: Tensor) -> Tensor:
     """Crop each box with its context, resize it, and run eager AlexNet on batches of them."""
-    margins = (boxes[:, 2:] - boxes[:, :2]) * 16 / 192
-    grown = torch.cat([boxes[:, :2] - margins, boxes[:, 2:] + margins], dim=1).clamp(0, 1) * torch.tensor(
-        image.size * 2
-    )
+    width, height = image.size
+    grown = with_context(boxes, 16 / 224).clamp(0, 1) * torch.tensor([width, height, width, height])
     outputs = []
     for batch in grown.round().int().split(PLAIN_BATCH):
         crops = np.stack([cv2.resize(image.pixels[y1:y2, x1:x2], (224, 224)) for x1, y1, x2, y2 in batch.tolist()])

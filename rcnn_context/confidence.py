@@ -1,4 +1,4 @@
-"""Any detector's scores as numbers from 0 to 1, in the same order."""
+"""Any detector's scores as confidences: numbers from 0 to 1, in the same order."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -8,24 +8,39 @@ from scipy.special import expit
 
 from espalier.metrics.voc import Matches
 from espalier.records import Candidates
+from rcnn_context.state import State
 
-SPREAD = 3.0  # in log-odds, between a typical false positive and a typical hit
+LOG_ODDS_SPREAD = 3.0  # between a typical false positive and a typical true positive
 
 
 @dataclass(frozen=True)
 class Confidence:
-    """Probabilities stay as they are (`slope` is 0). Margins and the like go through a sigmoid."""
+    """Scores such as an SVM's margins go through a sigmoid. Probabilities stay as they are, which `slope` 0 marks."""
 
     slope: float
-    centre: float
+    centre: float  # the score that becomes 0.5
 
     @classmethod
-    def fit(cls, found: Candidates, matches: Matches) -> Self:
-        scores, hits = found.scores, matches.hits()
-        if not len(scores) or (scores.min() >= 0 and scores.max() <= 1):
-            return cls(0.0, 0.0)
-        centre = np.median(scores[hits]) if hits.any() else scores.max()
-        return cls(float(SPREAD / max(centre - np.median(scores), scores.std(), 1e-9)), float(centre))
+    def fit(cls, candidates: Candidates, matches: Matches) -> Self:
+        scores = candidates.scores
+        are_probabilities = np.all((scores >= 0) & (scores <= 1))
+        if are_probabilities:
+            return cls(slope=0.0, centre=0.0)
+
+        is_true_positive = matches.hits()
+        typical_true_positive = np.median(scores[is_true_positive]) if is_true_positive.any() else scores.max()
+        typical_false_positive = np.median(scores)  # most candidates are false
+        distance = max(typical_true_positive - typical_false_positive, scores.std(), 1e-9)
+        return cls(slope=float(LOG_ODDS_SPREAD / distance), centre=float(typical_true_positive))
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
-        return expit(self.slope * (scores - self.centre)) if self.slope else scores
+        if self.slope == 0:
+            return scores
+        return expit(self.slope * (scores - self.centre))
+
+    def state_dict(self) -> State:
+        return {"slope": self.slope, "centre": self.centre}
+
+    @classmethod
+    def from_state_dict(cls, state: State) -> Self:
+        return cls(slope=state["slope"], centre=state["centre"])

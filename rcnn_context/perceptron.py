@@ -1,64 +1,100 @@
-"""A small network on the same cues as the trees. It is smooth where they are jagged, so the two err differently."""
+"""A small network on the same features as the trees. It is smooth where they are jagged, so the two err differently."""
 
 import warnings
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import torch
 
-from rcnn_context.features import CLASS_COLUMN, CONFIDENCE_COLUMN, CUE_COUNT
+from rcnn_context.features import CLASS, CONFIDENCE, FEATURE_COUNT
+from rcnn_context.state import State, to_array
 
-MEMBERS = 3  # networks from different starts, averaged into one
-HIDDEN = 32
+ENSEMBLE_SIZE = 3  # networks from different random starts
+HIDDEN_UNITS = 32  # of each
 STEPS = 1500
-BATCH = 256
-PRIOR = 20_000  # weight decay is this over the number of rows: much for a small set, little for a large one
+MAX_EPOCHS = 200
+BATCH_SIZE = 256
+DECAY_ROWS = 20_000  # weight decay is this over the number of rows: much for a small set, little for a large one
+MAX_WEIGHT_DECAY = 2
+CHUNK_ROWS = 65_536  # that are scored at once, to bound the memory of the hidden layer
 
 
 @dataclass(frozen=True)
 class Perceptron:
-    first: np.ndarray  # (inputs, hidden)
-    first_bias: np.ndarray
-    second: np.ndarray  # (hidden,)
-    second_bias: float
+    """One hidden layer with ReLU. It holds the units of the whole ensemble, and its output is their mean."""
+
+    hidden_weight: np.ndarray  # (FEATURE_COUNT, units)
+    hidden_bias: np.ndarray  # (units,)
+    output_weight: np.ndarray  # (units,)
+    output_bias: float
 
     @classmethod
-    def fit(cls, table: np.ndarray, hits: np.ndarray, weights: np.ndarray) -> Self:
+    def fit(cls, table: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Self:
+        """Fit features (N, FEATURE_COUNT), with a boolean label and a weight for each row."""
         from sklearn.neural_network import MLPClassifier  # slow to import, and prediction has no use for it
 
-        inputs = _inputs(table)
-        mean, spread = inputs.mean(0), inputs.std(0) + 1e-3
-        options = {
-            "alpha": min(2, PRIOR / len(inputs)),
-            "batch_size": min(BATCH, len(inputs)),
-            "max_iter": min(200, 1 + STEPS * BATCH // len(inputs)),
-            "learning_rate_init": 0.003,
-        }
-        with warnings.catch_warnings(action="ignore"):  # it is stopped early on purpose
-            members = [
-                MLPClassifier([HIDDEN], random_state=seed, **options).fit(
-                    (inputs - mean) / spread, hits, weights / weights.mean()
-                )
-                for seed in range(MEMBERS)
-            ]
-        first = np.hstack([member.coefs_[0] for member in members]) / spread[:, None]
-        first_bias = np.concatenate([member.intercepts_[0] for member in members]) - mean @ first
-        second = np.concatenate([member.coefs_[1][:, 0] for member in members]) / MEMBERS
-        return cls(first, first_bias, second, float(np.mean([member.intercepts_[1] for member in members])))
+        inputs = _network_inputs(table)
+        mean = inputs.mean(0)
+        std = inputs.std(0) + 1e-3
+        standardised = (inputs - mean) / std
+
+        networks = []
+        for seed in range(ENSEMBLE_SIZE):
+            network = MLPClassifier(
+                [HIDDEN_UNITS],
+                alpha=min(MAX_WEIGHT_DECAY, DECAY_ROWS / len(inputs)),
+                batch_size=min(BATCH_SIZE, len(inputs)),
+                max_iter=min(MAX_EPOCHS, 1 + STEPS * BATCH_SIZE // len(inputs)),
+                learning_rate_init=0.003,
+                random_state=seed,
+            )
+            with warnings.catch_warnings(action="ignore"):  # it is stopped before it converges, on purpose
+                network.fit(standardised, labels, weights / weights.mean())
+            networks.append(network)
+
+        # The standardisation is fused into the hidden layer.
+        hidden_weight = np.hstack([network.coefs_[0] for network in networks]) / std[:, None]
+        hidden_bias = np.concatenate([network.intercepts_[0] for network in networks]) - mean @ hidden_weight
+        output_weight = np.concatenate([network.coefs_[1][:, 0] for network in networks]) / ENSEMBLE_SIZE
+        output_bias = float(np.mean([network.intercepts_[1] for network in networks]))
+        return cls(hidden_weight, hidden_bias, output_weight, output_bias)
 
     @classmethod
-    def none(cls) -> Self:
-        return cls(np.zeros((CUE_COUNT, 0)), np.zeros(0), np.zeros(0), 0.0)
+    def empty(cls) -> Self:
+        """No hidden units, so that the log-odds are always 0."""
+        return cls(np.zeros((FEATURE_COUNT, 0)), np.zeros(0), np.zeros(0), 0.0)
 
     def __call__(self, table: np.ndarray) -> np.ndarray:
-        """The log-odds of each row. In parts, so that memory does not grow with the hidden layer."""
-        parts = (table[start : start + 65_536] for start in range(0, max(1, len(table)), 65_536))
-        odds = [np.maximum(_inputs(part) @ self.first + self.first_bias, 0) @ self.second for part in parts]
-        return np.concatenate(odds) + self.second_bias
+        """(N,) The log-odds of each row of features (N, FEATURE_COUNT)."""
+        outputs = []
+        for start in range(0, max(1, len(table)), CHUNK_ROWS):  # an empty table is one empty chunk
+            inputs = _network_inputs(table[start : start + CHUNK_ROWS])
+            hidden = np.maximum(inputs @ self.hidden_weight + self.hidden_bias, 0)
+            outputs.append(hidden @ self.output_weight)
+        return np.concatenate(outputs) + self.output_bias
+
+    def state_dict(self) -> State:
+        return {
+            "first": torch.from_numpy(self.hidden_weight),
+            "first_bias": torch.from_numpy(self.hidden_bias),
+            "second": torch.from_numpy(self.output_weight),
+            "second_bias": self.output_bias,
+        }
+
+    @classmethod
+    def from_state_dict(cls, state: State) -> Self:
+        return cls(
+            hidden_weight=to_array(state["first"]),
+            hidden_bias=to_array(state["first_bias"]),
+            output_weight=to_array(state["second"]),
+            output_bias=state["second_bias"],
+        )
 
 
-def _inputs(table: np.ndarray) -> np.ndarray:
-    """Long tails are pulled in. A class's index is no quantity, so the score's log-odds take its place."""
-    inputs, confidences = np.arcsinh(3 * table), table[:, CONFIDENCE_COLUMN].clip(1e-5, 1 - 1e-5)
-    inputs[:, CLASS_COLUMN] = np.log(confidences / (1 - confidences))
+def _network_inputs(table: np.ndarray) -> np.ndarray:
+    inputs = np.arcsinh(3 * table)  # pulls in the long tails
+    # A class's index is no quantity, so the log-odds of the confidence take its column.
+    confidences = table[:, CONFIDENCE].clip(1e-5, 1 - 1e-5)
+    inputs[:, CLASS] = np.log(confidences / (1 - confidences))
     return inputs

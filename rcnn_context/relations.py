@@ -1,46 +1,37 @@
-"""How one box stands to another. These run inside compiled loops, so they take single boxes."""
+"""The seven spatial relations between two boxes (Desai, Ramanan and Fowlkes, 2009)."""
 
-import numpy as np
-from numba import njit
+from rcnn_context.compilation import compiled
+from rcnn_context.geometry import Corners, iou
 
-# "j is ... i". Several can hold at once, so a pair's relations are the bits of one number.
+# Each completes "the other box is ... this one". Several can hold at once, so they are the bits of one number.
 RELATIONS = ("far from", "near", "on top of", "above", "below", "next to", "overlapping")
 FAR, NEAR, ON_TOP, ABOVE, BELOW, NEXT_TO, OVERLAP = (1 << bit for bit in range(len(RELATIONS)))
 
-compiled = njit(cache=True, nogil=True, error_model="numpy")
-Corners = tuple[float, float, float, float]
+NEAR_DISTANCE = 1.5  # between the centres, in widths or heights of the box
+OVERLAP_IOU = 0.5
 
 
 @compiled
-def corners(boxes: np.ndarray, row: int) -> Corners:
-    """A tuple stays in registers; a row of an array is counted in and out."""
-    return boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3]
+def relations(box: Corners, other: Corners) -> int:
+    """The paper's d(i, j): the bits of the relations that say where `other` lies, as seen from `box`."""
+    width = box[2] - box[0]
+    height = box[3] - box[1]
+    # From centre to centre. Left and right count alike, and y grows downwards.
+    dx = abs(other[0] + other[2] - box[0] - box[2]) / 2
+    dy = (other[1] + other[3] - box[1] - box[3]) / 2
+    overlap = OVERLAP if iou(box, other) > OVERLAP_IOU else 0
 
-
-@compiled
-def area(box: Corners) -> float:
-    return max((box[2] - box[0]) * (box[3] - box[1]), 1e-9)
-
-
-@compiled
-def intersection(i: Corners, j: Corners) -> float:
-    return max(0.0, min(i[2], j[2]) - max(i[0], j[0])) * max(0.0, min(i[3], j[3]) - max(i[1], j[1]))
-
-
-@compiled
-def iou(i: Corners, j: Corners) -> float:
-    common = intersection(i, j)
-    return common / (area(i) + area(j) - common)
-
-
-@compiled
-def relations(i: Corners, j: Corners) -> int:
-    """d(i, j): where j lies, measured in the width and height of i. y grows downwards."""
-    width, height = i[2] - i[0], i[3] - i[1]
-    dx, dy = abs(j[0] + j[2] - i[0] - i[2]) / 2, (j[1] + j[3] - i[1] - i[3]) / 2
-    overlap = OVERLAP if iou(i, j) > 0.5 else 0
-    if dx > 1.5 * width or abs(dy) > 1.5 * height:
+    if dx > NEAR_DISTANCE * width or abs(dy) > NEAR_DISTANCE * height:
         return FAR | overlap
+
+    direction = 0  # a box that lies diagonally has none
     if dx < width / 2:
-        return NEAR | overlap | (ABOVE if dy < -height / 2 else BELOW if dy > height / 2 else ON_TOP)
-    return NEAR | overlap | (NEXT_TO if dx > width / 2 and abs(dy) < height / 2 else 0)
+        if dy < -height / 2:
+            direction = ABOVE
+        elif dy > height / 2:
+            direction = BELOW
+        else:
+            direction = ON_TOP
+    elif dx > width / 2 and abs(dy) < height / 2:
+        direction = NEXT_TO
+    return NEAR | direction | overlap

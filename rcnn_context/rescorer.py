@@ -1,37 +1,33 @@
-"""The interface of all rescorers, and how one is stored."""
+"""The interface of all rescorers."""
 
-from dataclasses import dataclass, fields, is_dataclass
-from typing import Any, Self, get_type_hints
+from collections.abc import Callable
+from typing import ClassVar, Self
 
 import numpy as np
-import torch
 
 from espalier.records import Candidates
+from rcnn_context.state import State
+
+DROPPED = -np.inf  # the new score of a candidate that is suppressed
 
 
-@dataclass(frozen=True)
 class Rescorer:
-    """Made by its class's `fit(candidates, matches, **settings)`, from images that the detector has not seen."""
+    """Gives a detector's candidates new scores, in the light of the other candidates of their image.
 
-    def __call__(self, found: Candidates) -> np.ndarray:
-        """A new score from 0 to 1 for each candidate, or -inf to drop it."""
+    Each subclass has a class method `fit(candidates, matches, **options)` with options of its own. The candidates
+    should come from images that the detector has not trained on, and the matches from `espalier.metrics.voc.match`.
+    """
+
+    fit: ClassVar[Callable[..., Rescorer]]
+
+    def __call__(self, candidates: Candidates) -> np.ndarray:
+        """(M,) A new score from 0 to 1 for each candidate, or -inf to drop it."""
         raise NotImplementedError
 
-    def state_dict(self) -> dict[str, Any]:
-        return _to_state(self)
+    def state_dict(self) -> State:
+        """Tensors and plain data, which `torch.load(..., weights_only=True)` can read."""
+        raise NotImplementedError
 
     @classmethod
-    def from_state_dict(cls, plain: dict[str, Any]) -> Self:
-        return _from_state(cls, plain)
-
-
-def _to_state(value: Any) -> Any:
-    if is_dataclass(value):
-        return {field.name: _to_state(getattr(value, field.name)) for field in fields(value)}
-    return torch.from_numpy(value) if isinstance(value, np.ndarray) else value
-
-
-def _from_state(kind: Any, plain: Any) -> Any:
-    if isinstance(kind, type) and is_dataclass(kind):
-        return kind(**{name: _from_state(hint, plain[name]) for name, hint in get_type_hints(kind).items()})
-    return plain.numpy().copy() if isinstance(plain, torch.Tensor) else plain
+    def from_state_dict(cls, state: State) -> Self:
+        raise NotImplementedError

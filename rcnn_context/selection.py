@@ -1,137 +1,86 @@
-"""Choosing each rescorer's settings by cross-validation, then fitting it on all held-out images."""
-
-import itertools
-from typing import Annotated, Any, Literal
+"""Choosing each rescorer's options by cross-validation, then fitting it on all held-out images."""
 
 import numpy as np
-from pydantic import Field, PositiveFloat, PositiveInt
 
 from espalier.metrics.voc import Matches
 from espalier.records import Candidates
-from espalier.settings.validation import Fraction, Settings
 from espalier.stages import shared_map
-from rcnn_context.boosted import BoostedModel
-from rcnn_context.rescorer import Rescorer
-from rcnn_context.structured.model import ON_ABOVE, StructuredModel
-from rcnn_context.suppression import Nms, SoftNms
-
-# From simple to complex: of equals, the earlier is used.
-RESCORERS: dict[str, Any] = {"nms": Nms, "soft_nms": SoftNms, "structured": StructuredModel, "boosted": BoostedModel}
-Name = Literal["nms", "soft_nms", "structured", "boosted"]
-_SOME = Field(min_length=1)
+from rcnn_context.fitted import RESCORERS, FittedRescorers, Trial, best_trial
+from rcnn_context.rescorer import DROPPED
+from rcnn_context.rescoring_settings import Options, RescorerName, RescoringSettings
+from rcnn_context.state import State
+from rcnn_context.structured.model import LAYOUT_THRESHOLD
 
 
-class NmsGrid(Settings):
-    nms_iou: Annotated[list[Fraction], _SOME]
+class CrossValidation:
+    """Scores held-out candidates with rescorers that were not fitted on them.
 
-
-class SoftNmsGrid(Settings):
-    sigma: Annotated[list[PositiveFloat], _SOME]
-
-
-class StructuredGrid(NmsGrid):
-    c: Annotated[list[PositiveFloat], _SOME]
-
-
-class BoostedGrid(NmsGrid):
-    trees: Annotated[list[PositiveInt], _SOME]
-    depth: Annotated[list[Annotated[int, Field(ge=1, le=10)]], _SOME]
-
-
-class RescoringSettings(Settings):
-    use: Name | Literal["best"]
-    folds: Annotated[int, Field(ge=2)]
-    nms: NmsGrid
-    soft_nms: SoftNmsGrid
-    structured: StructuredGrid
-    boosted: BoostedGrid
-
-    def trials(self) -> list[tuple[str, dict[str, Any]]]:
-        grids = {name: getattr(self, name).model_dump() for name in RESCORERS}
-        return [
-            (name, dict(zip(grid, values, strict=True)))
-            for name, grid in grids.items()
-            for values in itertools.product(*grid.values())
-        ]
-
-
-def fit_rescorers(found: Candidates, matches: Matches, settings: RescoringSettings, seed: int) -> dict[str, Any]:
-    """Plain data: every trial's mean AP, the best of each kind as `models`, and which kind is `best`.
-
-    `cuts` has, for each kind, the score above which a candidate is shown as an object.
+    Args:
+        candidates: Of the held-out images.
+        matches: Of the candidates with the ground truth.
+        fold_count: Into how many folds the images are dealt.
+        seed: Decides the fold of each image.
     """
-    folds = _folds(found, settings.folds, seed)
 
-    def cross_validate(trial: tuple[str, dict[str, Any]]) -> dict[str, Any]:
-        name, options = trial
-        scores = _out_of_fold_scores(name, options, found, matches, folds)
-        # The structured model says itself which candidates are on. The others only rank them.
-        cut = ON_ABOVE if name == "structured" else _best_cut(scores, matches)
-        return {"name": name, "options": options, "map50": matches.mean_area(scores), "cut": cut}
+    def __init__(self, candidates: Candidates, matches: Matches, fold_count: int, seed: int) -> None:
+        self.candidates = candidates
+        self.matches = matches
+        image_count = len(candidates.starts) - 1
+        image_folds = np.random.default_rng(seed).permutation(image_count) % fold_count
+        self.folds = image_folds[candidates.images]
 
-    def refit(trial: dict[str, Any]) -> dict[str, Any]:
-        return RESCORERS[trial["name"]].fit(found, matches, **trial["options"]).state_dict()
+    def scores(self, name: RescorerName, options: Options) -> np.ndarray:
+        """(M,) The new scores. Those of a fold come from a rescorer that was fitted on the other folds."""
+        scores = np.empty(len(self.folds))
+        for fold in np.unique(self.folds):
+            is_in_fold = self.folds == fold
+            model = RESCORERS[name].fit(self.candidates.where(~is_in_fold), self.matches.where(~is_in_fold), **options)
+            scores[is_in_fold] = model(self.candidates.where(is_in_fold))
+        return scores
 
-    trials = shared_map(cross_validate, settings.trials(), "Cross-validating the rescorers", key="trials")
+    def trial(self, name: RescorerName, options: Options) -> Trial:
+        scores = self.scores(name, options)
+        # The structured model says itself which candidates are objects. The others only rank them.
+        threshold = LAYOUT_THRESHOLD if name == "structured" else _best_f1_threshold(scores, self.matches)
+        return Trial(name, options, self.matches.mean_area(scores), threshold)
+
+
+def fit_rescorers(candidates: Candidates, matches: Matches, settings: RescoringSettings, seed: int) -> FittedRescorers:
+    """Try every combination in each rescorer's grid, and fit the best on all candidates. The ranks share the work."""
+    cross_validation = CrossValidation(candidates, matches, settings.folds, seed)
+
+    # Both give plain data, because a stopped run stores what `shared_map` has finished.
+    def run_trial(combination: tuple[RescorerName, Options]) -> State:
+        return cross_validation.trial(*combination).state_dict()
+
+    def refit(trial: Trial) -> State:
+        return RESCORERS[trial.name].fit(candidates, matches, **trial.options).state_dict()
+
+    combinations = [(name, options) for name, grid in settings.grids().items() for options in grid.combinations()]
+    trial_states = shared_map(run_trial, combinations, "Cross-validating the rescorers", key="trials")
+    trials = [Trial.from_state_dict(state) for state in trial_states]
+
     winners = [best_trial(trials, name) for name in RESCORERS]
-    return {
-        "best": _best(winners)["name"],
-        "trials": trials,
-        "cuts": {trial["name"]: trial["cut"] for trial in winners},
-        "models": dict(
-            zip(RESCORERS, shared_map(refit, winners, "Fitting the rescorers", key="rescorers"), strict=True)
-        ),
-    }
+    model_states = shared_map(refit, winners, "Fitting the rescorers", key="rescorers")
+    return FittedRescorers(
+        best=max(winners, key=lambda trial: trial.map50).name,
+        trials=trials,
+        thresholds={trial.name: trial.threshold for trial in winners},
+        models={
+            trial.name: RESCORERS[trial.name].from_state_dict(state)
+            for trial, state in zip(winners, model_states, strict=True)
+        },
+    )
 
 
-def cross_validated_scores(
-    fitted: dict[str, Any], found: Candidates, matches: Matches, fold_count: int, seed: int
-) -> dict[str, np.ndarray]:
-    """Each rescorer's scores for the images that it was fitted on: a fold's come from a fit on the other folds."""
-    folds = _folds(found, fold_count, seed)
-    return {
-        name: _out_of_fold_scores(name, best_trial(fitted["trials"], name)["options"], found, matches, folds)
-        for name in RESCORERS
-    }
-
-
-def best_trial(trials: list[dict[str, Any]], name: str) -> dict[str, Any]:
-    return _best([trial for trial in trials if trial["name"] == name])
-
-
-def name_of(fitted: dict[str, Any], wish: str) -> str:
-    return fitted["best"] if wish == "best" else wish
-
-
-def load_rescorer(fitted: dict[str, Any], name: str) -> Rescorer:
-    return RESCORERS[name].from_state_dict(fitted["models"][name])
-
-
-def _folds(found: Candidates, fold_count: int, seed: int) -> np.ndarray:
-    """The fold of each candidate. Those of one image share it."""
-    image_folds = np.random.default_rng(seed).permutation(len(found.starts) - 1) % fold_count
-    return image_folds[found.images]
-
-
-def _out_of_fold_scores(
-    name: str, options: dict[str, Any], found: Candidates, matches: Matches, folds: np.ndarray
-) -> np.ndarray:
-    scores = np.empty(len(folds))
-    for fold in np.unique(folds):
-        is_held = folds == fold
-        model = RESCORERS[name].fit(found.where(~is_held), matches.where(~is_held), **options)
-        scores[is_held] = model(found.where(is_held))
-    return scores
-
-
-def _best_cut(scores: np.ndarray, matches: Matches) -> float:
-    """The score that gives the highest F1, over all classes."""
-    order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > -np.inf)]
-    if not len(order):
+def _best_f1_threshold(scores: np.ndarray, matches: Matches) -> float:
+    """The threshold above which the candidates have the highest F1, over all classes together."""
+    kept_count = np.count_nonzero(scores > DROPPED)
+    if kept_count == 0:
         return 0.0
-    f1 = matches.where(order).hits().cumsum() / (np.arange(1, len(order) + 1) + matches.object_counts.sum())
-    return float(np.nextafter(scores[order[f1.argmax()]], -np.inf))
-
-
-def _best(trials: list[dict[str, Any]]) -> dict[str, Any]:
-    return max(trials, key=lambda trial: trial["map50"])
+    ranking = np.argsort(-scores, kind="stable")[:kept_count]
+    true_positives = matches.where(ranking).hits().cumsum()
+    detections = np.arange(1, kept_count + 1)
+    f1 = 2 * true_positives / (detections + matches.object_counts.sum())
+    lowest_score_to_keep = scores[ranking[f1.argmax()]]
+    return float(np.nextafter(lowest_score_to_keep, -np.inf))

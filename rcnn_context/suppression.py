@@ -1,4 +1,4 @@
-"""The baselines: NMS and Soft-NMS (Bodla et al., 2017), within each class."""
+"""The baselines: non-maximum suppression (NMS) and Soft-NMS (Bodla et al., 2017), within each class."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -7,76 +7,100 @@ import numpy as np
 
 from espalier.metrics.voc import Matches
 from espalier.records import Candidates
+from rcnn_context.compilation import compiled
 from rcnn_context.confidence import Confidence
-from rcnn_context.relations import compiled, corners, iou
-from rcnn_context.rescorer import Rescorer
-
-
-def survivors(found: Candidates, threshold: float) -> np.ndarray:
-    """Which candidates no better one of their class overlaps by more than `threshold`."""
-    if threshold >= 1:
-        return np.ones(len(found.scores), bool)
-    return _survivors(found.boxes, found.classes, found.starts, float(threshold))
-
-
-@compiled
-def _survivors(boxes: np.ndarray, classes: np.ndarray, starts: np.ndarray, threshold: float) -> np.ndarray:
-    kept = np.ones(len(classes), np.bool_)
-    for image in range(len(starts) - 1):
-        for i in range(starts[image], starts[image + 1]):
-            if kept[i]:
-                for j in range(i + 1, starts[image + 1]):
-                    if classes[j] == classes[i] and iou(corners(boxes, i), corners(boxes, j)) > threshold:
-                        kept[j] = False
-    return kept
-
-
-@compiled
-def _decayed(
-    boxes: np.ndarray, scores: np.ndarray, classes: np.ndarray, starts: np.ndarray, sigma: float
-) -> np.ndarray:
-    scores, is_open = scores.copy(), np.ones(len(scores), np.bool_)
-    for image in range(len(starts) - 1):
-        start, end = starts[image], starts[image + 1]
-        for first in range(start, end):
-            if not is_open[first]:
-                continue
-            rivals = [j for j in range(first, end) if classes[j] == classes[first]]
-            for _ in rivals:
-                best = -1
-                for j in rivals:
-                    if is_open[j] and (best < 0 or scores[j] > scores[best]):
-                        best = j
-                is_open[best] = False
-                for j in rivals:
-                    if is_open[j]:
-                        scores[j] *= np.exp(-(iou(corners(boxes, best), corners(boxes, j)) ** 2) / sigma)
-    return scores
+from rcnn_context.geometry import corners, iou
+from rcnn_context.rescorer import DROPPED, Rescorer
+from rcnn_context.state import State
 
 
 @dataclass(frozen=True)
 class Nms(Rescorer):
+    """Drops each box that a better surviving box of its class overlaps by more than `nms_iou`."""
+
     nms_iou: float
     confidence: Confidence
 
     @classmethod
-    def fit(cls, found: Candidates, matches: Matches, *, nms_iou: float) -> Self:
-        return cls(nms_iou, Confidence.fit(found, matches))
+    def fit(cls, candidates: Candidates, matches: Matches, *, nms_iou: float) -> Self:
+        return cls(nms_iou, Confidence.fit(candidates, matches))
 
-    def __call__(self, found: Candidates) -> np.ndarray:
-        return np.where(survivors(found, self.nms_iou), self.confidence(found.scores), -np.inf)
+    def __call__(self, candidates: Candidates) -> np.ndarray:
+        is_kept = survives_nms(candidates, self.nms_iou)
+        return np.where(is_kept, self.confidence(candidates.scores), DROPPED)
+
+    def state_dict(self) -> State:
+        return {"nms_iou": self.nms_iou, "confidence": self.confidence.state_dict()}
+
+    @classmethod
+    def from_state_dict(cls, state: State) -> Self:
+        return cls(nms_iou=state["nms_iou"], confidence=Confidence.from_state_dict(state["confidence"]))
 
 
 @dataclass(frozen=True)
 class SoftNms(Rescorer):
-    """Each box that is taken multiplies the scores of those left by exp(-IoU^2 / sigma)."""
+    """Takes a class's boxes from the best down. Each multiplies the scores of those left by exp(-IoU^2 / sigma)."""
 
     sigma: float
     confidence: Confidence
 
     @classmethod
-    def fit(cls, found: Candidates, matches: Matches, *, sigma: float) -> Self:
-        return cls(float(sigma), Confidence.fit(found, matches))
+    def fit(cls, candidates: Candidates, matches: Matches, *, sigma: float) -> Self:
+        return cls(float(sigma), Confidence.fit(candidates, matches))
 
-    def __call__(self, found: Candidates) -> np.ndarray:
-        return _decayed(found.boxes, self.confidence(found.scores), found.classes, found.starts, self.sigma)
+    def __call__(self, candidates: Candidates) -> np.ndarray:
+        confidences = self.confidence(candidates.scores)
+        return _soft_nms(candidates.boxes, confidences, candidates.classes, candidates.starts, self.sigma)
+
+    def state_dict(self) -> State:
+        return {"sigma": self.sigma, "confidence": self.confidence.state_dict()}
+
+    @classmethod
+    def from_state_dict(cls, state: State) -> Self:
+        return cls(sigma=state["sigma"], confidence=Confidence.from_state_dict(state["confidence"]))
+
+
+def survives_nms(candidates: Candidates, max_iou: float) -> np.ndarray:
+    """(M,) Whether each candidate is left after NMS within its image and class."""
+    if max_iou >= 1:
+        return np.ones(len(candidates.scores), bool)
+    return _nms(candidates.boxes, candidates.classes, candidates.starts, float(max_iou))
+
+
+@compiled
+def _nms(boxes: np.ndarray, classes: np.ndarray, starts: np.ndarray, max_iou: float) -> np.ndarray:
+    is_kept = np.ones(len(classes), np.bool_)
+    for image in range(len(starts) - 1):
+        end = starts[image + 1]
+        for better in range(starts[image], end):
+            if not is_kept[better]:
+                continue
+            for worse in range(better + 1, end):
+                if classes[worse] == classes[better] and iou(corners(boxes, better), corners(boxes, worse)) > max_iou:
+                    is_kept[worse] = False
+    return is_kept
+
+
+@compiled
+def _soft_nms(
+    boxes: np.ndarray, scores: np.ndarray, classes: np.ndarray, starts: np.ndarray, sigma: float
+) -> np.ndarray:
+    scores = scores.copy()
+    is_left = np.ones(len(scores), np.bool_)
+    for image in range(len(starts) - 1):
+        end = starts[image + 1]
+        for first in range(starts[image], end):
+            if not is_left[first]:  # its class has been done
+                continue
+            same_class = [i for i in range(first, end) if classes[i] == classes[first]]
+            for _ in same_class:
+                best = -1
+                for i in same_class:
+                    if is_left[i] and (best < 0 or scores[i] > scores[best]):
+                        best = i
+                is_left[best] = False
+                for i in same_class:
+                    if is_left[i]:
+                        overlap = iou(corners(boxes, best), corners(boxes, i))
+                        scores[i] *= np.exp(-(overlap**2) / sigma)
+    return scores

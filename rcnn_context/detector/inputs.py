@@ -1,4 +1,4 @@
-"""Images as the region network sees them: proposals and a source, each computed once."""
+"""What the detector needs of an image, and the caches that keep it."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -14,57 +14,83 @@ from espalier.proposals import SelectiveSearch
 from espalier.records import Record
 from espalier.settings.components import Config
 from espalier.vision.images import DecodedImage, read_image, read_record_image
-from rcnn_context.detector.network import WARP_SOURCE_SIDE, RegionNetwork
+from rcnn_context.detector.network import MAX_IMAGE_SIDE, RegionNetwork, SharedNetwork
 
 
-class View(NamedTuple):
-    source: Tensor
+class DetectorInput(NamedTuple):
+    source: Tensor  # what the network takes regions from: see `RegionNetwork.source`
     proposals: np.ndarray  # (N, 4) in pixels
-    size: tuple[int, int]
+    size: tuple[int, int]  # the image's width and height
 
-    def fractions(self, boxes: np.ndarray) -> Tensor:
-        return torch.from_numpy(boxes / (self.size * 2)).float()
+    def as_fractions(self, boxes: np.ndarray) -> Tensor:
+        """Boxes (N, 4) in pixels, as the network takes them: in fractions of the image."""
+        width, height = self.size
+        return torch.from_numpy(boxes / (width, height, width, height)).float()
 
 
-class CachedViews:
-    """Views of a data set's images. Proposals are cached, and so are the maps of a frozen backbone."""
+class CachedInputs:
+    """The inputs for a data set's images. Proposals are computed once, and so are a shared network's feature maps.
+
+    Args:
+        search: Makes the proposals.
+        network: Makes the sources. It should come from `RegionNetwork.for_inference`.
+        architecture: What `BackboneFactory.architecture` says of its backbone.
+        cache: The folder that holds the arrays.
+    """
 
     def __init__(self, search: SelectiveSearch, network: RegionNetwork, architecture: Config, cache: Cache) -> None:
-        self.search, self.network, self.cache = search, network, cache
-        self.maps = self._feature_cache(architecture) if network.is_shared else None
+        self.search = search
+        self.network = network
+        self.cache = cache
+        self.feature_cache = None
+        if isinstance(network, SharedNetwork):
+            self.feature_cache = _feature_cache(network, architecture, cache)
 
-    def _feature_cache(self, architecture: Config) -> FeatureCache:
-        backbone, size = self.network.backbone, self.network.settings.size
+    def __call__(self, root: Path, record: Record) -> DetectorInput:
+        proposals = self.proposals(root, record)
+        return DetectorInput(self._source(root, record), proposals, _image_size(proposals))
 
-        @torch.no_grad()
-        def compute(paths: list[Path]) -> list[np.ndarray]:
-            return [self.network.source(read_image(path, WARP_SOURCE_SIDE)).numpy() for path in paths]
+    def proposals(self, root: Path, record: Record) -> np.ndarray:
+        """(N, 4) in pixels."""
 
-        cells = round(size / backbone.stride) ** 2
-        settings = {"backbone": architecture, "area_of_square": size}
-        return FeatureCache(self.cache, backbone, compute, settings, cells * backbone.channels, uses_dense_layers=False)
+        def search() -> np.ndarray:
+            return self.search(_read(root, record))
+
+        proposals = self.cache.array("proposals", self.search.model_dump(), root / record.file, search)
+        if all(record.size) and record.size != _image_size(proposals):
+            _read(root, record)  # explains why the image is not of the size that its record states
+        return proposals
 
     def cached_arrays(self) -> list[CachedArray]:
-        proposals = CachedArray("proposals", self.search.model_dump(), self.search.most * 4 * torch.float32.itemsize)
-        return [proposals, self.maps.cached_array] if self.maps else [proposals]
+        proposal_bytes = self.search.most * 4 * torch.float32.itemsize
+        arrays = [CachedArray("proposals", self.search.model_dump(), proposal_bytes)]
+        if self.feature_cache:
+            arrays.append(self.feature_cache.cached_array)
+        return arrays
 
-    def __call__(self, root: Path, record: Record) -> View:
-        proposals, size = self.proposals(root, record)
-        return View(self.source(root, record), proposals, size)
-
-    def proposals(self, root: Path, record: Record) -> tuple[np.ndarray, tuple[int, int]]:
-        key = self.search.model_dump()
-        found = self.cache.array("proposals", key, root / record.file, lambda: self.search(_read(root, record)))
-        width, height = found[0, 2:].round().astype(int).tolist()  # the first is the whole image
-        if all(record.size) and record.size != (width, height):
-            _read(root, record)  # explains the difference
-        return found, (width, height)
-
-    def source(self, root: Path, record: Record) -> Tensor:
-        if self.maps:
-            return torch.from_numpy(self.maps.get([root / record.file])[0])
+    def _source(self, root: Path, record: Record) -> Tensor:
+        if self.feature_cache:
+            (feature_map,) = self.feature_cache.get([root / record.file])
+            return torch.from_numpy(feature_map)
         return self.network.source(_read(root, record))
 
 
+def _feature_cache(network: SharedNetwork, architecture: Config, cache: Cache) -> FeatureCache:
+    @torch.no_grad()
+    def compute(paths: list[Path]) -> list[np.ndarray]:
+        return [network.source(read_image(path, MAX_IMAGE_SIDE)).numpy() for path in paths]
+
+    backbone = network.backbone
+    settings = {"backbone": architecture, "area_of_square": network.settings.size}
+    cell_count = round(network.settings.size / backbone.stride) ** 2
+    return FeatureCache(cache, backbone, compute, settings, cell_count * backbone.channels, uses_dense_layers=False)
+
+
+def _image_size(proposals: np.ndarray) -> tuple[int, int]:
+    """The first proposal is the whole image, so its size is known without decoding it."""
+    width, height = proposals[0, 2:].round().astype(int).tolist()
+    return width, height
+
+
 def _read(root: Path, record: Record) -> DecodedImage:
-    return read_record_image(root, record, WARP_SOURCE_SIDE)
+    return read_record_image(root, record, MAX_IMAGE_SIDE)

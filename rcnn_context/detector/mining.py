@@ -1,129 +1,233 @@
-"""Fitting the SVMs and the box regressors in one pass over the training images."""
+"""Fitting the SVMs and the box regressors. One pass over the training images' proposals feeds both."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from espalier.io.console import progress
 from espalier.records import Records
 from espalier.stages import shared_map, stage_state
 from espalier.vision.boxes import iou_matrix
-from rcnn_context.detector.box_regression import RegressionSettings, fit_ridge, shifts_between
-from rcnn_context.detector.detection import LinearHeads
-from rcnn_context.detector.fine_tuning import Objects
-from rcnn_context.detector.inputs import CachedViews, View
-from rcnn_context.detector.svm import FEATURE_NORM, HARD, ClassSvm, SvmSettings
+from rcnn_context.detector.box_regression import RegressionSettings, encode_deltas, fit_ridge
+from rcnn_context.detector.heads import LinearHeads
+from rcnn_context.detector.inputs import CachedInputs, DetectorInput
+from rcnn_context.detector.network import RegionFeatures
+from rcnn_context.detector.objects import Objects
+from rcnn_context.detector.svm import HARD_SCORE, ClassSvm, SvmSettings
+from rcnn_context.state import State
 
-NORM_IMAGES = 8  # enough to measure the mean length of fc7
-NEGATIVES_PER_IMAGE = 100  # for each class, the hardest
-LARGEST_ROUND = 64  # images that are mined with the same SVMs
+FEATURE_NORM = 20.0  # fc7 is scaled to this mean length for the SVMs, as in R-CNN
+NORM_IMAGES = 8  # are enough to measure that length
+NORM_REGIONS = 200  # of each, at most
+MAX_NEGATIVES_PER_IMAGE = 100  # for each class
+# A round is the images that are mined with the same SVMs.
+SHORTEST_ROUND = 4
+LONGEST_ROUND = 64
 
 
-class Mined(NamedTuple):
-    """What is kept of one image. Features are float16."""
+class Positives(NamedTuple):
+    """The objects of an image. A stopped run stores this as a tuple, so the fields keep their order."""
 
-    negatives: list[np.ndarray]  # fc7, for each class
-    inputs: np.ndarray  # to the box regressors, of proposals that lie on an object
-    shifts: np.ndarray
-    classes: np.ndarray
+    features: np.ndarray  # (N, size of fc7) scaled, in float16
+    classes: np.ndarray  # (N,)
+
+
+class RegressionExamples(NamedTuple):
+    """Proposals that lie on an object. A stopped run stores this as a tuple, so the fields keep their order."""
+
+    features: np.ndarray  # (N, size of the box layer) in float16
+    deltas: np.ndarray  # (N, 4) to the object
+    regressors: np.ndarray  # (N,) the box regressor that each is for
+
+
+class MinedImage(NamedTuple):
+    negatives: list[np.ndarray]  # for each class, (N, size of fc7) scaled, in float16
+    examples: RegressionExamples
 
 
 @dataclass(frozen=True)
 class Miner:
     records: Records
     classes: Sequence[str]
-    views: CachedViews
-    svm: SvmSettings
-    regression: RegressionSettings
+    inputs: CachedInputs
+    svm_settings: SvmSettings
+    regression_settings: RegressionSettings
 
     def fit(self, seed: int) -> LinearHeads:
-        order = np.random.default_rng(seed).permutation(len(self.records)).tolist()
-        scale = FEATURE_NORM / max(1e-9, float(np.mean(shared_map(self._mean_norm, order[:NORM_IMAGES]))))
-        found = shared_map(partial(self._positives, scale), order, "Features of the true boxes", key="positives")
-        features, labels = map(np.concatenate, zip(*found, strict=True))
-        svms = [ClassSvm(features[labels == index], self.svm) for index in range(len(self.classes))]
-        # Spread each regressor's allowance over its objects, so that memory is bounded and no object crowds it.
-        groups = labels if self.regression.per_class else 0 * labels
-        allowance = self.regression.max_examples / np.bincount(groups, minlength=len(svms)).clip(1)
-
-        notes, rounds = stage_state(), list(_rounds(order))
-        state: dict[str, Any] = notes.part(
-            "mining", {"rounds": 0, "svms": [svm.state() for svm in svms], "examples": []}
-        )
-        for svm, stored in zip(svms, state["svms"], strict=True):
-            vars(svm).update(stored)
-        done, examples = sum(map(len, rounds[: state["rounds"]])), state["examples"]
-        with progress(None, "Mining hard negatives", total=len(order), initial=done, unit="image") as bar:
-            for rows in rounds[state["rounds"] :]:
-                mined = shared_map(partial(self._mine, scale, svms, allowance), rows)
-                for index, svm in enumerate(svms):
-                    svm.add(np.concatenate([one.negatives[index] for one in mined]), is_last=rows[-1] == order[-1])
-                examples += [one[1:] for one in mined]
-                state |= {"rounds": state["rounds"] + 1, "svms": [svm.state() for svm in svms]}
-                bar.update(len(rows))
-                notes.safe_point()
-
-        inputs, shifts, owners = (torch.from_numpy(np.concatenate(column)) for column in zip(*examples, strict=True))
-        members = [owners == group for group in range(len(svms) if self.regression.per_class else 1)]
-        ridges = [
-            fit_ridge(inputs[own], shifts[own], self.regression.ridge) for own in progress(members, "Box regression")
+        """Every rank must call this. `seed` decides the order of the images."""
+        rows = np.random.default_rng(seed).permutation(len(self.records)).tolist()
+        scale = self._feature_scale(rows[:NORM_IMAGES])
+        positives = self._all_positives(rows, scale)
+        svms = [
+            ClassSvm(positives.features[positives.classes == class_index], self.svm_settings)
+            for class_index in range(len(self.classes))
         ]
-        box_weight, box_bias = map(torch.stack, zip(*ridges, strict=True))
-        svm_weight = torch.from_numpy(np.stack([svm.weight for svm in svms])) * scale
+
+        # A regressor's examples are shared out among its objects, so that memory is bounded and no object crowds it.
+        object_counts = np.bincount(self._regressors_of(positives.classes), minlength=len(self.classes))
+        examples_per_object = self.regression_settings.max_examples / object_counts.clip(1)
+
+        examples = self._mine_all(rows, scale, svms, examples_per_object)
+        box_weight, box_bias = self._fit_regressors(examples)
         return LinearHeads(
-            svm_weight, torch.tensor([svm.bias for svm in svms]), box_weight, box_bias, self.regression.layer
+            svm_weight=_stacked_weights(svms) * scale,  # so that it takes fc7 as it comes
+            svm_bias=torch.tensor([svm.bias for svm in svms]),
+            box_weight=box_weight,
+            box_bias=box_bias,
+            box_layer=self.regression_settings.layer,
         )
 
-    def _look(self, row: int) -> tuple[View, Objects]:
-        record = self.records[row]
-        return self.views(self.records.root, record), Objects.of(record, self.classes)
+    def _feature_scale(self, rows: list[int]) -> float:
+        """The factor that gives fc7 a mean length of FEATURE_NORM."""
 
-    def _features(self, view: View, boxes: np.ndarray) -> dict[str, torch.Tensor]:
-        return self.views.network.features(view.source, view.fractions(boxes))
+        def mean_norm(row: int) -> float:
+            image, _ = self._load(row)
+            stride = 1 + len(image.proposals) // NORM_REGIONS
+            return self._features(image, image.proposals[::stride]).fc7.norm(dim=1).mean().item()
 
-    def _mean_norm(self, row: int) -> float:
-        view, _ = self._look(row)
-        return self._features(view, view.proposals[:: 1 + len(view.proposals) // 200])["fc7"].norm(dim=1).mean().item()
+        norm = float(np.mean(shared_map(mean_norm, rows)))
+        return FEATURE_NORM / max(1e-9, norm)
 
-    def _positives(self, scale: float, row: int) -> tuple[np.ndarray, np.ndarray]:
-        view, objects = self._look(row)
-        # With a proposal in front, so that there is a region even where there is no object.
-        fc7 = self._features(view, np.vstack([view.proposals[:1], objects.boxes[~objects.ignore]]))["fc7"]
-        return (fc7[1:] * scale).half().cpu().numpy(), objects.classes[~objects.ignore]
+    def _all_positives(self, rows: list[int], scale: float) -> Positives:
+        def positives_of(row: int) -> Positives:
+            image, objects = self._load(row)
+            is_trainable = ~objects.is_ignored
+            # A proposal goes in front, so that the network gets a region even if the image has no object.
+            boxes = np.vstack([image.proposals[:1], objects.boxes[is_trainable]])
+            fc7 = self._features(image, boxes).fc7[1:]
+            return Positives(_as_float16(fc7 * scale), objects.classes[is_trainable])
 
-    def _mine(self, scale: float, svms: list[ClassSvm], allowance: np.ndarray, row: int) -> Mined:
-        view, objects = self._look(row)
-        layers = self._features(view, view.proposals)
-        fc7 = layers["fc7"] * scale
-        weights = torch.from_numpy(np.stack([svm.weight for svm in svms])).to(fc7.device)
-        scores = (fc7 @ weights.T).cpu().numpy() + [svm.bias for svm in svms]
-        overlaps, features, negatives = iou_matrix(view.proposals, objects.boxes), fc7.half().cpu().numpy(), []
+        by_image = shared_map(positives_of, rows, "Features of the ground-truth boxes", key="positives")
+        features, classes = zip(*by_image, strict=True)
+        return Positives(np.concatenate(features), np.concatenate(classes))
+
+    def _mine_all(
+        self, rows: list[int], scale: float, svms: list[ClassSvm], examples_per_object: np.ndarray
+    ) -> RegressionExamples:
+        """Train `svms` round by round, and collect the regressors' examples. It can resume after any round."""
+        stage = stage_state()
+        start: State = {"rounds": 0, "svms": [svm.state_dict() for svm in svms], "examples": []}
+        state = stage.part("mining", start)
+        for svm, svm_state in zip(svms, state["svms"], strict=True):
+            svm.load_state_dict(svm_state)
+
+        rounds = list(_rounds(rows))
+        finished_rounds = rounds[: state["rounds"]]
+        remaining_rounds = rounds[state["rounds"] :]
+        finished_count = sum(map(len, finished_rounds))
+        mine = partial(self._mine, scale, svms, examples_per_object)
+
+        with progress(None, "Mining hard negatives", total=len(rows), initial=finished_count, unit="image") as bar:
+            for round_rows in remaining_rounds:
+                mined_images = shared_map(mine, round_rows)
+                for class_index, svm in enumerate(svms):
+                    negatives = np.concatenate([mined.negatives[class_index] for mined in mined_images])
+                    svm.add_negatives(negatives, is_last=round_rows == rounds[-1])
+
+                state["rounds"] += 1
+                state["svms"] = [svm.state_dict() for svm in svms]
+                state["examples"] += [mined.examples for mined in mined_images]
+                bar.update(len(round_rows))
+                stage.safe_point()
+
+        features, deltas, regressors = zip(*state["examples"], strict=True)
+        return RegressionExamples(np.concatenate(features), np.concatenate(deltas), np.concatenate(regressors))
+
+    def _mine(self, scale: float, svms: list[ClassSvm], examples_per_object: np.ndarray, row: int) -> MinedImage:
+        image, objects = self._load(row)
+        features = self._features(image, image.proposals)
         rng = np.random.default_rng(row)
-        for index in range(len(svms)):
-            is_negative = overlaps[:, objects.classes == index].max(1, initial=0) < self.svm.negative_iou
-            hard = rng.permutation(np.flatnonzero(is_negative & (scores[:, index] > HARD)))  # at first all scores tie
-            negatives.append(features[hard[np.argsort(-scores[hard, index], kind="stable")[:NEGATIVES_PER_IMAGE]]])
+        negatives = self._hard_negatives(image.proposals, features.fc7 * scale, objects, svms, rng)
+        examples = self._regression_examples(image.proposals, features, objects, examples_per_object, rng)
+        return MinedImage(negatives, examples)
 
-        nearest, best = objects.nearest(view.proposals)
-        groups, near = objects.classes * self.regression.per_class, [np.zeros(0, int)]
-        for index in np.flatnonzero(~objects.ignore).tolist():
-            own = rng.permutation(np.flatnonzero((nearest == index) & (best > self.regression.min_iou)))
-            near.append(own[: int(allowance[groups[index]] + rng.random())])
-        chosen = np.concatenate(near)
-        shifts = shifts_between(view.proposals[chosen], objects.boxes[nearest[chosen]])
-        return Mined(
-            negatives, layers[self.regression.layer][chosen].half().cpu().numpy(), shifts, groups[nearest[chosen]]
+    def _hard_negatives(
+        self, proposals: np.ndarray, fc7: Tensor, objects: Objects, svms: list[ClassSvm], rng: np.random.Generator
+    ) -> list[np.ndarray]:
+        """For each class, the features of the best-scoring proposals that lie on none of its objects."""
+        products = fc7 @ _stacked_weights(svms).to(fc7.device).T
+        all_scores = products.cpu().numpy() + [svm.bias for svm in svms]
+        ious = iou_matrix(proposals, objects.boxes)
+        features = _as_float16(fc7)
+
+        negatives = []
+        for class_index, scores in enumerate(all_scores.T):
+            iou_with_class = ious[:, objects.classes == class_index].max(1, initial=0)
+            is_hard_negative = (iou_with_class < self.svm_settings.negative_iou) & (scores > HARD_SCORE)
+            shuffled = rng.permutation(np.flatnonzero(is_hard_negative))  # before the first fit, all scores tie
+            hardest_first = shuffled[np.argsort(-scores[shuffled], kind="stable")]
+            negatives.append(features[hardest_first[:MAX_NEGATIVES_PER_IMAGE]])
+        return negatives
+
+    def _regression_examples(
+        self,
+        proposals: np.ndarray,
+        features: RegionFeatures,
+        objects: Objects,
+        examples_per_object: np.ndarray,
+        rng: np.random.Generator,
+    ) -> RegressionExamples:
+        assigned, ious = objects.assign(proposals)
+        is_close = ious > self.regression_settings.min_iou
+        regressors = self._regressors_of(objects.classes)
+
+        chosen: list[int] = []
+        for object_index in np.flatnonzero(~objects.is_ignored):
+            on_object = rng.permutation(np.flatnonzero(is_close & (assigned == object_index)))
+            count = int(examples_per_object[regressors[object_index]] + rng.random())  # rounded at random
+            chosen += on_object[:count].tolist()
+
+        indices = np.array(chosen, int)
+        return RegressionExamples(
+            features=_as_float16(features.layer(self.regression_settings.layer)[indices]),
+            deltas=encode_deltas(proposals[indices], objects.boxes[assigned[indices]]),
+            regressors=regressors[assigned[indices]],
         )
+
+    def _fit_regressors(self, examples: RegressionExamples) -> tuple[Tensor, Tensor]:
+        """The weights (regressors, 4, size of the box layer) and the biases (regressors, 4)."""
+        regressor_count = len(self.classes) if self.regression_settings.per_class else 1
+        weights = []
+        biases = []
+        for regressor in progress(range(regressor_count), "Box regression"):
+            is_its_example = examples.regressors == regressor
+            features = torch.from_numpy(examples.features[is_its_example])
+            deltas = torch.from_numpy(examples.deltas[is_its_example])
+            weight, bias = fit_ridge(features, deltas, self.regression_settings.ridge)
+            weights.append(weight)
+            biases.append(bias)
+        return torch.stack(weights), torch.stack(biases)
+
+    def _regressors_of(self, classes: np.ndarray) -> np.ndarray:
+        """The index of the box regressor that serves each of these classes."""
+        return classes if self.regression_settings.per_class else np.zeros_like(classes)
+
+    def _load(self, row: int) -> tuple[DetectorInput, Objects]:
+        record = self.records[row]
+        return self.inputs(self.records.root, record), Objects.from_record(record, self.classes)
+
+    def _features(self, image: DetectorInput, boxes: np.ndarray) -> RegionFeatures:
+        return self.inputs.network.features(image.source, image.as_fractions(boxes))
 
 
 def _rounds(rows: list[int]) -> Iterator[list[int]]:
-    """Short at first, while the SVMs are still poor."""
+    """Rounds are short at first, while the SVMs are still poor, and then double."""
     start = 0
     while start < len(rows):
-        length = min(LARGEST_ROUND, max(4, start))
+        length = min(LONGEST_ROUND, max(SHORTEST_ROUND, start))
         yield rows[start : start + length]
         start += length
+
+
+def _stacked_weights(svms: list[ClassSvm]) -> Tensor:
+    """(classes, size of fc7)"""
+    return torch.from_numpy(np.stack([svm.weight for svm in svms]))
+
+
+def _as_float16(features: Tensor) -> np.ndarray:
+    return features.half().cpu().numpy()

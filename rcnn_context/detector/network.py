@@ -1,28 +1,29 @@
-"""The region network: from an image and boxes to pool5 and fc7.
+"""The region networks: from an image and boxes to each box's features.
 
-Boxes here are x1, y1, x2, y2 in fractions of the image. One whose x1 and x2 are swapped is mirrored.
+The features have their names from AlexNet. pool5 is a region's last feature map, flattened, and fc7 is what the dense
+layers make of that. Boxes are as in `rcnn_context.detector.regions`.
 """
 
 import copy
-from typing import Annotated, Any, Literal
+from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 import cv2
 import numpy as np
 import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from espalier.backbones.base import BackboneWithDenseLayers
+from espalier.backbones.base import Backbone, BackboneWithDenseLayers, as_input
 from espalier.backbones.pooling import average_pool
 from espalier.settings.validation import Fraction, Settings
 from espalier.vision.images import DecodedImage
 from espalier.vision.transforms import shrunk
+from rcnn_context.detector.regions import pool_regions, warp_regions, with_context
 
-WARP_SOURCE_SIDE = 1024  # warps are cut from the image at no more than this size
-SAMPLES = 4  # along each side of a pooled cell
-# Regions in one pass. Few enough on a CPU that a layer's work stays in its cache.
-CHUNK = {("warped", "cpu"): 8, ("shared", "cpu"): 128, ("warped", "cuda"): 512, ("shared", "cuda"): 2048}
+MAX_IMAGE_SIDE = 1024  # a larger image is shrunk before regions are taken from it
+MIN_INPUT_SIDE = 64  # of the image that a shared network's backbone sees
+
+LayerName = Literal["pool5", "fc7"]
 
 
 class RegionSettings(Settings):
@@ -35,116 +36,167 @@ class RegionSettings(Settings):
     dropout: Fraction
 
 
-class RegionNetwork(nn.Module):
-    """Two ways behind one interface. `source` readies an image, and `features` takes regions from that.
+class RegionOutputs(NamedTuple):
+    """What fine-tuning trains, for the R regions of a batch, image after image."""
 
-    Warped: the source is the image, and each region goes through the backbone, as in R-CNN.
-    Shared: the source is the frozen backbone's feature map, and regions are pooled from it.
+    logits: Tensor  # (R, classes + 1) the last is the background
+    box_deltas: Tensor  # (R, 4) times `loss.DELTA_SCALE`
+
+
+class RegionFeatures(NamedTuple):
+    """Each is (regions, its size), in float32."""
+
+    pool5: Tensor
+    fc7: Tensor
+
+    def layer(self, name: LayerName) -> Tensor:
+        return self.pool5 if name == "pool5" else self.fc7
+
+
+class RegionNetwork(nn.Module):
+    """The layers that both networks have. A subclass says what an image's source is, and how regions come from it.
+
+    A backbone that has dense layers, such as AlexNet, uses those. Any other gets a new one, and optionally a neck.
     """
 
-    def __init__(self, backbone: Any, class_count: int, settings: RegionSettings) -> None:
+    regions_per_pass: ClassVar[dict[str, int]]  # by device. On a CPU, so few that a layer's work stays in its cache
+
+    def __init__(self, backbone: Backbone, class_count: int, settings: RegionSettings) -> None:
         super().__init__()
-        self.settings, self.is_shared = settings, settings.mode == "shared"
+        # Checkpoints depend on the names of these layers, and stored optimiser states on their order.
+        self.settings = settings
         self.neck: nn.Module = nn.Identity()
-        if isinstance(backbone, BackboneWithDenseLayers):  # it came with dense layers, which its weights will fill
-            self.grid, self.own_dense, outputs = backbone.grid, None, backbone.dense_outputs
+        self.own_dense: nn.Module | None = None
+        if isinstance(backbone, BackboneWithDenseLayers):
+            self.grid = backbone.grid
+            fc7_size = backbone.dense_outputs
+            backbone.dense.requires_grad_(True)
         else:
-            self.grid, channels, outputs = settings.grid, backbone.channels, settings.hidden
-            if settings.neck:  # narrows each cell of the map before pooling, which then costs less
+            self.grid = settings.grid
+            fc7_size = settings.hidden
+            channels = backbone.channels
+            if settings.neck:
                 self.neck = nn.Sequential(nn.LayerNorm(channels), nn.Linear(channels, settings.neck), nn.GELU())
-            inputs = (settings.neck or channels) * self.grid**2
+                channels = settings.neck
             self.own_dense = nn.Sequential(
-                nn.Dropout(settings.dropout), nn.Linear(inputs, outputs), nn.ReLU(inplace=True)
+                nn.Dropout(settings.dropout), nn.Linear(channels * self.grid**2, fc7_size), nn.ReLU(inplace=True)
             )
-        self.backbone = backbone.to(memory_format=torch.channels_last)
-        if self.is_shared:
-            self.backbone.requires_grad_(False)
-        self.dense.requires_grad_(True)
-        self.classifier = nn.Linear(outputs, class_count + 1)  # the last is the background
-        self.shifter = nn.Linear(outputs, 4)  # only teaches fc7 where an object is; a ridge takes its place later
+        self.backbone = backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        # These two serve only fine-tuning. SVMs and ridge regressions take their places afterwards.
+        self.classifier = nn.Linear(fc7_size, class_count + 1)
+        self.shifter = nn.Linear(fc7_size, 4)  # predicts box deltas
 
     @property
     def dense(self) -> nn.Module:
-        return self.own_dense or self.backbone.dense
+        """The layers from pool5 to fc7."""
+        return self.backbone.dense if self.own_dense is None else self.own_dense
 
     def new_parameters(self) -> list[nn.Parameter]:
-        return [value for name, value in self.named_parameters() if not name.startswith("backbone.")]
+        """Those that were not pretrained."""
+        return [parameter for name, parameter in self.named_parameters() if not name.startswith("backbone.")]
 
-    def for_inference(self, dtype: torch.dtype) -> RegionNetwork:
+    def for_inference(self, dtype: torch.dtype) -> Self:
         """A faster copy that cannot be trained."""
-        frozen = copy.deepcopy(self, {id(self.backbone): self.backbone.fused(dtype)})
-        return frozen.eval().requires_grad_(False).to(dtype)
+        replacements = {id(self.backbone): self.backbone.fused(dtype)}
+        return copy.deepcopy(self, memo=replacements).eval().requires_grad_(False).to(dtype)
+
+    def forward(self, sources: list[Tensor], boxes: list[Tensor]) -> RegionOutputs:
+        """Take a batch: each image's source, and its boxes (N, 4)."""
+        prepared_sources = [self._prepare(source) for source in sources]
+        fc7 = self.dense(self._pool5(prepared_sources, boxes))
+        return RegionOutputs(logits=self.classifier(fc7), box_deltas=self.shifter(fc7))
+
+    def features(self, source: Tensor, boxes: Tensor) -> RegionFeatures:
+        """The features of one image's boxes (N, 4), however many. Both arguments may lie on any device."""
+        device = self.classifier.weight.device
+        prepared_source = self._prepare(source.to(device))
+        chunks = boxes.to(device).split(self.regions_per_pass[device.type])
+        pool5 = torch.cat([self._pool5([prepared_source], [chunk]) for chunk in chunks])
+        return RegionFeatures(pool5=pool5.float(), fc7=self.dense(pool5).float())
 
     def source(self, image: DecodedImage) -> Tensor:
-        """(H, W, channels) on the CPU: bytes of the image, or its feature map in float16."""
-        if not self.is_shared:
-            return torch.tensor(shrunk(image.pixels, WARP_SOURCE_SIDE))
-        # The same area for every shape, and so the same cost.
-        scale, stride = self.settings.size / np.sqrt(np.prod(image.size)), self.backbone.stride
-        size = [int(np.clip(round(side * scale / stride) * stride, 64, 2 * self.settings.size)) for side in image.size]
-        pixels = torch.from_numpy(cv2.resize(image.pixels, size, interpolation=cv2.INTER_AREA))
-        images = pixels[None].permute(0, 3, 1, 2).to(self.classifier.weight).div_(255)
-        return self.backbone(images)[0].permute(1, 2, 0).to("cpu", torch.float16).contiguous()
+        """(H, W, channels) on the CPU: what this image's regions are taken from. Training does not change it."""
+        raise NotImplementedError
 
-    def forward(self, sources: list[Tensor], boxes: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """Class logits and box shifts for the boxes (N, 4) of each source."""
-        fc7 = self.dense(self._pool5(list(map(self._opened, sources)), boxes))
-        return self.classifier(fc7), self.shifter(fc7)
-
-    def features(self, source: Tensor, boxes: Tensor) -> dict[str, Tensor]:
-        """pool5 and fc7 of any number of regions of one image, in float32."""
-        device = self.classifier.weight.device
-        opened, chunks = self._opened(source.to(device)), boxes.to(device).split(CHUNK[self.settings.mode, device.type])
-        pool5 = torch.cat([self._pool5([opened], [chunk]) for chunk in chunks])
-        return {"pool5": pool5.float(), "fc7": self.dense(pool5).float()}
-
-    def _opened(self, source: Tensor) -> Tensor:
+    def _prepare(self, source: Tensor) -> Tensor:
         """The work on a source that all its regions share."""
-        return self.neck(source.to(self.classifier.weight.dtype)) if self.is_shared else source
+        return source
 
-    def _pool5(self, opened: list[Tensor], boxes: list[Tensor]) -> Tensor:
-        pairs = zip(opened, map(self._with_context, boxes), strict=True)
-        if self.is_shared:
-            cells = torch.cat([pool_regions(features, regions, self.grid) for features, regions in pairs])
-        else:
-            mean = self.backbone.input_mean
-            warps = torch.cat([warp_regions(pixels, regions, self.settings.size, mean) for pixels, regions in pairs])
-            maps = self.backbone(warps.to(self.classifier.weight.dtype))
-            cells = self.neck(average_pool(maps, self.grid).permute(0, 2, 3, 1))
-        # AlexNet's dense layers want the channels first. Ours take them as they lie.
-        return (cells if self.own_dense else cells.permute(0, 3, 1, 2)).flatten(1)
+    def _region_maps(self, prepared_sources: list[Tensor], boxes: list[Tensor]) -> Tensor:
+        """(regions, grid, grid, channels) for the boxes of all sources."""
+        raise NotImplementedError
 
-    def _with_context(self, boxes: Tensor) -> Tensor:
-        """Grown, so that the context takes up its share of each side of the result."""
-        margins = (boxes[:, 2:] - boxes[:, :2]) * self.settings.context / (1 - 2 * self.settings.context)
-        return torch.cat([boxes[:, :2] - margins, boxes[:, 2:] + margins], dim=1)
+    def _pool5(self, prepared_sources: list[Tensor], boxes: list[Tensor]) -> Tensor:
+        grown_boxes = [with_context(image_boxes, self.settings.context) for image_boxes in boxes]
+        maps = self._region_maps(prepared_sources, grown_boxes)
+        if self.own_dense is None:  # a backbone's dense layers were trained with the channels first
+            maps = maps.permute(0, 3, 1, 2)
+        return maps.flatten(1)
+
+    @property
+    def _dtype(self) -> torch.dtype:
+        return self.classifier.weight.dtype
 
 
-def _spread(boxes: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The x and y, (N, count) each, of the centres of `count` equal parts of each box."""
-    steps = (torch.arange(count, device=boxes.device) + 0.5) / count
-    return torch.lerp(boxes[:, 0:1], boxes[:, 2:3], steps), torch.lerp(boxes[:, 1:2], boxes[:, 3:4], steps)
+class WarpedNetwork(RegionNetwork):
+    """R-CNN's own way: each region is warped to a square, and goes through the backbone."""
+
+    regions_per_pass: ClassVar = {"cpu": 8, "cuda": 512}
+
+    def source(self, image: DecodedImage) -> Tensor:
+        """The image's RGB bytes."""
+        return torch.tensor(shrunk(image.pixels, MAX_IMAGE_SIDE))
+
+    def _region_maps(self, prepared_sources: list[Tensor], boxes: list[Tensor]) -> Tensor:
+        fill = self.backbone.input_mean
+        warps = torch.cat(
+            [
+                warp_regions(pixels, image_boxes, self.settings.size, fill)
+                for pixels, image_boxes in zip(prepared_sources, boxes, strict=True)
+            ]
+        )
+        maps = average_pool(self.backbone(warps.to(self._dtype)), self.grid)
+        return self.neck(maps.permute(0, 2, 3, 1))
 
 
-def warp_regions(pixels: Tensor, boxes: Tensor, size: int, outside: Tensor) -> Tensor:
-    """(N, 3, size, size) from 0 to 1, out of bytes (H, W, 3). Beyond the image lies the colour `outside`."""
-    x, y = _spread(2 * boxes - 1, size)
-    grid = torch.stack(torch.broadcast_tensors(x[:, None, :], y[:, :, None]), dim=-1)
-    centred = (pixels.permute(2, 0, 1) / 255 - outside.float()).expand(len(boxes), -1, -1, -1)
-    return F.grid_sample(centred, grid, align_corners=False).add_(outside)
+class SharedNetwork(RegionNetwork):
+    """The fast way: a frozen backbone sees the image once, and all regions are pooled from its feature map."""
+
+    regions_per_pass: ClassVar = {"cpu": 128, "cuda": 2048}
+
+    def __init__(self, backbone: Backbone, class_count: int, settings: RegionSettings) -> None:
+        super().__init__(backbone, class_count, settings)
+        self.backbone.requires_grad_(False)
+        self.dense.requires_grad_(True)  # even if they are the backbone's own
+
+    def source(self, image: DecodedImage) -> Tensor:
+        """The backbone's feature map, in float16."""
+        pixels = cv2.resize(image.pixels, self._input_size(image.size), interpolation=cv2.INTER_AREA)
+        batch = torch.from_numpy(pixels)[None].to(self.classifier.weight.device)
+        feature_map = self.backbone(as_input(batch, self.backbone))[0]
+        return feature_map.permute(1, 2, 0).to("cpu", torch.float16).contiguous()
+
+    def _input_size(self, image_size: tuple[int, int]) -> list[int]:
+        """The width and height, in whole strides, that give every shape about the same area and so the same cost."""
+        width, height = image_size
+        scale = self.settings.size / np.sqrt(width * height)
+        stride = self.backbone.stride
+        sides = [round(side * scale / stride) * stride for side in image_size]
+        return [int(np.clip(side, MIN_INPUT_SIDE, 2 * self.settings.size)) for side in sides]
+
+    def _prepare(self, source: Tensor) -> Tensor:
+        return self.neck(source.to(self._dtype))  # before pooling, which costs less with fewer channels
+
+    def _region_maps(self, prepared_sources: list[Tensor], boxes: list[Tensor]) -> Tensor:
+        maps = [
+            pool_regions(feature_map, image_boxes, self.grid)
+            for feature_map, image_boxes in zip(prepared_sources, boxes, strict=True)
+        ]
+        return torch.cat(maps)
 
 
-def pool_regions(features: Tensor, boxes: Tensor, grid: int) -> Tensor:
-    """RoIAlign: (N, grid, grid, C) out of a map (H, W, C), with zeros beyond it.
-
-    Bilinear sampling and averaging are both separable, so this is two matrix products.
-    """
-    height, width, channels = features.shape
-
-    def weights(points: Tensor, length: int) -> Tensor:
-        distances = (points * length - 0.5)[..., None] - torch.arange(length, device=points.device)
-        return (1 - distances.abs()).relu().unflatten(1, (grid, SAMPLES)).mean(2).to(features.dtype)
-
-    x, y = _spread(boxes, grid * SAMPLES)
-    bands = (weights(y, height) @ features.flatten(1)).view(len(boxes), grid, width, channels)
-    return weights(x, width)[:, None] @ bands
+def build_network(backbone: Backbone, class_count: int, settings: RegionSettings) -> RegionNetwork:
+    """The network that `settings.mode` names. `class_count` does not include the background."""
+    if settings.mode == "shared":
+        return SharedNetwork(backbone, class_count, settings)
+    return WarpedNetwork(backbone, class_count, settings)

@@ -1,7 +1,6 @@
-"""One linear SVM a class, trained on hard negatives that are mined in bounded memory."""
+"""One class's linear SVM, trained on hard negatives in bounded memory."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
@@ -9,11 +8,12 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import LinearSVC
 
 from espalier.settings.validation import Fraction, Settings
-from rcnn_context.detector.detection import NO_EXAMPLES
+from rcnn_context.detector.heads import UNTRAINED_SCORE
+from rcnn_context.state import State
 
-FEATURE_NORM = 20.0
 BIAS_SCALE = 10.0  # the bias is a weight on this constant, so that it is hardly regularised
-HARD, EVICT = -1.0, -1.2
+HARD_SCORE = -1.0  # a negative that scores above this violates the margin
+EASY_SCORE = -1.2  # a negative that scores below this after a fit is forgotten
 
 
 class SvmSettings(Settings):
@@ -24,36 +24,59 @@ class SvmSettings(Settings):
 
 
 class ClassSvm:
-    """It holds its class's positives, and only those negatives that are still near the margin."""
+    """Holds all of its class's positives, and only those negatives that are still near the margin.
+
+    Args:
+        positives: (N, D) the features of the class's objects.
+        settings: Those under `model.svm`.
+    """
 
     def __init__(self, positives: np.ndarray, settings: SvmSettings) -> None:
-        self.positives, self.settings = positives, settings
-        self.negatives, self.waiting = positives[:0], 0
-        self.weight, self.bias = np.zeros(positives.shape[1], np.float32), 0.0 if len(positives) else NO_EXAMPLES
+        self.positives = positives
+        self.settings = settings
+        self.negatives = positives[:0]
+        self.unfitted_count = 0  # of the negatives that have come since the last fit
+        self.weight = np.zeros(positives.shape[1], np.float32)
+        self.bias = 0.0 if len(positives) else UNTRAINED_SCORE
 
-    def state(self) -> dict[str, Any]:
-        """What mining has changed."""
-        return {name: getattr(self, name) for name in ("negatives", "waiting", "weight", "bias")}
-
-    def add(self, negatives: np.ndarray, is_last: bool) -> None:
-        """Fits again once the new negatives are a fair share of all."""
-        self.negatives, self.waiting = np.concatenate([self.negatives, negatives]), self.waiting + len(negatives)
-        if self.waiting and (is_last or self.waiting >= len(self.negatives) / 3):
+    def add_negatives(self, negatives: np.ndarray, is_last: bool) -> None:
+        """Take more features (N, D). The SVM is fitted again once a third of its negatives are new, and at the end."""
+        self.negatives = np.concatenate([self.negatives, negatives])
+        self.unfitted_count += len(negatives)
+        is_due = is_last or self.unfitted_count >= len(self.negatives) / 3
+        if is_due and self.unfitted_count > 0:
             self._fit()
+            self._forget_easy_negatives()
+
+    def state_dict(self) -> State:
+        """What mining has changed. The positives are not part of it."""
+        return {"negatives": self.negatives, "waiting": self.unfitted_count, "weight": self.weight, "bias": self.bias}
+
+    def load_state_dict(self, state: State) -> None:
+        self.negatives = state["negatives"]
+        self.unfitted_count = state["waiting"]
+        self.weight = state["weight"]
+        self.bias = state["bias"]
 
     def _fit(self) -> None:
-        settings, is_positive = self.settings, np.arange(-len(self.positives), len(self.negatives)) < 0
-        machine = LinearSVC(
+        features = np.concatenate([self.positives, self.negatives], dtype=np.float64)
+        is_positive = np.arange(len(features)) < len(self.positives)
+        model = LinearSVC(
             loss="hinge",
-            C=settings.c,
-            class_weight={True: settings.positive_weight, False: 1},
+            C=self.settings.c,
+            class_weight={True: self.settings.positive_weight, False: 1},
             intercept_scaling=BIAS_SCALE,
             tol=0.01,
             random_state=0,
         )
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            machine.fit(np.concatenate([self.positives, self.negatives], dtype=np.float64), is_positive)
-        self.weight, self.bias = machine.coef_[0].astype(np.float32), float(machine.intercept_[0])
+            model.fit(features, is_positive)
+        self.weight = model.coef_[0].astype(np.float32)
+        self.bias = float(model.intercept_[0])
+        self.unfitted_count = 0
+
+    def _forget_easy_negatives(self) -> None:
         scores = self.negatives.astype(np.float32) @ self.weight + self.bias
-        hardest = np.argsort(-scores, kind="stable")[: settings.max_negatives]
-        self.negatives, self.waiting = self.negatives[hardest[scores[hardest] >= EVICT]], 0
+        hardest = np.argsort(-scores, kind="stable")[: self.settings.max_negatives]
+        kept = hardest[scores[hardest] >= EASY_SCORE]
+        self.negatives = self.negatives[kept]

@@ -1,33 +1,31 @@
-"""The LightningModule of `experiment=rescore`: rescorers for candidates that are given."""
+"""The LightningModule of `experiment=rescore`: it fits rescorers on another detector's results."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 import numpy as np
 
 from espalier.checkpoints.checkpoint import Checkpoint
 from espalier.errors import UserError, some_of
 from espalier.io.console import say
-from espalier.loading.data_sets import BoxData, Split
+from espalier.loading.data_sets import Split
 from espalier.method import Method
+from espalier.metrics.detection import DetectionEvaluator
 from espalier.metrics.voc import match
 from espalier.records import Candidates, Detections, Records
 from espalier.report.sections import Evaluation
-from espalier.settings.validation import Settings
 from espalier.stages import shared_map
-from rcnn_context.evaluation import compare, describe_fit
-from rcnn_context.selection import (
-    RESCORERS,
-    RescoringSettings,
-    best_trial,
-    cross_validated_scores,
-    fit_rescorers,
-    load_rescorer,
-    name_of,
-)
+from espalier.training.datamodule import BoxDataModule
+from rcnn_context.evaluation import comparison_metrics, comparison_sections, fitting_sections
+from rcnn_context.fitted import FittedRescorers, best_trial
+from rcnn_context.rescoring_settings import RescorerName
+from rcnn_context.selection import CrossValidation, fit_rescorers
+from rcnn_context.settings import RescoreSettings
+from rcnn_context.spec import ClassesSpec
+from rcnn_context.state import State
 from rcnn_context.visualisation import layout_galleries
 
-HEADLINE = (
+HEADLINE_METRICS = (
     "map50",
     "map50_11pt",
     "map",
@@ -39,72 +37,89 @@ HEADLINE = (
 )
 
 
-class RescoreSettings(Settings):
-    rescoring: RescoringSettings
-
-
 class Rescore(Method):
+    """Fits every rescorer on the validation images' detections, and compares them on the test images."""
+
     takes_steps = False
-    settings_type: Any = RescoreSettings
+    spec_type = ClassesSpec
+    settings_type: type[RescoreSettings] = RescoreSettings
 
-    def __init__(self, **settings: Any) -> None:
+    spec: ClassesSpec
+
+    def __init__(self, **settings: object) -> None:
         super().__init__()
-        self.settings = self.settings_type(**settings)
+        self.settings = self.settings_type.model_validate(settings)
 
-    def survey(self, datamodule: Any) -> dict[str, Any]:
-        return {"classes": list(datamodule.data.classes), "category_ids": datamodule.data.category_ids}
+    def survey(self, datamodule: BoxDataModule) -> ClassesSpec:
+        return ClassesSpec(classes=list(datamodule.data.classes), category_ids=datamodule.data.category_ids)
 
-    def assemble(self, datamodule: Any) -> None:
-        self.data: BoxData = datamodule.data
-        self.classes: tuple[str, ...] = tuple(self.spec["classes"])
-        if unknown := sorted(set(self.data.classes) - set(self.classes)):
+    def assemble(self, datamodule: BoxDataModule) -> None:
+        self.data = datamodule.data
+        class_index = {name: index for index, name in enumerate(self.spec.classes)}
+        if unknown := sorted(set(self.data.classes) - class_index.keys()):
             raise UserError(f"The data has classes that the checkpoint was not trained on: {some_of(unknown)}.")
-        self._own_index = np.array([self.classes.index(name) for name in self.data.classes])
+        # When a checkpoint scores other data, that data may number its classes differently.
+        self._data_to_spec_class = np.array([class_index[name] for name in self.data.classes])
 
     def load_weights(self, checkpoint: Checkpoint) -> None:
         """There are no networks."""
 
-    def detections(self, split: Split, row: int) -> Detections:
-        boxes, scores, indices = self.data.given[split].of(row)
-        return Detections(boxes, scores, self._own_index[indices])
+    def records(self, split: Split) -> Records:
+        return self.data.splits.val if split == "val" else self.data.splits.test
 
-    def stages(self) -> dict[str, Callable[[], Any]]:
+    def detections(self, split: Split, row: int) -> Detections:
+        """One image's detections, before any rescoring."""
+        detections = self.data.given[split].of(row)
+        return detections._replace(classes=self._data_to_spec_class[detections.classes])
+
+    def stages(self) -> dict[str, Callable[[], State]]:
         return {"rescorers": self._fit_rescorers}
 
-    def _fit_rescorers(self) -> dict[str, Any]:
-        held_out = self.data.splits.val
-        columns = shared_map(
-            lambda row: self.detections("val", row), range(len(held_out)), "Candidates", key="candidates"
-        )
-        found = Candidates.join([Detections(*own) for own in columns])
-        return fit_rescorers(found, match(held_out, found, self.classes), self.settings.rescoring, self.context.seed)
+    def _fit_rescorers(self) -> State:
+        held_out = self.records("val")
+        by_image = shared_map(partial(self.detections, "val"), range(len(held_out)), "Candidates", key="candidates")
+        candidates = Candidates.join([Detections(*fields) for fields in by_image])  # plain tuples after a resume
+        matches = match(held_out, candidates, self.spec.classes)
+        return fit_rescorers(candidates, matches, self.settings.rescoring, self.context.seed).state_dict()
 
     def infer(self, batch: list[int]) -> dict[int, Detections]:
         return {row: self.detections("test", row) for row in batch}
 
-    def evaluate(self, split: Split, predictions: dict[int, Any]) -> Evaluation:
-        fitted = self.results["rescorers"]
-        truth = getattr(self.data.splits, split).take(list(predictions))
-        found = Candidates.join(list(predictions.values()))
-        scores = {"input": found.scores} if self.data.given else {}
-        scores |= self._new_scores(split, truth, found)
+    def evaluate(self, split: Split, predictions: dict[int, Detections]) -> Evaluation:
+        fitted = FittedRescorers.from_state_dict(self.results["rescorers"])
+        ground_truth = self.records(split).take(list(predictions))
+        candidates = Candidates.join(list(predictions.values()))
+        evaluator = DetectionEvaluator(ground_truth, candidates, self.spec.classes, self.data.protocol)
 
-        wish = self.settings.rescoring.use
-        use = name_of(fitted, wish)
-        reason = "which validated best" if wish == "best" else "as model.rescoring.use asks"
-        say(f"The rescorer in use is {use}, {reason}.")
+        new_scores = self._new_scores(split, fitted, evaluator)
+        comparison = {}
+        if self.data.given:  # R-CNN's own candidates are no finished result, so they have no such baseline
+            comparison["input"] = evaluator.score()
+        for name, scores in new_scores.items():
+            comparison[name] = evaluator.score(scores)
 
-        metrics, sections = compare(truth, found, scores, use, self.classes, self.data.protocol)
-        sections += describe_fit(fitted, self.classes)
-        sections += layout_galleries(truth, found, scores[use], fitted["cuts"][use], self.classes)
-        named = {f"{split}/{key}": value for key, value in metrics.items()}
-        named["val/score"] = best_trial(fitted["trials"], use)["map50"]
-        return Evaluation(named, [f"{split}/{key}" for key in HEADLINE], sections)
+        choice = self.settings.rescoring.use
+        in_use = fitted.resolve(choice)
+        reason = "which validated best" if choice == "best" else "as model.rescoring.use asks"
+        say(f"The rescorer in use is {in_use}, {reason}.")
 
-    def _new_scores(self, split: Split, truth: Records, found: Candidates) -> dict[str, np.ndarray]:
-        fitted = self.results["rescorers"]
+        metrics = {f"{split}/{key}": value for key, value in comparison_metrics(comparison, in_use).items()}
+        metrics["val/score"] = best_trial(fitted.trials, in_use).map50
+        sections = [
+            *comparison_sections(comparison, in_use),
+            *fitting_sections(fitted, self.spec.classes),
+            *layout_galleries(evaluator, new_scores[in_use], fitted.thresholds[in_use]),
+        ]
+        return Evaluation(metrics, [f"{split}/{key}" for key in HEADLINE_METRICS], sections)
+
+    def _new_scores(
+        self, split: Split, fitted: FittedRescorers, evaluator: DetectionEvaluator
+    ) -> dict[RescorerName, np.ndarray]:
+        """Each rescorer's scores for the evaluator's detections. No rescorer scores an image that it was fitted on."""
+        candidates = evaluator.detections
         if split == "test" and not self.is_scoring_own_validation:
-            return {name: load_rescorer(fitted, name)(found) for name in RESCORERS}
-        say("Rescorers are fitted on the validation images, so their figures there are cross-validated.")
-        matches = match(truth, found, self.classes)
-        return cross_validated_scores(fitted, found, matches, self.settings.rescoring.folds, self.context.seed)
+            return {name: model(candidates) for name, model in fitted.models.items()}
+
+        say("Rescorers are fitted on the validation images, so their metrics there are cross-validated.")
+        validation = CrossValidation(candidates, evaluator.matches, self.settings.rescoring.folds, self.context.seed)
+        return {name: validation.scores(name, best_trial(fitted.trials, name).options) for name in fitted.models}

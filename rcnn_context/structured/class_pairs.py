@@ -9,29 +9,32 @@ import numpy as np
 from scipy import sparse
 
 from espalier.records import Candidates
-from rcnn_context.relations import compiled
+from rcnn_context.compilation import compiled
 
-ABSENT = -1
+ABSENT = -1  # in place of a pair's index
 
 
 class ClassPairs(NamedTuple):
-    """A pair's key is first * class_count + second. Its index is its place among the keys."""
+    """A pair's key is `first * class_count + second`. Its index is its position among the keys."""
 
     class_count: int
     keys: np.ndarray  # (pairs,) ascending
     starts: np.ndarray  # (class_count + 1,) where the keys of each first class begin
 
     @classmethod
-    def of(cls, keys: np.ndarray, class_count: int) -> ClassPairs:
-        return cls(class_count, keys, np.searchsorted(keys, np.arange(class_count + 1) * class_count))
+    def from_keys(cls, keys: np.ndarray, class_count: int) -> ClassPairs:
+        lowest_keys = np.arange(class_count + 1) * class_count
+        return cls(class_count, keys, np.searchsorted(keys, lowest_keys))
 
     @classmethod
-    def occurring(cls, found: Candidates, class_count: int) -> ClassPairs:
-        """Those whose two classes have candidates in one image."""
-        shape = len(found.starts) - 1, class_count
-        is_present = sparse.csr_array((np.ones(len(found.classes), bool), (found.images, found.classes)), shape)
-        first, second = (is_present.T @ is_present).nonzero()
-        return cls.of(np.sort(first.astype(np.int64) * class_count + second), class_count)
+    def occurring(cls, candidates: Candidates, class_count: int) -> ClassPairs:
+        """The pairs whose two classes have candidates in one image."""
+        image_count = len(candidates.starts) - 1
+        ones = np.ones(len(candidates.classes), bool)
+        image_has_class = sparse.csr_array((ones, (candidates.images, candidates.classes)), (image_count, class_count))
+        first, second = (image_has_class.T @ image_has_class).nonzero()
+        keys = first.astype(np.int64) * class_count + second
+        return cls.from_keys(np.sort(keys), class_count)
 
     def classes_of(self, index: int) -> tuple[int, int]:
         return divmod(int(self.keys[index]), self.class_count)
@@ -39,9 +42,10 @@ class ClassPairs(NamedTuple):
 
 @compiled
 def pair_index(pairs: ClassPairs, first: int, second: int) -> int:
-    """The index of a pair, or ABSENT. A binary search, which is one look where `first` meets every class."""
-    start, end = pairs.starts[first], pairs.starts[first + 1]
+    """The index of a pair, or ABSENT. It is a binary search, with one step if `first` is paired with every class."""
     key = first * pairs.class_count + second
+    start = pairs.starts[first]
+    end = pairs.starts[first + 1]
     # At most `second` of this class's keys are smaller, and at most `class_count - second - 1` are larger.
     low = max(start, end - (pairs.class_count - second))
     high = min(end, start + second + 1)

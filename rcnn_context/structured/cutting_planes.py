@@ -1,10 +1,12 @@
-"""A structured SVM, solved by cutting planes:
+"""A structured SVM, solved by cutting planes. With Y the right layout of an image, and H any layout:
 
     minimise  |w|^2 / 2 + C * sum over images of max over H of [loss(Y, H) - w . (psi(Y) - psi(H))]
 
-Each round asks the oracle for every image's worst layout, which gives a plane under that image's risk, and solves
-the dual quadratic program over the planes (alpha >= 0, and for each image sum alpha = C). Keeping the planes apart,
-image by image, takes tens of rounds where one summed plane a round takes thousands.
+For one H, the term in brackets is linear in w. We call it a plane, and its value the plane's violation. Each round
+asks an oracle for every image's most violated plane, and then raises the dual objective over the planes known so far.
+The dual has one variable alpha >= 0 for each plane, and those of an image sum to C.
+
+The planes are kept apart, image by image. That takes tens of rounds, where one summed plane a round takes thousands.
 """
 
 from collections.abc import Callable
@@ -13,101 +15,175 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from rcnn_context.relations import compiled
+from rcnn_context.compilation import compiled
 
 MAX_ROUNDS = 500
 MAX_SWEEPS = 300  # over the planes, in one round
-SHARE_OF_GAP = 0.3  # a round's program is solved until its own gap is this share of the whole problem's
-IDLE_ROUNDS = 3  # a plane that has had no weight for this long is dropped
+SHARE_OF_GAP = 0.3  # a round's dual is raised until its own gap is this share of the whole problem's
+MAX_IDLE_ROUNDS = 3  # a plane whose alpha has been 0 for longer is dropped
 
-# From weights to one row psi(Y) - psi(H) and one loss for each image.
-Oracle = Callable[[np.ndarray], tuple[sparse.csr_array, np.ndarray]]
+
+class Planes(NamedTuple):
+    rows: sparse.csr_array  # (planes, weights) each is psi(Y) - psi(H)
+    losses: np.ndarray  # (planes,)
+
+    def violations(self, weights: np.ndarray) -> np.ndarray:
+        return self.losses - self.rows @ weights
+
+
+Oracle = Callable[[np.ndarray], Planes]  # from weights to the most violated plane of each image
 
 
 class Solution(NamedTuple):
     weights: np.ndarray
     objective: float
-    gaps: list[float]  # relative, after each round
+    gaps: list[float]  # after each round: the objective less the dual objective, over the objective
 
 
-def solve(oracle: Oracle, images: int, dimensions: int, c: float, tolerance: float) -> Solution:
-    # Each image starts with the plane of H = Y, which is zero, and keeps it: risk is never negative.
-    planes, losses, owners = sparse.csr_array((images, dimensions)), np.zeros(images), np.arange(images)
-    alphas, idle = np.full(images, float(c)), np.zeros(images, int)
-    weights, best = np.zeros(dimensions), Solution(np.zeros(dimensions), np.inf, [])
-    for _ in range(MAX_ROUNDS):
-        new_planes, new_losses = oracle(weights)
+def solve(oracle: Oracle, image_count: int, weight_count: int, c: float, tolerance: float) -> Solution:
+    """Minimise until the relative gap is below `tolerance`. The weights of the lowest objective seen are returned."""
+    working_set = _WorkingSet(image_count, weight_count, c)
+    weights = np.zeros(weight_count)
+    best_weights = np.zeros(weight_count)
+    best_objective = np.inf
+    gaps = []
+
+    for round_number in range(1, MAX_ROUNDS + 1):
+        new_planes = oracle(weights)
+        new_violations = new_planes.violations(weights)
         # A greedy oracle can miss a layout that an earlier round found, so the known planes count too.
-        known = np.maximum.reduceat(losses - planes @ weights, np.searchsorted(owners, np.arange(images)))
-        found = new_losses - new_planes @ weights
-        objective = weights @ weights / 2 + c * np.maximum(known, found).sum()
-        if objective < best.objective:
-            best = Solution(weights.copy(), objective, best.gaps)
-        gap = best.objective - (alphas @ losses - weights @ weights / 2)
-        best.gaps.append(gap / max(best.objective, 1e-12))
-        if best.gaps[-1] < tolerance:
+        known_violations = working_set.largest_violations(weights)
+        regulariser = weights @ weights / 2
+        objective = regulariser + c * np.maximum(known_violations, new_violations).sum()
+        if objective < best_objective:
+            best_objective = objective
+            best_weights = weights.copy()
+
+        dual_objective = working_set.alphas @ working_set.planes.losses - regulariser
+        gap = best_objective - dual_objective
+        gaps.append(float(gap / max(best_objective, 1e-12)))
+        if gaps[-1] < tolerance:
             break
 
-        idle = np.where(alphas > 0, 0, idle + 1)
-        is_zero = (np.diff(planes.indptr) == 0) & (losses == 0)
-        is_kept = np.concatenate([(idle <= IDLE_ROUNDS) | is_zero, found > known + 1e-9])
-        owners = np.concatenate([owners, np.arange(images)])
-        kept = np.flatnonzero(is_kept)
-        kept = kept[np.argsort(owners[kept], kind="stable")]
-        planes = sparse.vstack([planes, new_planes], format="csr")  # apart, to free the old planes before the next copy
-        planes = planes[kept]
-        owners = owners[kept]
-        losses = np.concatenate([losses, new_losses])[kept]
-        alphas = np.pad(alphas, (0, images))[kept]
-        idle = np.pad(idle, (0, images))[kept]
-        starts = np.searchsorted(owners, np.arange(images + 1))
-        rows = planes.data, planes.indices.astype(np.uint32), planes.indptr.astype(np.int64)
-        _ascend(*rows, losses, starts, alphas, weights, SHARE_OF_GAP * gap, len(best.gaps))
-    return best
+        working_set.update(new_planes, is_useful=new_violations > known_violations + 1e-9)
+        working_set.raise_dual(weights, target_gap=SHARE_OF_GAP * gap, seed=round_number)
+    return Solution(best_weights, best_objective, gaps)
+
+
+class _WorkingSet:
+    """The planes known so far, in the order of their images, each with its dual variable."""
+
+    def __init__(self, image_count: int, weight_count: int, c: float) -> None:
+        self.image_count = image_count
+        # Each image starts with the plane of H = Y, which is zero. It keeps that, so no maximum is ever negative.
+        self.planes = Planes(sparse.csr_array((image_count, weight_count)), np.zeros(image_count))
+        self.images = np.arange(image_count)
+        self.alphas = np.full(image_count, float(c))
+        self.idle_rounds = np.zeros(image_count, int)
+
+    def largest_violations(self, weights: np.ndarray) -> np.ndarray:
+        """(images,)"""
+        return np.maximum.reduceat(self.planes.violations(weights), self._image_starts()[:-1])
+
+    def update(self, new_planes: Planes, is_useful: np.ndarray) -> None:
+        """Drop the planes that have long been idle. Of the new ones, one for each image, add those that are useful."""
+        idle_rounds = np.where(self.alphas > 0, 0, self.idle_rounds + 1)
+        is_zero_plane = (np.diff(self.planes.rows.indptr) == 0) & (self.planes.losses == 0)
+        is_still_needed = (idle_rounds <= MAX_IDLE_ROUNDS) | is_zero_plane
+
+        images = np.concatenate([self.images, np.arange(self.image_count)])
+        kept = np.flatnonzero(np.concatenate([is_still_needed, is_useful]))
+        kept = kept[np.argsort(images[kept], kind="stable")]
+
+        # In two steps, so that the old matrix is freed before the next copy is made.
+        self.planes = Planes(
+            sparse.vstack([self.planes.rows, new_planes.rows], format="csr"),
+            np.concatenate([self.planes.losses, new_planes.losses]),
+        )
+        self.planes = Planes(self.planes.rows[kept], self.planes.losses[kept])
+        self.images = images[kept]
+        self.alphas = np.pad(self.alphas, (0, self.image_count))[kept]
+        self.idle_rounds = np.pad(idle_rounds, (0, self.image_count))[kept]
+
+    def raise_dual(self, weights: np.ndarray, target_gap: float, seed: int) -> None:
+        """Change the alphas, and with them `weights` in place, until the gap over these planes is `target_gap`."""
+        rows = self.planes.rows
+        _pairwise_ascent(
+            rows.data,
+            rows.indices.astype(np.uint32),
+            rows.indptr.astype(np.int64),
+            self.planes.losses,
+            self._image_starts(),
+            self.alphas,
+            weights,
+            target_gap,
+            seed,
+        )
+
+    def _image_starts(self) -> np.ndarray:
+        """(images + 1,) Where each image's planes begin."""
+        return np.searchsorted(self.images, np.arange(self.image_count + 1))
 
 
 @compiled
-def _ascend(
+def _pairwise_ascent(
     values: np.ndarray,
     columns: np.ndarray,
-    rows: np.ndarray,
+    row_starts: np.ndarray,
     losses: np.ndarray,
-    starts: np.ndarray,
+    image_starts: np.ndarray,
     alphas: np.ndarray,
     weights: np.ndarray,
-    enough: float,
+    target_gap: float,
     seed: int,
 ) -> None:
-    """Raise the dual, in place. In each image, weight moves from its least violated plane to its most violated."""
-    np.random.seed(seed)  # noqa: NPY002 - numba's generator, private to this thread
-    order, direction = np.arange(len(starts) - 1), np.zeros(len(weights))
+    """Sweep over the images. In each, move alpha from its least violated plane to its most violated.
+
+    The first three arguments are the planes' sparse matrix. `weights` stays the sum of its rows times their alphas.
+    """
+    np.random.seed(seed)  # noqa: NPY002 - Numba's generator, private to this thread
+    image_order = np.arange(len(image_starts) - 1)
+    direction = np.zeros(len(weights))  # in which the weights move. It is 0 again after each step
     for _ in range(MAX_SWEEPS):
-        np.random.shuffle(order)  # noqa: NPY002
+        np.random.shuffle(image_order)  # noqa: NPY002
         gap = 0.0
-        for image in order:
-            up, down, highest, lowest, total, mean = -1, -1, -np.inf, np.inf, 0.0, 0.0
-            for plane in range(starts[image], starts[image + 1]):
+        for image in image_order:
+            receiver = -1
+            donor = -1
+            highest_violation = -np.inf
+            lowest_violation = np.inf
+            alpha_sum = 0.0
+            weighted_violation = 0.0
+            for plane in range(image_starts[image], image_starts[image + 1]):
                 violation = losses[plane]
-                for at in range(rows[plane], rows[plane + 1]):
-                    violation -= values[at] * weights[columns[at]]
-                total, mean = total + alphas[plane], mean + alphas[plane] * violation
-                if violation > highest:
-                    up, highest = plane, violation
-                if alphas[plane] > 0 and violation < lowest:
-                    down, lowest = plane, violation
-            gap += total * highest - mean
-            if highest - lowest < 1e-12:
+                for entry in range(row_starts[plane], row_starts[plane + 1]):
+                    violation -= values[entry] * weights[columns[entry]]
+                alpha_sum += alphas[plane]
+                weighted_violation += alphas[plane] * violation
+                if violation > highest_violation:
+                    receiver = plane
+                    highest_violation = violation
+                if alphas[plane] > 0 and violation < lowest_violation:
+                    donor = plane
+                    lowest_violation = violation
+            gap += alpha_sum * highest_violation - weighted_violation
+            slope = highest_violation - lowest_violation
+            if slope < 1e-12:
                 continue
+
+            # The direction is the receiver's row less the donor's, and the dual's curvature is its squared length.
             curvature = 0.0
-            for plane, sign in ((up, 1.0), (down, -1.0)):
-                for at in range(rows[plane], rows[plane + 1]):
-                    curvature += values[at] * (values[at] + 2 * sign * direction[columns[at]])
-                    direction[columns[at]] += sign * values[at]
-            step = min(alphas[down], (highest - lowest) / max(curvature, 1e-12))
-            alphas[up], alphas[down] = alphas[up] + step, alphas[down] - step
-            for plane in (up, down):
-                for at in range(rows[plane], rows[plane + 1]):
-                    weights[columns[at]] += step * direction[columns[at]]
-                    direction[columns[at]] = 0
-        if gap <= enough:
+            for plane, sign in ((receiver, 1.0), (donor, -1.0)):
+                for entry in range(row_starts[plane], row_starts[plane + 1]):
+                    curvature += values[entry] * (values[entry] + 2 * sign * direction[columns[entry]])
+                    direction[columns[entry]] += sign * values[entry]
+
+            step = min(alphas[donor], slope / max(curvature, 1e-12))
+            alphas[receiver] += step
+            alphas[donor] -= step
+            for plane in (receiver, donor):
+                for entry in range(row_starts[plane], row_starts[plane + 1]):
+                    weights[columns[entry]] += step * direction[columns[entry]]
+                    direction[columns[entry]] = 0
+        if gap <= target_gap:
             return

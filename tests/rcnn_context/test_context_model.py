@@ -10,17 +10,17 @@ from espalier.metrics.voc import IGNORED, NOTHING
 from rcnn_context.relations import RELATIONS, relations
 from rcnn_context.structured import layouts
 from rcnn_context.structured.class_pairs import ClassPairs
-from rcnn_context.structured.cutting_planes import solve
+from rcnn_context.structured.cutting_planes import Planes, solve
 from rcnn_context.structured.model import StructuredModel
 from tests import twins
 
 CLASSES = 2
-PAIRS = ClassPairs.of(np.arange(CLASSES**2), CLASSES)
+PAIRS = ClassPairs.from_keys(np.arange(CLASSES**2), CLASSES)
 DIMENSIONS = layouts.weight_count(PAIRS)
 
 
 def table_relations(i, j):
-    """The specification's table, line by line."""
+    """The table in docs/rcnn_context.md, line by line."""
     width, height = i[2] - i[0], i[3] - i[1]
     dx, dy = abs((j[0] + j[2]) / 2 - (i[0] + i[2]) / 2), (j[1] + j[3]) / 2 - (i[1] + i[3]) / 2
     far = dx > 1.5 * width or abs(dy) > 1.5 * height
@@ -63,7 +63,7 @@ def first_claims(objects):
 
 
 def infer(image, weights):
-    return layouts.infer(*image, np.array([0, len(image[1])]), weights, PAIRS)
+    return layouts.layout_gains(*image, np.array([0, len(image[1])]), weights, PAIRS)
 
 
 @given(twins.seeds)
@@ -73,8 +73,8 @@ def test_relations_follow_the_table(seed):
 
 
 def test_a_rider_is_above_the_horse():
-    found = relations((0.0, 50.0, 100.0, 130.0), (35.0, 0.0, 65.0, 70.0))
-    assert [name for bit, name in enumerate(RELATIONS) if found >> bit & 1] == ["near", "above"]
+    bits = relations((0.0, 50.0, 100.0, 130.0), (35.0, 0.0, 65.0, 70.0))
+    assert [name for bit, name in enumerate(RELATIONS) if bits >> bit & 1] == ["near", "above"]
     weights = np.zeros(DIMENSIONS)
     layouts.pair_weights(weights, CLASSES)[1, RELATIONS.index("above")] = 0.8
     assert StructuredModel(1, CLASSES, PAIRS.keys, weights, []).strongest_relations(("horse", "person"), 3) == [
@@ -117,8 +117,8 @@ def test_the_worst_layout_is_exact_without_pair_weights(seed):
     )
     weights[CLASSES : 2 * CLASSES] += rng.choice([-1, 0, 0.3])  # gains stay under 1: no object is ever worth finding
     weights[: 2 * CLASSES] = weights[: 2 * CLASSES].clip(max=0.49)
-    truth = np.isin(np.arange(7), first_claims(objects))
-    *rows, losses = layouts.worst_layouts(*image, np.array([0, 7]), objects, truth, weights, PAIRS)
+    is_target = np.isin(np.arange(7), first_claims(objects))
+    *rows, losses = layouts.worst_layouts(*image, np.array([0, 7]), objects, is_target, weights, PAIRS)
     violation = losses[0] - (sparse.csr_array(tuple(rows), (1, DIMENSIONS)) @ weights)[0]
 
     def exact(layout):
@@ -134,9 +134,9 @@ def test_the_worst_layout_is_exact_without_pair_weights(seed):
 def test_a_plane_belongs_to_a_real_layout_and_charges_duplicates(seed):
     rng, image = np.random.default_rng(seed), random_image(seed)
     objects, weights = rng.integers(IGNORED, 2, 7), rng.normal(0.3, 1, DIMENSIONS)
-    truth = np.isin(np.arange(7), first_claims(objects))
-    layout = np.flatnonzero(layouts.greedy(*image, objects, weights, PAIRS)[1])
-    *rows, losses = layouts.worst_layouts(*image, np.array([0, 7]), objects, truth, weights, PAIRS)
+    is_target = np.isin(np.arange(7), first_claims(objects))
+    layout = np.flatnonzero(layouts.greedy_layout(*image, objects, weights, PAIRS)[1])
+    *rows, losses = layouts.worst_layouts(*image, np.array([0, 7]), objects, is_target, weights, PAIRS)
     assert losses[0] == loss(objects, layout)
     plane = sparse.csr_array(tuple(rows), (1, DIMENSIONS)).toarray()[0]
     np.testing.assert_allclose(plane, psi(image, first_claims(objects)) - psi(image, layout), atol=1e-12)
@@ -152,7 +152,7 @@ def test_cutting_planes_reach_a_general_solvers_optimum(c):
 
     def exact_oracle(weights):
         worst = np.arange(12), (losses - planes @ weights).argmax(1)
-        return sparse.csr_array(planes[worst]), losses[worst]
+        return Planes(sparse.csr_array(planes[worst]), losses[worst])
 
     ours = solve(exact_oracle, 12, DIMENSIONS, c, tolerance=1e-6)
 
@@ -162,10 +162,10 @@ def test_cutting_planes_reach_a_general_solvers_optimum(c):
     options = clarabel.DefaultSettings()
     options.verbose = False
     cones = [clarabel.NonnegativeConeT(losses.size)]
-    theirs = clarabel.DefaultSolver(
+    reference = clarabel.DefaultSolver(
         quadratic, linear.astype(float), constraints, -losses.ravel(), cones, options
     ).solve()
 
     assert ours.gaps[-1] < 1e-6
-    assert ours.objective == pytest.approx(theirs.obj_val, rel=1e-5)
-    np.testing.assert_allclose(ours.weights, theirs.x[:DIMENSIONS], atol=0.02)
+    assert ours.objective == pytest.approx(reference.obj_val, rel=1e-5)
+    np.testing.assert_allclose(ours.weights, reference.x[:DIMENSIONS], atol=0.02)

@@ -11,8 +11,9 @@ from espalier.checkpoints.checkpoint import read_checkpoint
 from espalier.data.formats.coco import read_coco
 from espalier.errors import UserError
 from rcnn_context.detector import network
+from rcnn_context.detector.mining import Miner
 from rcnn_context.modules import rescore as rescore_module
-from rcnn_context.modules.rcnn import Miner, RcnnContext
+from rcnn_context.modules.rcnn import RcnnContext
 from tests import running
 from tests.running import last_weights, metrics, refusal, run
 
@@ -38,11 +39,12 @@ def rcnn(tiny_data, tmp_path_factory):
 
 
 def test_one_checkpoint_scores_and_predicts(rcnn, tiny_data):
-    figures, ckpt = metrics(rcnn), "ckpt=" + shutil.copy(rcnn / "checkpoints/best.ckpt", "model.ckpt")
-    assert figures["test/map50"] == figures["test/map50_structured"]
-    assert {"test/map50_nms", "test/map50_soft_nms", "test/map50_boosted"} <= figures.keys()
+    scored = metrics(rcnn)
+    ckpt = "ckpt=" + shutil.copy(rcnn / "checkpoints/best.ckpt", "model.ckpt")
+    assert scored["test/map50"] == scored["test/map50_structured"]
+    assert {"test/map50_nms", "test/map50_soft_nms", "test/map50_boosted"} <= scored.keys()
     run("eval", ckpt, "run.dir=again", *CPU)
-    assert metrics("again") == figures
+    assert metrics("again") == scored
 
     run(
         "predict",
@@ -85,7 +87,7 @@ def test_a_finished_stage_is_not_redone_on_resume(rcnn, tiny_data, capsys, monke
 def test_a_second_run_reuses_proposals_and_features(tiny_data, monkeypatch):
     run("train", *tiny(tiny_data, "first", "rcnn_context_fast"))
     monkeypatch.setattr(proposals.SelectiveSearch, "__call__", broken)
-    monkeypatch.setattr(network.RegionNetwork, "source", broken)
+    monkeypatch.setattr(network.SharedNetwork, "source", broken)
     run("train", *tiny(tiny_data, "second", "rcnn_context_fast"))
     assert_close(last_weights("first"), last_weights("second"), rtol=0, atol=0)
     assert metrics("first") == metrics("second")
@@ -113,14 +115,14 @@ def test_rescoring_real_detections_gains_three_points(voc_detections):
         "run.dir=run",
         *QUICK,
     )
-    figures = metrics("run")
-    assert figures["test/map50"] >= figures["test/map50_input"] + 0.03
-    assert figures["test/map50_nms"] == pytest.approx(figures["test/map50_input"], abs=0.005)  # it has had its NMS
+    scored = metrics("run")
+    assert scored["test/map50"] >= scored["test/map50_input"] + 0.03
+    assert scored["test/map50_nms"] == pytest.approx(scored["test/map50_input"], abs=0.005)  # it has had its NMS
 
     # What predict.py writes is what was scored.
     run("predict", "ckpt=run/checkpoints/best.ckpt", f"source={detections}", "run.dir=out")
     run("eval", "ckpt=run/checkpoints/best.ckpt", "data.detections=out/results", "run.dir=again", *CPU)
-    assert metrics("again")["test/map50_input"] == pytest.approx(figures["test/map50"], abs=1e-5)
+    assert metrics("again")["test/map50_input"] == pytest.approx(scored["test/map50"], abs=1e-5)
 
 
 def test_rescoring_cocos_80_classes_with_1000_candidates_an_image(shared, capsys):

@@ -22,7 +22,7 @@ def images(tiny_data):
 
 
 def shown_scores(prediction):
-    return [one["score"] for one in prediction["objects"]]
+    return [detected["score"] for detected in prediction["objects"]]
 
 
 def voc_scores(folder):

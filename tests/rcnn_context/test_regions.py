@@ -24,10 +24,12 @@ from espalier.vision.boxes import iou_matrix
 from espalier.vision.images import DecodedImage, read_image
 from rcnn_context.detector import alexnet
 from rcnn_context.detector.alexnet import AlexNet
-from rcnn_context.detector.box_regression import fit_ridge, shifted, shifts_between
-from rcnn_context.detector.fine_tuning import RegionBatches, SamplingSettings
-from rcnn_context.detector.inputs import CachedViews
-from rcnn_context.detector.network import RegionNetwork, RegionSettings, pool_regions, warp_regions
+from rcnn_context.detector.box_regression import apply_deltas, encode_deltas, fit_ridge
+from rcnn_context.detector.inputs import CachedInputs
+from rcnn_context.detector.loss import RegionTargets, fine_tuning_loss
+from rcnn_context.detector.network import RegionOutputs, RegionSettings, build_network
+from rcnn_context.detector.regions import pool_regions, warp_regions
+from rcnn_context.detector.sampling import RegionBatches, SamplingSettings
 from rcnn_context.detector.svm import ClassSvm, SvmSettings
 from tests import twins
 
@@ -39,19 +41,19 @@ VOC = "TrainVal/VOCdevkit/VOC2011"
 def small_network(seed=0, **changes):
     torch.manual_seed(seed)
     backbone = AlexNet(width=0.125, response_norm=False, weights=None)
-    return RegionNetwork(backbone, 3, RegionSettings(**DEFAULTS["regions"] | changes)).for_inference(torch.float32)
+    return build_network(backbone, 3, RegionSettings(**DEFAULTS["regions"] | changes)).for_inference(torch.float32)
 
 
 def test_proposals_are_repeatable_and_find_real_objects(shared):
-    records, found = read_lists(shared / "data/VOCdevkit/VOC2007", limit=6)[0], []
+    records, is_found = read_lists(shared / "data/VOCdevkit/VOC2007", limit=6)[0], []
     for record in records:
         proposals = SEARCH(image := read_image(records.root / record.file))
         assert len(proposals) <= 2000
-        found += (
+        is_found += (
             iou_matrix(np.array([box[1:5] for box in record.boxes if not box.ignore]), proposals).max(1) >= 0.5
         ).tolist()
     np.testing.assert_array_equal(SEARCH(image), proposals)
-    assert np.mean(found) >= 0.85
+    assert np.mean(is_found) >= 0.85
 
 
 @pytest.mark.parametrize("size", [(1, 1), (3000, 4), (40, 30)])
@@ -87,19 +89,21 @@ def test_a_warp_has_16_pixels_of_context_that_are_zero_outside_the_image():
 
 def test_alexnet_gives_torchvisions_fc7_from_its_weights(tmp_path, monkeypatch):
     torch.manual_seed(0)
-    theirs, images = torchvision.models.alexnet().eval(), torch.rand(2, 3, 224, 224)
+    reference, images = torchvision.models.alexnet().eval(), torch.rand(2, 3, 224, 224)
     asked = []
     monkeypatch.setattr(
         torch.hub,
         "download_url_to_file",
-        lambda url, path, **_: asked.append(url) or torch.save(theirs.state_dict(), path),
+        lambda url, path, **_: asked.append(url) or torch.save(reference.state_dict(), path),
     )
     ours = AlexNet(width=1, response_norm=False, weights="pretrained")
     ours.load_pretrained(Cache(tmp_path))
     ours = ours.fused(torch.float32)
 
     standard = torchvision.transforms.functional.normalize(images, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
-    assert_close(ours.dense(ours(images).flatten(1)), theirs.classifier[:-1](theirs.features(standard).flatten(1)))
+    assert_close(
+        ours.dense(ours(images).flatten(1)), reference.classifier[:-1](reference.features(standard).flatten(1))
+    )
     assert asked == [alexnet.PRETRAINED_URL]
     with pytest.raises(UserError, match="fits this backbone"):
         AlexNet(width=0.5, response_norm=True, weights=str(next(tmp_path.rglob("*.pth")))).load_pretrained(
@@ -148,7 +152,7 @@ def test_the_cache_is_keyed_by_content_weights_and_settings(tiny_data, tmp_path)
 
     def entries_after(colour, search=SEARCH, **network):
         Image.new("RGB", (60, 40), colour).save("a.jpg")
-        CachedViews(search, small_network(mode="shared", **network), {}, Cache(tmp_path / "cache"))(Path(), record)
+        CachedInputs(search, small_network(mode="shared", **network), {}, Cache(tmp_path / "cache"))(Path(), record)
         return [len(list(tmp_path.glob(f"cache/{kind}-*/*/*.npy"))) for kind in ("proposals", "features")]
 
     assert entries_after("red") == entries_after("red") == [1, 1]
@@ -160,29 +164,31 @@ def test_the_cache_is_keyed_by_content_weights_and_settings(tiny_data, tmp_path)
 
 def test_a_batch_has_32_foreground_and_96_background_regions(tiny_data, tmp_path):
     records = read_lists(tiny_data / VOC)[0]
-    classes, views = records.box_classes(), CachedViews(SEARCH, small_network(), {}, Cache(tmp_path))
-    batches = RegionBatches(records, classes, views, SamplingSettings(**DEFAULTS["sampling"]))
+    classes, inputs = records.box_classes(), CachedInputs(SEARCH, small_network(), {}, Cache(tmp_path))
+    batches = RegionBatches(records, classes, inputs, SamplingSettings(**DEFAULTS["sampling"]))
     batch = batches[BatchPlan(0, [Draw(True, row, (row,)) for row in range(8)])]
-    assert ((batch.classes < len(classes)).sum(), len(batch.classes)) == (32, 128)
+    assert ((batch.targets.classes < len(classes)).sum(), len(batch.targets.classes)) == (32, 128)
     assert 40 < sum((boxes[:, 0] > boxes[:, 2]).sum() for boxes in batch.boxes) < 88
-    for record, boxes, labels in zip(records, batch.boxes, batch.classes.view(8, -1), strict=False):
+    for record, boxes, labels in zip(records, batch.boxes, batch.targets.classes.view(8, -1), strict=False):
         for box, label in zip(
             boxes.view(-1, 2, 2).sort(1).values.flatten(1).numpy() * (record.size * 2), labels, strict=True
         ):
-            overlap, name = max((twins.iou(box, truth[1:5]), truth.label) for truth in record.boxes)
+            overlap, name = max((twins.iou(box, target[1:5]), target.label) for target in record.boxes)
             assert abs(overlap - 0.5) < 1e-5 or [*classes, "background"][label] == (
                 name if overlap > 0.5 else "background"
             )
 
 
-def test_shifts_lead_to_the_object_also_when_mirrored(tiny_data, tmp_path):
-    records, views = read_lists(tiny_data / VOC)[0], CachedViews(SEARCH, small_network(), {}, Cache(tmp_path))
+def test_box_deltas_lead_to_the_object_also_when_mirrored(tiny_data, tmp_path):
+    records, inputs = read_lists(tiny_data / VOC)[0], CachedInputs(SEARCH, small_network(), {}, Cache(tmp_path))
     settings = SamplingSettings(**DEFAULTS["sampling"] | {"jittered": 20, "near_misses": 6})
-    batch = RegionBatches(records, records.box_classes(), views, settings)[range(4)]
-    for record, boxes, shifts in zip(records, batch.boxes, batch.shifts.view(4, -1, 4).numpy(), strict=False):
-        is_near = ~np.isnan(shifts[:, 0])
-        # A mirrored box has a negative width, so its mirrored shift must move it the right way.
-        moved = np.sort(shifted(boxes.numpy() * (record.size * 2), shifts)[is_near].reshape(-1, 2, 2), axis=1)
+    batch = RegionBatches(records, records.box_classes(), inputs, settings)[range(4)]
+    for record, boxes, deltas in zip(
+        records, batch.boxes, batch.targets.box_deltas.view(4, -1, 4).numpy(), strict=False
+    ):
+        is_near = ~np.isnan(deltas[:, 0])
+        # A mirrored box has a negative width, so its mirrored deltas must move it the right way.
+        moved = np.sort(apply_deltas(boxes.numpy() * (record.size * 2), deltas)[is_near].reshape(-1, 2, 2), axis=1)
         assert is_near.sum() >= 4
         assert iou_matrix(moved.reshape(-1, 4), np.array([box[1:5] for box in record.boxes])).max(1).min() > 0.999
 
@@ -196,7 +202,7 @@ def test_mining_finds_the_svm_of_all_negatives_while_holding_few():
     svm = ClassSvm(positives, SvmSettings(**DEFAULTS["svm"]))
     for start in range(0, len(negatives), 1000):
         part = negatives[start : start + 1000]
-        svm.add(part[part @ svm.weight + svm.bias > -1], is_last=start == 29_000)
+        svm.add_negatives(part[part @ svm.weight + svm.bias > -1], is_last=start == 29_000)
         assert len(svm.negatives) < 1500
     whole = LinearSVC(loss="hinge", C=0.001, class_weight={1: 2}, intercept_scaling=10, max_iter=50_000)
     whole.fit(np.vstack([positives, negatives]).astype(float), np.repeat([1, 0], [100, 30_000]))
@@ -206,13 +212,29 @@ def test_mining_finds_the_svm_of_all_negatives_while_holding_few():
 @pytest.mark.parametrize("count", [10, 200], ids=["dual", "primal"])
 def test_ridge_equals_scikit_learns(count):
     torch.manual_seed(count)
-    features, shifts = torch.randn(count, 30) + 2, torch.randn(count, 4)
-    weight, bias = fit_ridge(features, shifts, ridge=7)
-    theirs = Ridge(7).fit(features.numpy(), shifts.numpy())
-    assert_close((weight.numpy(), bias.numpy()), (theirs.coef_, theirs.intercept_), rtol=1e-4, atol=1e-5)
+    features, deltas = torch.randn(count, 30) + 2, torch.randn(count, 4)
+    weight, bias = fit_ridge(features, deltas, ridge=7)
+    reference = Ridge(7).fit(features.numpy(), deltas.numpy())
+    assert_close((weight.numpy(), bias.numpy()), (reference.coef_, reference.intercept_), rtol=1e-4, atol=1e-5)
 
 
-def test_shifts_are_those_of_the_paper():
+def test_box_deltas_are_those_of_the_paper():
     box, target = np.array([[10.0, 10, 30, 50]]), np.array([[10.0, 10, 50, 30]])
-    np.testing.assert_allclose(shifts_between(box, target), [[0.5, -0.25, np.log(2), np.log(0.5)]])
-    np.testing.assert_allclose(shifted(box, shifts_between(box, target)), target)
+    np.testing.assert_allclose(encode_deltas(box, target), [[0.5, -0.25, np.log(2), np.log(0.5)]])
+    np.testing.assert_allclose(apply_deltas(box, encode_deltas(box, target)), target)
+
+
+@pytest.mark.parametrize(("mode", "trains_convolutions"), [("warped", True), ("shared", False)])
+def test_only_a_warped_network_trains_the_convolutions(mode, trains_convolutions):
+    backbone = AlexNet(width=0.125, response_norm=False, weights=None)
+    network = build_network(backbone, 3, RegionSettings(**DEFAULTS["regions"] | {"mode": mode}))
+    assert {weight.requires_grad for weight in backbone.convolutions.parameters()} == {trains_convolutions}
+    assert all(weight.requires_grad for weight in network.dense.parameters())
+
+
+def test_the_loss_on_box_deltas_skips_regions_without_an_object():
+    outputs = RegionOutputs(logits=torch.zeros(2, 4), box_deltas=torch.ones(2, 4))
+    targets = RegionTargets(torch.tensor([0, 3]), torch.tensor([[0.2, 0.2, 0.2, 1.0], [torch.nan] * 4]))
+    terms = fine_tuning_loss(outputs, targets, delta_weight=3)
+    # Scaled by 5, only the last delta is wrong, by 4. The mean is over all 8.
+    assert {name: term.item() for name, term in terms.items()} == pytest.approx({"class": np.log(4), "shift": 1.5})

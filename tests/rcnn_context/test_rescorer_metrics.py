@@ -1,4 +1,4 @@
-"""No figure of the rescorers flatters them."""
+"""No metric of the rescorers flatters them."""
 
 from pathlib import Path
 from types import SimpleNamespace
@@ -8,37 +8,40 @@ import pytest
 
 from benchmarks.many_classes import made_up_results
 from espalier.loading.data_sets import BoxData
+from espalier.metrics.detection import DetectionEvaluator
 from espalier.records import Box, Candidates, Detections, Record, Records, Splits
 from espalier.report.sections import Chart
 from espalier.settings.components import shipped_config
 from rcnn_context import perceptron
-from rcnn_context.evaluation import compare
+from rcnn_context.evaluation import comparison_metrics, comparison_sections
 from rcnn_context.modules.rescore import Rescore
+from rcnn_context.spec import ClassesSpec
 
 LEFT, RIGHT = (0, 0, 50, 50), (20, 0, 70, 50)
 
 
-def two_dogs_and_two_cats():
+def compare_on_two_cats_and_two_dogs(scores, protocol):
+    """Each object has one exact detection. `scores` has each rescorer's scores for the four."""
     labels = ["cat", "cat", "dog", "dog"]
     boxes = [LEFT, RIGHT, LEFT, RIGHT]
     objects = tuple(Box(label, *box) for label, box in zip(labels, boxes, strict=True))
-    found = Detections(np.array(boxes), np.array([0.9, 0.8, 0.7, 0.6]), np.array([0, 0, 1, 1]))
-    return Records.pack(Path(), [Record("a.jpg", objects)]), Candidates.join([found])
+    detections = Detections(np.array(boxes), np.array([0.9, 0.8, 0.7, 0.6]), np.array([0, 0, 1, 1]))
+    ground_truth = Records.pack(Path(), [Record("a.jpg", objects)])
+    evaluator = DetectionEvaluator(ground_truth, Candidates.join([detections]), ["cat", "dog"], protocol)
+    return {name: evaluator.score(new_scores) for name, new_scores in scores.items()}
 
 
 @pytest.mark.parametrize("protocol", ["voc", "coco"])
 def test_an_nms_that_loses_on_the_test_is_reported_as_it_is(protocol):
-    truth, found = two_dogs_and_two_cats()
-    scores = {"input": found.scores, "nms": np.array([0.9, -np.inf, 0.7, -np.inf])}
-    figures, _ = compare(truth, found, scores, "nms", ["cat", "dog"], protocol)
-    assert figures["map50_input"] == pytest.approx(1)
-    assert figures["map50_nms"] == figures["map50"] == pytest.approx(0.5, abs=0.01)
+    scores = {"input": None, "nms": np.array([0.9, -np.inf, 0.7, -np.inf])}
+    metrics = comparison_metrics(compare_on_two_cats_and_two_dogs(scores, protocol), "nms")
+    assert metrics["map50_input"] == pytest.approx(1)
+    assert metrics["map50_nms"] == metrics["map50"] == pytest.approx(0.5, abs=0.01)
 
 
 def test_the_class_that_loses_is_charted_beside_the_one_that_gains():
-    truth, found = two_dogs_and_two_cats()
     scores = {"nms": np.array([0.9, 0.8, 0.7, -np.inf]), "boosted": np.array([0.9, -np.inf, 0.7, 0.6])}
-    _, sections = compare(truth, found, scores, "boosted", ["cat", "dog"], "voc")
+    sections = comparison_sections(compare_on_two_cats_and_two_dogs(scores, "voc"), "boosted")
     assert [section.title for section in sections if isinstance(section, Chart)] == [
         "Precision: all classes",
         "Precision: dog, the best class against NMS",
@@ -46,11 +49,13 @@ def test_the_class_that_loses_is_charted_beside_the_one_that_gains():
     ]
 
 
-def test_figures_on_the_images_that_fitted_the_rescorers_are_cross_validated(monkeypatch, capsys):
-    """Both splits hold the same images here, so the test figures show what memorising would give."""
+def test_metrics_on_the_images_that_fitted_the_rescorers_are_cross_validated(monkeypatch, capsys):
+    """Both splits hold the same images here, so the test metrics show what memorising would give."""
     monkeypatch.setattr(perceptron, "STEPS", 10)
-    truth, found, names = made_up_results(30, images=16, candidates=20)
-    data = BoxData(Splits(truth.take([]), truth, truth), tuple(names), "voc", {}, {"val": found, "test": found})
+    records, candidates, names = made_up_results(30, image_count=16, candidate_count=20)
+    data = BoxData(
+        Splits(records.take([]), records, records), tuple(names), "voc", {}, {"val": candidates, "test": candidates}
+    )
     few_trials = {
         "use": "structured",
         "folds": 2,
@@ -60,10 +65,10 @@ def test_figures_on_the_images_that_fitted_the_rescorers_are_cross_validated(mon
     module = Rescore(rescoring=shipped_config("model/rescoring/default") | few_trials)
     module.context = SimpleNamespace(seed=0)
     module.trainer = SimpleNamespace(datamodule=SimpleNamespace(splitter=SimpleNamespace(is_own_validation=False)))
-    module.spec = {"classes": names}
+    module.spec = ClassesSpec(classes=names, category_ids={})
     module.assemble(SimpleNamespace(data=data))
     module.results = {name: stage() for name, stage in module.stages().items()}
-    predictions = {row: found.of(row) for row in range(len(truth))}
+    predictions = {row: candidates.of(row) for row in range(len(records))}
 
     validation = module.evaluate("val", predictions).metrics
     assert "The rescorer in use is structured" in capsys.readouterr().out

@@ -13,12 +13,13 @@ from espalier.loading.splitting import Splitter
 from espalier.metrics.voc import Matches, match
 from espalier.records import Candidates, Detections
 from espalier.settings.components import shipped_config
-from rcnn_context import boosted
+from rcnn_context import boosted, features
 from rcnn_context.confidence import Confidence
-from rcnn_context.features import NEIGHBOUR_CUES, OWN_CUES, cues
-from rcnn_context.selection import RESCORERS, RescoringSettings, fit_rescorers, load_rescorer
+from rcnn_context.fitted import RESCORERS
+from rcnn_context.rescoring_settings import RescoringSettings
+from rcnn_context.selection import fit_rescorers
 from rcnn_context.structured.model import StructuredModel
-from rcnn_context.suppression import SoftNms, survivors
+from rcnn_context.suppression import SoftNms, survives_nms
 from rcnn_context.trees import Trees
 from tests import twins
 
@@ -33,54 +34,70 @@ OPTIONS = {
 def random_candidates(seed):
     rng = np.random.default_rng(seed)
     boxes = [np.sort(rng.uniform(0, 50, (count, 2, 2)), axis=1).reshape(-1, 4) for count in (12, 0, 1, 20)]
-    return Candidates.join([Detections(own, rng.random(len(own)), rng.integers(0, 2, len(own))) for own in boxes])
+    return Candidates.join([Detections(part, rng.random(len(part)), rng.integers(0, 2, len(part))) for part in boxes])
 
 
 @given(twins.seeds, st.sampled_from([0.1, 0.3, 0.6]))
 def test_nms_equals_torchvisions(seed, threshold):
-    found = random_candidates(seed)
-    kept = batched_nms(*map(torch.from_numpy, (found.boxes, found.scores, 2 * found.images + found.classes)), threshold)
-    assert np.flatnonzero(survivors(found, threshold)).tolist() == sorted(kept.tolist())
+    candidates = random_candidates(seed)
+    kept = batched_nms(
+        *map(torch.from_numpy, (candidates.boxes, candidates.scores, 2 * candidates.images + candidates.classes)),
+        threshold,
+    )
+    assert np.flatnonzero(survives_nms(candidates, threshold)).tolist() == sorted(kept.tolist())
 
 
 @given(twins.seeds)
 def test_soft_nms_follows_its_paper(seed):
-    found = random_candidates(seed)
-    scores, left, groups = found.scores.copy(), set(range(len(found.scores))), 2 * found.images + found.classes
+    candidates = random_candidates(seed)
+    scores, left, groups = (
+        candidates.scores.copy(),
+        set(range(len(candidates.scores))),
+        2 * candidates.images + candidates.classes,
+    )
     while left:
         left.remove(best := max(left, key=lambda index: scores[index]))
         for other in (other for other in left if groups[other] == groups[best]):
-            scores[other] *= np.exp(-(twins.iou(found.boxes[best], found.boxes[other]) ** 2) / 0.3)
-    np.testing.assert_allclose(SoftNms(0.3, Confidence(0, 0))(found), scores)
+            scores[other] *= np.exp(-(twins.iou(candidates.boxes[best], candidates.boxes[other]) ** 2) / 0.3)
+    np.testing.assert_allclose(SoftNms(0.3, Confidence(0, 0))(candidates), scores)
 
 
 @pytest.mark.parametrize("depth", [1, 3, 6])
 def test_stored_trees_equal_scikit_learns(depth):
+    """The trees are read from private attributes. This fails if scikit-learn renames them or changes their meaning."""
     rng = np.random.default_rng(depth)
     table = rng.normal(size=(700, 5)).astype(np.float32)
     model = HistGradientBoostingClassifier(max_iter=20, max_depth=depth, max_leaf_nodes=None)
     model.fit(table[:500], table[:500, 0] * table[:500, 1] + table[:500, 2] > rng.normal(size=500))
-    np.testing.assert_allclose(Trees.of(model)(table), model.decision_function(table), atol=1e-12)
+    np.testing.assert_allclose(Trees.from_sklearn(model)(table), model.decision_function(table), atol=1e-12)
     with pytest.raises(ValueError, match="do not fit"):
-        Trees.of(model)(table[:, :1])
+        Trees.from_sklearn(model)(table[:, :1])
 
 
-def test_cues_of_a_part_inside_a_better_box():
-    found = Candidates.join(
+def test_features_of_a_part_inside_a_better_box():
+    candidates = Candidates.join(
         [Detections(np.array([[0, 0, 100, 50], [0, 0, 50, 25]]), np.array([0.8, 0.4]), np.zeros(2, int))]
     )
-    _, row = cues(*found, np.array([True, True]), 1)
-    named = dict(zip((*OWN_CUES, *NEIGHBOUR_CUES), row, strict=False))
-    expected = {"rank in class": 1, "share of the class's best": 0.5, "log area": np.log(0.25), "log aspect": np.log(2)}
-    expected |= {"most IoU": 0.25, "most inside one": 1, "most inside one x confidence": 0.8}
-    assert {name: named[name] for name in expected} == pytest.approx(expected)
+    _, row = features.feature_table(*candidates, np.array([True, True]), 1)
+    expected = {
+        features.RANK_IN_CLASS: 1,
+        features.RELATIVE_CONFIDENCE: 0.5,
+        features.LOG_AREA: np.log(0.25),
+        features.LOG_ASPECT_RATIO: np.log(2),
+        features.BETTER_OF_ITS_CLASS + features.MAX_IOU: 0.25,
+        features.BETTER_OF_ITS_CLASS + features.MAX_INSIDE: 1,
+        features.BETTER_OF_ITS_CLASS + features.MAX_WEIGHTED_INSIDE: 0.8,
+        features.WORSE_OF_ITS_CLASS + features.MAX_IOU: 0,
+    }
+    assert {column: row[column] for column in expected} == pytest.approx(expected)
 
 
 @pytest.fixture(scope="module")
 def sample():
     data = ResultsDataModule(0, Splitter(), draw="stratified", root=None, detections=None, year=None).data
     return {
-        split: (found, match(getattr(data.splits, split), found, data.classes)) for split, found in data.given.items()
+        split: (candidates, match(getattr(data.splits, split), candidates, data.classes))
+        for split, candidates in data.given.items()
     }
 
 
@@ -89,17 +106,18 @@ def sample():
     "scale", [lambda scores: scores, lambda scores: 3 * scores - 2], ids=["probabilities", "margins"]
 )
 def test_each_rescorer_helps_and_is_stored_as_plain_data(sample, name, scale):
-    (fitting, fitting_matches), (found, matches) = (
-        (one._replace(scores=scale(one.scores)), m) for one, m in sample.values()
-    )
+    fitting, fitting_matches = sample["val"]
+    fitting = fitting._replace(scores=scale(fitting.scores))
+    candidates, matches = sample["test"]
+    candidates = candidates._replace(scores=scale(candidates.scores))
     model, file = RESCORERS[name].fit(fitting, fitting_matches, **OPTIONS[name]), io.BytesIO()
     torch.save(model.state_dict(), file)
-    scores = RESCORERS[name].from_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))(found)
+    scores = RESCORERS[name].from_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))(candidates)
 
-    np.testing.assert_array_equal(scores, model(found))
-    np.testing.assert_allclose(model(Candidates.join([found.of(3)])), scores[found.images == 3], rtol=1e-4)
+    np.testing.assert_array_equal(scores, model(candidates))
+    np.testing.assert_allclose(model(Candidates.join([candidates.of(3)])), scores[candidates.images == 3], rtol=1e-4)
     assert np.all((scores == -np.inf) | (scores >= 0) & (scores <= 1))
-    assert matches.mean_area(scores) > matches.mean_area(found.scores) + (
+    assert matches.mean_area(scores) > matches.mean_area(candidates.scores) + (
         0.1 if name in ("structured", "boosted") else 0.01
     )
 
@@ -107,27 +125,27 @@ def test_each_rescorer_helps_and_is_stored_as_plain_data(sample, name, scale):
 @pytest.mark.parametrize("name", RESCORERS)
 @pytest.mark.parametrize("count", [0, 33])
 def test_fitting_without_candidates_or_without_hits(name, count):
-    found = random_candidates(0)
-    fitting = found.where(np.arange(33) < count)
+    candidates = random_candidates(0)
+    fitting = candidates.where(np.arange(33) < count)
     model = RESCORERS[name].fit(fitting, Matches(np.full(count, -1), fitting.classes, np.ones(2, int)), **OPTIONS[name])
-    assert not np.isnan(model(found)).any()
+    assert not np.isnan(model(candidates)).any()
 
 
-def test_the_best_rescorer_is_chosen_with_a_cut_that_shows_the_objects(sample):
+def test_the_best_rescorer_is_chosen_with_a_threshold_that_shows_the_objects(sample):
     grids = {name: {key: [value] for key, value in options.items()} for name, options in OPTIONS.items()}
     fitted = fit_rescorers(
         *sample["val"], RescoringSettings(**shipped_config("model/rescoring/default") | grids), seed=0
     )
-    assert fitted["best"] == "boosted"
-    found, matches = sample["test"]
-    shown = matches.where(load_rescorer(fitted, "boosted")(found) > fitted["cuts"]["boosted"]).hits()
+    assert fitted.best == "boosted"
+    candidates, matches = sample["test"]
+    shown = matches.where(fitted.models["boosted"](candidates) > fitted.thresholds["boosted"]).hits()
     assert min(shown.mean(), shown.sum() / matches.object_counts.sum()) > 0.9
 
 
 def test_thinning_a_large_set_keeps_its_lesson(sample, monkeypatch):
-    monkeypatch.setattr(boosted, "MAX_ROWS", 500)
-    found, matches = sample["test"]
-    assert matches.mean_area(boosted.BoostedModel.fit(*sample["val"], **OPTIONS["boosted"])(found)) > 0.9
+    monkeypatch.setattr(boosted, "MAX_EXAMPLES", 500)
+    candidates, matches = sample["test"]
+    assert matches.mean_area(boosted.BoostedModel.fit(*sample["val"], **OPTIONS["boosted"])(candidates)) > 0.9
 
 
 def test_cutting_planes_close_the_gap_on_real_detections(voc_detections):

@@ -1,14 +1,14 @@
-# All four are fitted on held-out images and reported. Cross-validation picks from each list.
+# All four rescorers are fitted on held-out images and reported. Cross-validation picks one value from each list.
 use: best  # the one that validates best; or nms, soft_nms, structured or boosted
 folds: 4
 nms:
   nms_iou: [1.0, 0.7, 0.6, 0.5, 0.45, 0.4, 0.35, 0.3, 0.25, 0.2, 0.1]  # 1 suppresses nothing
 soft_nms:
-  sigma: [0.1, 0.3, 0.5, 1]
+  sigma: [0.1, 0.3, 0.5, 1]  # a smaller one lowers the scores of overlapping boxes more
 structured:
-  nms_iou: [0.5, 0.3]  # an NMS in front
-  c: [0.03, 0.2, 2]
+  nms_iou: [0.5, 0.3]  # of an NMS that comes first
+  c: [0.03, 0.2, 2]    # the SVM's C. A larger one fits the held-out images more closely
 boosted:
-  nms_iou: [1.0]
+  nms_iou: [1.0]       # of an NMS that comes first
   trees: [200]
-  depth: [2, 4]
+  depth: [2, 4]        # of each tree
