@@ -1,4 +1,4 @@
-"""The report's tables and charts. Every figure in them comes from `espalier.metrics.detection` or from the trials."""
+"""The report's tables and charts. Every metric in them comes from `espalier.metrics.detection` or from the trials."""
 
 from collections.abc import Mapping, Sequence
 

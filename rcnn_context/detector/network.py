@@ -66,7 +66,6 @@ class RegionNetwork(nn.Module):
         # Checkpoints depend on the names of these layers, and stored optimiser states on their order.
         self.settings = settings
         self.neck: nn.Module = nn.Identity()
-        self.own_dense: nn.Module | None = None
         if isinstance(backbone, BackboneWithDenseLayers):
             self.grid = backbone.grid
             fc7_size = backbone.dense_outputs
@@ -81,7 +80,7 @@ class RegionNetwork(nn.Module):
             self.own_dense = nn.Sequential(
                 nn.Dropout(settings.dropout), nn.Linear(channels * self.grid**2, fc7_size), nn.ReLU(inplace=True)
             )
-        self.backbone = backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.backbone = backbone.to(memory_format=torch.channels_last)
         # These two serve only fine-tuning. SVMs and ridge regressions take their places afterwards.
         self.classifier = nn.Linear(fc7_size, class_count + 1)
         self.shifter = nn.Linear(fc7_size, 4)  # predicts box deltas
@@ -89,7 +88,9 @@ class RegionNetwork(nn.Module):
     @property
     def dense(self) -> nn.Module:
         """The layers from pool5 to fc7."""
-        return self.backbone.dense if self.own_dense is None else self.own_dense
+        if isinstance(self.backbone, BackboneWithDenseLayers):
+            return self.backbone.dense
+        return self.own_dense
 
     def new_parameters(self) -> list[nn.Parameter]:
         """Those that were not pretrained."""
@@ -129,7 +130,7 @@ class RegionNetwork(nn.Module):
     def _pool5(self, prepared_sources: list[Tensor], boxes: list[Tensor]) -> Tensor:
         grown_boxes = [with_context(image_boxes, self.settings.context) for image_boxes in boxes]
         maps = self._region_maps(prepared_sources, grown_boxes)
-        if self.own_dense is None:  # a backbone's dense layers were trained with the channels first
+        if isinstance(self.backbone, BackboneWithDenseLayers):  # its dense layers were trained with the channels first
             maps = maps.permute(0, 3, 1, 2)
         return maps.flatten(1)
 
