@@ -24,7 +24,7 @@ BASE_EXPERIMENT = {"yolo9000": "yolo9000", "aerial": "yolo9000", "table": "yolo9
 @pytest.fixture(autouse=True)
 def _own_folder(monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
-    for text, place in re.findall(r"```\w+\n(# (mine/\S+)\n.*?)```", GUIDE, re.DOTALL):
+    for text, place in re.findall(r"```\w+\n((?:# @package _global_\n)?# (mine/\S+)\n.*?)```", GUIDE, re.DOTALL):
         Path(place).parent.mkdir(parents=True, exist_ok=True)
         Path(place).write_text(text)
 
@@ -108,3 +108,10 @@ def test_a_method_trains_predicts_and_exports(tiny_data):
 
     model = espalier.load("runs/baseline", config_dir="mine")
     assert model(np.zeros((8, 8, 3), np.uint8), count=1)["tags"] == exported[:1]
+
+
+@pytest.mark.parametrize("experiment", ["smoothed", "baseline"])
+def test_an_experiment_without_its_package_line_is_refused(experiment, capsys):
+    file = Path(f"mine/experiment/{experiment}.yaml")
+    file.write_text(file.read_text().replace("# @package _global_\n", ""))
+    assert "# @package _global_" in refusal(capsys, "train", "--config-dir", "mine", f"experiment={experiment}")

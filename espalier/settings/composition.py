@@ -16,7 +16,7 @@ from espalier.errors import UserError, did_you_mean
 from espalier.settings import overrides
 from espalier.settings.catalog import FOLDER_FLAGS, take_config_folders
 from espalier.settings.components import CONFIGS, Config, make_importable
-from espalier.settings.recipes import settle
+from espalier.settings.recipes import PACKAGE_CURE, settle
 
 _PATH_FLAGS = {*FOLDER_FLAGS, "--config-path", "-cp"}
 
@@ -105,7 +105,10 @@ def explain(error: Exception, words: list[str], folders: list[Path]) -> str:
     if unknown := re.match(r"Could not override '([^']+)'", str(error)):
         key = unknown[1]
         return f"{overrides.unknown_setting(key, _known_keys(words, folders))} To add a new one, write +{key}=..."
-    return str(error).split("\n")[0]
+    first_line = str(error).split("\n")[0]
+    if re.match(r"In 'experiment/.*Invalid Defaults List override", first_line):
+        return f"{first_line} {PACKAGE_CURE}"
+    return first_line
 
 
 def _known_keys(words: list[str], folders: list[Path]) -> list[str]:

@@ -17,6 +17,7 @@ from espalier.settings.migrations import FORMAT_VERSION, migrate_config
 
 DATA_KEYS = ("data.root", "data.boxes", "data.labels", "data.detections")
 PATH_KEYS = (*DATA_KEYS, "model.tree", "backbone.weights", "backbone.cfg", "init_from", "cache.dir")
+PACKAGE_CURE = "The very first line of an experiment's file must be: # @package _global_"
 _NOT_PATHS = (None, "none", "pretrained", "wordnet", "supercategory")
 OmegaConf.register_resolver("file_text", lambda path: read_text(Path(str(path)).expanduser()), replace=True)
 
@@ -29,7 +30,32 @@ OmegaConf.register_resolver("unless_frozen", _unless_frozen, replace=True)
 
 
 def settle(composed: DictConfig, typed_keys: Collection[str]) -> Config:
-    """Any mapping may have a `sample:` block. Its values hold under `recipe=sample`, unless the user typed others."""
+    """The config that runs, as plain data.
+
+    Args:
+        composed: What Hydra made. Any mapping in it may have a `sample:` block, which holds under `recipe=sample`.
+        typed_keys: The keys that the user set, which no `sample:` block overrides.
+    """
+    if OmegaConf.is_dict(composed.get("experiment")):
+        raise UserError(f"The experiment's own settings would be ignored. {PACKAGE_CURE}")
+    recipe = _choose_recipe(composed)
+
+    raw = cast(Config, OmegaConf.to_container(composed))
+    if not (raw.get("data") and raw.get("model")):
+        raise UserError("The experiment names no data or no model. Start its defaults with a shipped one: - yolo9000")
+    migrate_config(raw, raw.get("format", 1))  # it may be an earlier release's config.yaml
+    raw = {"metric": "val/score"} | raw | {"format": FORMAT_VERSION, "recipe": recipe}
+
+    sample_values = _pop_sample_blocks(raw)
+    if recipe == "sample":
+        raw = overrides.apply(raw, {key: value for key, value in sample_values.items() if key not in typed_keys})
+    config = _resolved(raw)
+    _refuse_idle_settings(config, typed_keys)
+    return with_absolute_paths(config)
+
+
+def _choose_recipe(composed: DictConfig) -> str:
+    """Unless the user chose one, it is `full` once data is named, and else `sample`."""
     data_is_named = any(OmegaConf.select(composed, key) not in _NOT_PATHS for key in DATA_KEYS)
     recipe = composed.recipe or ("full" if data_is_named else "sample")
     if recipe not in ("full", "sample"):
@@ -38,27 +64,19 @@ def settle(composed: DictConfig, typed_keys: Collection[str]) -> Config:
         raise UserError("recipe=full needs data. Set data.root or ESPALIER_DATA.")
     if composed.recipe is None and recipe == "sample" and _is_cluster_job(composed):
         raise UserError("No data is named for this cluster job. Set data.root, or ask for the sample: recipe=sample.")
+    return recipe
 
-    raw = cast(Config, OmegaConf.to_container(composed))
-    if not all(raw.get(group) for group in ("data", "model")):
-        raise UserError("The experiment names no data or no model. Start its defaults with a shipped one: - yolo9000")
-    migrate_config(raw, raw.get("format", 1))  # it may be an earlier release's config.yaml
-    raw = {"metric": "val/score"} | raw | {"format": FORMAT_VERSION}
-    for_sample = _pop_sample_blocks(raw)
-    if recipe == "sample":
-        raw = overrides.apply(raw, {key: value for key, value in for_sample.items() if key not in typed_keys})
+
+def _resolved(raw: Config) -> Config:
+    """With every `${...}` replaced by its value."""
     try:
-        resolved = OmegaConf.to_container(
-            OmegaConf.create(raw | {"recipe": recipe}), resolve=True, throw_on_missing=True
-        )
+        return cast(Config, OmegaConf.to_container(OmegaConf.create(raw), resolve=True, throw_on_missing=True))
     except MissingMandatoryValue as error:
         raise UserError(f"Set {error.full_key}.") from error
     except OmegaConfBaseException as error:
         if isinstance(error.__context__, UserError):
             raise error.__context__ from None
         raise UserError(f"{error.full_key}: {str(error).splitlines()[0]}.") from error
-    _refuse_idle_settings(cast(Config, resolved), typed_keys)
-    return with_absolute_paths(cast(Config, resolved))
 
 
 def _refuse_idle_settings(config: Config, typed_keys: Collection[str]) -> None:
@@ -79,6 +97,7 @@ def with_absolute_paths(config: Config) -> Config:
 
 
 def _pop_sample_blocks(node: Config, prefix: str = "") -> Config:
+    """Take all `sample:` blocks out, and return their values by dotted key. An outer block overrides an inner one."""
     outer = overrides.flatten(node.pop("sample", {}), prefix)
     inner: Config = {}
     for key, child in node.items():
