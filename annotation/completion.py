@@ -1,117 +1,202 @@
-"""From a network's scores and a bank of tagged images to the final tags. Q images, T tags, k neighbours."""
+"""The steps of the method: from a network's scores and a bank of tagged images to the final ranking of tags.
 
-from typing import Literal, NamedTuple
+Shapes count Q images to be tagged, T tags, k neighbours of an image, and D features.
+"""
+
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from annotation.neighbours import Bank, Neighbours
+from annotation.neighbours import NO_NEIGHBOUR, Bank, Neighbours
 from annotation.relatedness import READINGS, Reading, Terms, relate_all
 
-MIN_SIMILARITY = 0.5  # of the nearest neighbour's
+MIN_RELATIVE_SIMILARITY = 0.5  # a neighbour must exceed this share of the nearest one's similarity
 MIN_SUPPORT = 0.01
-ARTICLE_TERMS = Terms(0.25, 0.25, 0.5, 0.1, 1.0)
+TIE_BREAK = 1e-9  # times a tag's frequency
+ARTICLE_TERMS = Terms(alpha=0.25, beta=0.25, gamma=0.5, sigma=0.1, tau=1.0)
 
 
 class Choice(NamedTuple):
-    """The settings that validation picks."""
+    """The settings of completion that validation picks.
+
+    Attributes:
+        neighbours: The most neighbours that vote.
+        first_tags: The tags that stand for the image in its lattice, beside the given ones. A number takes so many of
+            the network's likeliest tags for the whole image. "regions" takes the likeliest tag of each region.
+        reading: How the lattice relates two images: see `relatedness.relate`. With None, no lattice is used.
+        fusion: The weight of the neighbours' support in a score. The network has the rest.
+        sharpness: The power to which a neighbour's similarity is raised in its vote.
+        trust: The power to which its relatedness is raised.
+        quota: With `bonus`, it sets `tag_thresholds`: see `Trial.with_tag_thresholds`. At 0 there are none.
+        bonus: See `quota`.
+        tag_thresholds: One for each tag, or none at all. They change the ranking: see `Completion.ranked`.
+    """
 
     neighbours: int
-    first_tags: int | Literal["regions"]  # the network's likeliest so many for the whole image, or one a region
-    reading: Reading | None  # None: no lattice
-    fusion: float  # the weight of the neighbours' support against the network
-    sharpness: float = 1.0  # the power of a neighbour's similarity
-    trust: float = 1.0  # the power of its relatedness
-    quota: float = 0.0  # see `Trial.with_cuts`. 0: the likeliest tags come first
+    first_tags: int | Literal["regions"]
+    reading: Reading | None
+    fusion: float
+    sharpness: float = 1.0
+    trust: float = 1.0
+    quota: float = 0.0
     bonus: int = 0
-    cuts: tuple[float, ...] = ()  # the score at which each tag is worth giving
+    tag_thresholds: tuple[float, ...] = ()
+
+    def ranking_by_score(self) -> Choice:
+        """The same choice without thresholds for each tag, so that the likeliest tags rank first."""
+        return self._replace(tag_thresholds=())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "neighbours": self.neighbours,
+            "first_tags": self.first_tags,
+            "reading": self.reading,
+            "fusion": self.fusion,
+            "sharpness": self.sharpness,
+            "trust": self.trust,
+            "quota": self.quota,
+            "bonus": self.bonus,
+            "cuts": self.tag_thresholds,
+        }
+
+    @classmethod
+    def from_state_dict(cls, state: dict[str, Any]) -> Choice:
+        return cls(
+            neighbours=state["neighbours"],
+            first_tags=state["first_tags"],
+            reading=state["reading"],
+            fusion=state["fusion"],
+            sharpness=state["sharpness"],
+            trust=state["trust"],
+            quota=state["quota"],
+            bonus=state["bonus"],
+            tag_thresholds=tuple(state["cuts"]),
+        )
 
 
 class Evidence(NamedTuple):
-    """What is known of the images."""
+    """What is known of the images to be tagged."""
 
-    features: Tensor  # (Q, D)
-    network: np.ndarray  # (Q, T) probabilities
-    given: np.ndarray  # (Q, T) the tags that they already have
-    regions: np.ndarray | None = None  # (Q, T) the likeliest tag of each region
-    identities: Tensor | None = None  # (Q,) see `Bank.nearest`
+    features: Tensor  # (Q, D), of the kind that the bank was fitted on
+    network: np.ndarray  # (Q, T) the network's score for each tag, from 0 to 1
+    given: np.ndarray  # (Q, T) booleans: the tags that the images already have
+    regions: np.ndarray | None = None  # (Q, T) booleans: the likeliest tag of each region
+    identities: Tensor | None = None  # (Q,) keeps an image from being its own neighbour: see `Bank.nearest`
 
 
 class Completion:
-    """The steps of the method for some images. The slow ones are kept, so that many choices can be tried."""
+    """Completes the tags of some images. It keeps the results of the slow steps, so that many choices can be tried.
+
+    Args:
+        bank: The tagged images among which neighbours are found.
+        evidence: Of the images to be tagged.
+        most_neighbours: The most that any `Choice` will ask for.
+        terms: The constants of the relatedness of two concepts.
+    """
 
     def __init__(self, bank: Bank, evidence: Evidence, most_neighbours: int, terms: Terms = ARTICLE_TERMS) -> None:
-        self.bank, self.evidence, self.terms = bank, evidence, terms
-        self.network = np.where(evidence.given, 0, evidence.network).astype(np.float32)
-        rows, similarities = bank.nearest(evidence.features, most_neighbours, evidence.identities)
-        is_near = similarities > MIN_SIMILARITY * similarities[:, :1].clip(0)
-        self.nearest = Neighbours(np.where(is_near, rows, -1), np.where(is_near, similarities, 0))
-        self._related: dict[tuple[int, int | str], np.ndarray] = {}
+        self.bank = bank
+        self.evidence = evidence
+        self.terms = terms
+        self.network_scores = np.where(evidence.given, 0, evidence.network).astype(np.float32)
+        self.nearest = _without_far_ones(bank.nearest(evidence.features, most_neighbours, evidence.identities))
+        self._relatedness: dict[tuple[int, int | str], np.ndarray] = {}
 
     def first_tags(self, choice: Choice) -> np.ndarray:
-        """W0, (Q, T): the image's row in its formal context."""
-        first = self.evidence.given.copy()
+        """(Q, T) booleans: the tags that stand for each image in its lattice. The article calls them W0."""
+        first_tags = self.evidence.given.copy()
         if choice.first_tags != "regions":
-            np.put_along_axis(first, best_tags(self.network, choice.first_tags), True, 1)
+            likeliest = _top_columns(self.network_scores, choice.first_tags)
+            np.put_along_axis(first_tags, likeliest, True, axis=1)
         elif self.evidence.regions is not None:
-            first |= self.evidence.regions
-        return first
+            first_tags |= self.evidence.regions
+        return first_tags
 
     def neighbours(self, choice: Choice) -> Neighbours:
-        """A row is -1, and its similarity 0, once they are too far."""
-        return Neighbours(*(table[:, : choice.neighbours] for table in self.nearest))
+        """(Q, k) each. The place of a neighbour that is too far holds `NO_NEIGHBOUR` and a similarity of 0."""
+        count = choice.neighbours
+        return Neighbours(self.nearest.rows[:, :count], self.nearest.similarities[:, :count])
 
     def relatedness(self, choice: Choice) -> np.ndarray:
-        """(Q, k)"""
-        rows, key = self.neighbours(choice).rows, (choice.neighbours, choice.first_tags)
+        """(Q, k): how closely the lattice relates each image to each of its neighbours. Without a lattice it is 1."""
+        rows = self.neighbours(choice).rows
         if choice.reading is None:
             return np.ones(rows.shape)
-        if key not in self._related:
-            self._related[key] = relate_all(self.first_tags(choice), rows, self.bank.tags, self.terms)
-        return self._related[key][READINGS.index(choice.reading)]
+        key = (choice.neighbours, choice.first_tags)
+        if key not in self._relatedness:
+            self._relatedness[key] = relate_all(self.first_tags(choice), rows, self.bank.tags, self.terms)
+        return self._relatedness[key][READINGS.index(choice.reading)]
 
     def votes(self, choice: Choice) -> np.ndarray:
-        """(Q, k): what each neighbour gives to each of its tags."""
+        """(Q, k): the weight that each neighbour gives to each of its tags."""
         similarities = self.neighbours(choice).similarities
-        relative = similarities / similarities[:, :1].clip(1e-12)  # the same support, and no underflow
-        return (relative**choice.sharpness * self.relatedness(choice) ** choice.trust).astype(np.float32)
+        # Dividing by the nearest one's similarity leaves the support as it is, and keeps high powers from underflowing.
+        relative_similarities = similarities / similarities[:, :1].clip(1e-12)
+        votes = relative_similarities**choice.sharpness * self.relatedness(choice) ** choice.trust
+        return votes.astype(np.float32)
 
     def support(self, choice: Choice) -> np.ndarray:
-        """(Q, T): each tag's share of the votes for tags that were not given."""
-        rows, votes = self.neighbours(choice).rows, self.votes(choice)
-        starts = np.arange(len(rows) + 1) * rows.shape[1]
-        ballots = csr_array((votes.ravel(), rows.ravel().clip(0), starts), (len(rows), len(self.bank.points)))
-        support = (ballots @ self.bank.tags).toarray()
+        """(Q, T): each tag's share of the votes for tags that were not given. Tiny shares are dropped."""
+        rows = self.neighbours(choice).rows
+        image_count, neighbour_count = rows.shape
+        bank_rows = rows.ravel().clip(0)  # an empty place votes with weight 0, so any row can stand for it
+        starts = np.arange(image_count + 1) * neighbour_count
+        votes = csr_array((self.votes(choice).ravel(), bank_rows, starts), shape=(image_count, len(self.bank.points)))
+
+        support = (votes @ self.bank.tags).toarray()
         support *= ~self.evidence.given
         support /= support.sum(1, keepdims=True).clip(1e-30)
         return support * (support > MIN_SUPPORT)
 
     def neighbours_part(self, choice: Choice) -> np.ndarray:
-        """(Q, T): their share of the scores. Support is scaled to the network's sum, which for a softmax is 1."""
-        return np.float32(choice.fusion) * self.network.sum(1, keepdims=True) * self.support(choice)
+        """(Q, T): what the neighbours add to the scores. Support is scaled to have the sum of the network's scores."""
+        network_total = self.network_scores.sum(1, keepdims=True)
+        return np.float32(choice.fusion) * network_total * self.support(choice)
 
     def scores(self, choice: Choice) -> np.ndarray:
-        """(Q, T), and 0 for given tags."""
-        own = np.float32(1 - choice.fusion) * self.network
-        return own + self.neighbours_part(choice) if choice.fusion else own
+        """(Q, T): the final score of each tag, which is 0 for a given one."""
+        network_part = np.float32(1 - choice.fusion) * self.network_scores
+        if choice.fusion == 0:
+            return network_part
+        return network_part + self.neighbours_part(choice)
 
     def ranked(self, scores: np.ndarray, choice: Choice, count: int) -> np.ndarray:
-        """(Q, count) tags, best first. Given ones come after all others, and of equals the commoner comes first.
+        """The best tags of each image.
 
-        With cuts, a tag is worth what it adds to the means over tags: a rare one gains more by a hit, and loses more
-        by a miss. Places that no tag earns therefore go to common ones.
+        Tags rank by score, and of equals the more frequent comes first. Given tags come after all others.
+
+        With `choice.tag_thresholds` they rank by (score / threshold - 1) / frequency. That serves metrics which are
+        means over tags, where one image weighs more for a rare tag than for a frequent one. Tags above their threshold
+        rank first. Below it, frequent tags tend to rank before rare ones, since a miss costs them less.
+
+        Args:
+            scores: (Q, T), from `scores`.
+            choice: The one that gave them.
+            count: How many tags each image gets, if there are so many.
+
+        Returns:
+            Columns of `scores`, (Q, count), best first.
         """
         frequencies = self.bank.frequencies.astype(np.float32)
-        merit = (
-            (scores / np.array(choice.cuts, np.float32) - 1) / frequencies
-            if choice.cuts
-            else scores + 1e-9 * frequencies
-        )
-        np.copyto(merit, -np.inf, where=self.evidence.given)
-        return best_tags(merit, count)
+        if choice.tag_thresholds:
+            thresholds = np.array(choice.tag_thresholds, np.float32)
+            priorities = (scores / thresholds - 1) / frequencies
+        else:
+            priorities = scores + TIE_BREAK * frequencies
+        np.copyto(priorities, -np.inf, where=self.evidence.given)
+        return _top_columns(priorities, count)
 
 
-def best_tags(merit: np.ndarray, count: int) -> np.ndarray:
-    return torch.from_numpy(merit).topk(min(count, merit.shape[1])).indices.numpy()
+def _without_far_ones(neighbours: Neighbours) -> Neighbours:
+    rows, similarities = neighbours
+    nearest_similarities = similarities[:, :1].clip(0)
+    is_near = similarities > MIN_RELATIVE_SIMILARITY * nearest_similarities
+    return Neighbours(np.where(is_near, rows, NO_NEIGHBOUR), np.where(is_near, similarities, 0))
+
+
+def _top_columns(values: np.ndarray, count: int) -> np.ndarray:
+    """The columns of each row's largest values, largest first."""
+    return torch.from_numpy(values).topk(min(count, values.shape[1])).indices.numpy()

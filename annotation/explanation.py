@@ -1,87 +1,89 @@
-"""What users are told about an image: its tags, and on request why."""
+"""Why an image got its tags: what `predict explain=true` adds to a prediction."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
-from PIL import Image, ImageDraw
 
+from annotation.adding import AddedTags
 from annotation.completion import Choice, Completion
-from annotation.diagram import draw_hasse
-from espalier.metrics.tags import NO_TAG
-from espalier.vision.drawing import fitted, font
-from espalier.vision.images import DecodedImage
-
-PANEL, LINE = (480, 320), 22  # pixels
-DRAWN_NEIGHBOURS = 8  # those with the largest votes; more make a diagram that nobody can read
+from annotation.neighbours import NO_NEIGHBOUR
 
 
-def added_tags(columns: np.ndarray, scores: np.ndarray, tags: Sequence[str]) -> list[list[Any]]:
-    """The tables of `adding.added_columns` as entries of `predictions.json`."""
-    return [
-        [
-            {"tag": tags[column], "score": score, "given": False}
-            for column, score in zip(own_columns, own_scores, strict=True)
-            if column != NO_TAG
-        ]
-        for own_columns, own_scores in zip(columns.tolist(), scores.tolist(), strict=True)
-    ]
+class ExplainedNeighbour(TypedDict):
+    image: str
+    tags: list[str]
+    similarity: float
+    relatedness: float
+    share: float  # of all neighbours' votes
+    contributed: dict[str, float]  # to the scores of added tags
 
 
-def explanations(
-    completion: Completion, choice: Choice, tags: Sequence[str], added: Sequence[Sequence[Any]]
-) -> list[Any]:
-    """An added tag's score is its part from the network plus what each neighbour contributed."""
-    bank, index = completion.bank, {tag: column for column, tag in enumerate(tags)}
-    first, part, own = completion.first_tags(choice), completion.neighbours_part(choice), completion.network
-    tables = (*completion.neighbours(choice), completion.relatedness(choice), completion.votes(choice))
+class Explanation(TypedDict):
+    """An added tag's score is the network's part plus what the neighbours contributed."""
 
-    def explain(image: int) -> Any:
-        rows, similarities, related, votes = (table[image].tolist() for table in tables)
-        wanted, theirs = [index[one["tag"]] for one in added[image]], [bank.tags_of(row) for row in rows if row >= 0]
-        totals = {tag: sum(vote for vote, has in zip(votes, theirs, strict=False) if tag in has) for tag in wanted}
-        neighbours = [
-            {
-                "image": bank.files[row],
-                "tags": [tags[tag] for tag in has],
-                "similarity": round(similarity, 4),
-                "relatedness": round(relatedness, 4),
-                "share": round(vote / (sum(votes) or 1), 4),
-                "contributed": {
-                    tags[tag]: round(float(part[image, tag]) * vote / totals[tag], 5)
-                    for tag in wanted
-                    if tag in has and part[image, tag]
-                },
-            }
-            for has, row, similarity, relatedness, vote in zip(theirs, rows, similarities, related, votes, strict=False)
-        ]
+    first_tags: list[str]
+    network: dict[str, float]  # its part of each added tag's score
+    neighbours: list[ExplainedNeighbour]  # the largest share first
+
+
+class Explainer:
+    """Explains the tags that `add_tags` gave with this completion and this choice.
+
+    Args:
+        labels: The names of the tags, by column.
+    """
+
+    def __init__(self, completion: Completion, choice: Choice, added: AddedTags, labels: Sequence[str]) -> None:
+        self.bank = completion.bank
+        self.added = added
+        self.labels = labels
+        self.network_weight = 1 - choice.fusion
+        self.network_scores = completion.network_scores
+        self.first_tags = completion.first_tags(choice)
+        self.neighbours = completion.neighbours(choice)
+        self.relatedness = completion.relatedness(choice)
+        self.votes = completion.votes(choice)
+        self.neighbours_part = completion.neighbours_part(choice)
+
+    def explain(self, image: int) -> Explanation:
+        network_part = {
+            self.labels[tag]: round(self.network_weight * float(self.network_scores[image, tag]), 5)
+            for tag in self.added.columns_of(image)
+        }
         return {
-            "first_tags": [tags[tag] for tag in np.flatnonzero(first[image]).tolist()],
-            "network": {tags[tag]: round((1 - choice.fusion) * float(own[image, tag]), 5) for tag in wanted},
-            "neighbours": sorted(neighbours, key=lambda neighbour: -neighbour["share"]),
+            "first_tags": [self.labels[tag] for tag in np.flatnonzero(self.first_tags[image])],
+            "network": network_part,
+            "neighbours": sorted(self._explain_neighbours(image), key=lambda neighbour: -neighbour["share"]),
         }
 
-    return [explain(image) for image in range(len(added))]
+    def _explain_neighbours(self, image: int) -> list[ExplainedNeighbour]:
+        rows = [row for row in self.neighbours.rows[image].tolist() if row != NO_NEIGHBOUR]
+        tag_lists = [self.bank.tags_of(row) for row in rows]
+        votes = self.votes[image, : len(rows)].tolist()
+        total_vote = sum(votes) or 1
+        contributions = self._contributions(image, tag_lists, votes)
+        return [
+            {
+                "image": self.bank.files[row],
+                "tags": [self.labels[tag] for tag in tag_lists[place]],
+                "similarity": round(float(self.neighbours.similarities[image, place]), 4),
+                "relatedness": round(float(self.relatedness[image, place]), 4),
+                "share": round(votes[place] / total_vote, 4),
+                "contributed": contributions[place],
+            }
+            for place, row in enumerate(rows)
+        ]
 
-
-def draw_tags(decoded: DecodedImage, prediction: Any) -> Image.Image:
-    """The image above its tags. An explanation adds the weightiest neighbours, and their lattice at the side."""
-    lines = [
-        (f"{one['tag']}  (given)" if one["given"] else f"{one['tag']}  {one['score']:.2f}")
-        for one in prediction["tags"]
-    ]
-    diagram = Image.new("RGB", (0, 0))
-    if why := prediction.get("explanation"):
-        shown = why["neighbours"][:DRAWN_NEIGHBOURS]
-        lines += ["", f"{len(shown)} of {len(why['neighbours'])} neighbours, with their share of the vote:"]
-        lines += [f"{at}. {one['share']:.0%}  {', '.join(one['tags'])}" for at, one in enumerate(shown, start=1)]
-        diagram = draw_hasse([why["first_tags"], *(one["tags"] for one in shown)])
-    photo = fitted(Image.fromarray(decoded.pixels), PANEL)
-    height = max(photo.height + LINE * (len(lines) + 1), diagram.height)
-    image = Image.new("RGB", (PANEL[0] + diagram.width, height), "white")
-    image.paste(photo)
-    pen = ImageDraw.Draw(image)
-    for number, line in enumerate(lines):
-        pen.text((8, photo.height + LINE * (number + 0.5)), line, "#1d2520", font(16))
-    image.paste(diagram, (PANEL[0], 0))
-    return image
+    def _contributions(self, image: int, tag_lists: list[list[int]], votes: list[float]) -> list[dict[str, float]]:
+        """For each neighbour. The neighbours' part of a score is divided among those with the tag, by their votes."""
+        contributions: list[dict[str, float]] = [{} for _ in votes]
+        for tag in self.added.columns_of(image):
+            part = float(self.neighbours_part[image, tag])
+            if part == 0:
+                continue
+            voters = [place for place, tags in enumerate(tag_lists) if tag in tags]
+            vote_for_tag = sum(votes[place] for place in voters)
+            for place in voters:
+                contributions[place][self.labels[tag]] = round(part * votes[place] / vote_for_tag, 5)
+        return contributions

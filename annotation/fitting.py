@@ -1,126 +1,143 @@
-"""The stage after training: the bank of neighbours, any kernel head, and the choices that validation makes."""
+"""The stage after gradient training: fit any kernel head, fill the bank, and let validation choose the settings."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
 
-from annotation.adding import choose_thresholds
 from annotation.completion import Choice, Completion, Evidence
-from annotation.evaluation.protocols import make_trials
-from annotation.evaluation.tuning import CompletionSettings, choose_systems
+from annotation.evaluation.protocols import ProtocolName, Trial, make_trials
+from annotation.evaluation.thresholds import choose_thresholds
+from annotation.evaluation.tuning import FULL_SYSTEM, choose_systems, metric_key
+from annotation.fitted import FittedCompletion
 from annotation.neighbours import Bank
-from annotation.taggers.features import Sights, Viewer, tag_table
+from annotation.settings import CompletionSettings, TaggerSettings
+from annotation.taggers.features import FeatureExtractor, ImageFeatures
+from annotation.taggers.heads import Head, head_of
 from annotation.taggers.kernel_head import KernelHead, KernelSettings, fit_kernel_head
 from annotation.taggers.networks import KernelTagger
-from annotation.taggers.regions import Regions
+from annotation.targets import tag_table
 from espalier.errors import UserError
 from espalier.io.console import say
 from espalier.metrics.tags import random_parts
-from espalier.records import Records, Splits
-from espalier.stages import shared_map
+from espalier.records import Splits
 
-MOST_VALIDATED = 5000
-IMAGES_A_JOB = 64
+MAX_LEFT_OUT = 5000  # images that validate a kernel head
 
 
-@dataclass(frozen=True)
-class Fitted:
-    bank: Bank
-    head: KernelHead | None
-    choices: dict[str, dict[str, Choice]]  # by protocol, then by system
-    thresholds: dict[str, float]  # by protocol: the score from which `predict` adds a tag
-    metrics: dict[str, float]  # on validation
+class _Pool(NamedTuple):
+    """The N distinct images of the training and validation splits. Copies of an image are one, with the tags of all."""
 
-    def state_dict(self) -> dict[str, Any]:
-        choices = {name: {key: one._asdict() for key, one in own.items()} for name, own in self.choices.items()}
-        head = self.head and self.head.state_dict()
-        return {
-            "bank": self.bank.state_dict(),
-            "head": head,
-            "choices": choices,
-            "thresholds": self.thresholds,
-            "figures": self.metrics,
-        }
+    features: Tensor  # (N, D)
+    tags: sparse.csr_array  # (N, T)
+    identities: Tensor  # (N,)
+    files: list[str]
+    validation_rows: np.ndarray  # the row of each image of the validation split
 
-    @classmethod
-    def from_state_dict(cls, plain: dict[str, Any]) -> Fitted:
-        choices = {name: {key: Choice(**one) for key, one in own.items()} for name, own in plain["choices"].items()}
-        head = plain["head"] and KernelHead(**plain["head"])
-        return cls(Bank.from_state_dict(plain["bank"]), head, choices, plain["thresholds"], plain["figures"])
+
+class _Validation(NamedTuple):
+    """The Q images of the pool on which settings are chosen."""
+
+    rows: np.ndarray  # (Q,)
+    # From given tags (Q, T) to the scores (Q, T) of a head that has not been fitted on the image that it scores.
+    network_scores: Callable[[np.ndarray], np.ndarray]
+    region_tags: np.ndarray | None  # (Q, T)
 
 
 def fit_completion(
-    viewer: Viewer,
-    splits: Splits,
-    tags: Sequence[str],
-    settings: CompletionSettings,
-    kernel: KernelSettings,
-    regions: Regions | None,
-    seed: int,
-) -> Fitted:
-    """The bank holds the training and the validation images. One that is validated is never its own neighbour."""
-    tagger, learnt = viewer.tagger, (splits.train, splits.val)
-    train, val = _look(viewer, splits.train, "training"), _look(viewer, splits.val, "validation", regions)
-    identities = torch.cat([train.identities, val.identities])
-    # Copies of an image become one, with the tags of all.
-    _, first, merged = np.unique(identities, return_index=True, return_inverse=True)
-    if len(first) < 2:
-        raise UserError(f"All training images of {splits.train.root} are copies of one.")
-    merging = sparse.csr_array((np.ones(len(merged), np.float32), (merged, np.arange(len(merged)))))
-    table = (merging @ sparse.vstack([tag_table(records, tags) for records in learnt])).minimum(1)
-    features, files = torch.cat([train.features, val.features])[first], [one.file for part in learnt for one in part]
+    extractor: FeatureExtractor, splits: Splits, tags: Sequence[str], settings: TaggerSettings, seed: int
+) -> FittedCompletion:
+    """The bank holds the training and the validation images. An image that is validated is never its own neighbour."""
+    train = extractor.extract_split(splits.train, "training")
+    val = extractor.extract_split(splits.val, "validation", settings.regions_if_used)
+    pool = _pool_splits(splits, train, val, tags)
 
-    head, rows, in_regions = None, merged[len(splits.train) :], val.regions.numpy()
-    network: Callable[[Tensor, np.ndarray], np.ndarray] = tagger.scores
+    tagger = extractor.tagger
+    head: Head
     if isinstance(tagger, KernelTagger):
-        say("Fitting the kernel head. Training and validation images are pooled, and each is left out in turn.")
-        rows = np.random.default_rng(seed).permutation(len(first))[:MOST_VALIDATED]
-        head, left_out = fit_kernel_head(features, tagger.emphasis(), table, torch.from_numpy(rows), kernel)
-        tagger.head, errors = head, torch.from_numpy(table[rows].toarray()) - left_out
-        network = lambda _, given: tagger.head.conditioned(left_out, torch.from_numpy(given), errors).numpy()  # noqa: E731
+        kernel_head, validation = _fit_leaving_out(pool, tagger.emphasis(), settings.kernel, seed)
+        head = kernel_head
+    else:
+        kernel_head = None
+        head = head_of(tagger, kernel_head)
+        held_out = head.embed(pool.features[pool.validation_rows])
+        validation = _Validation(pool.validation_rows, partial(head.scores, held_out), val.region_tags.numpy())
 
-    embedded, identities = tagger.embed(features), identities[first]
-    bank = Bank.fit(embedded, table, settings.variance, identities, [files[row] for row in first])
+    embeddings = head.embed(pool.features)
+    bank = Bank.fit(embeddings, pool.tags, settings.completion.variance, pool.identities, pool.files)
+    rows = validation.rows
 
     def complete(given: np.ndarray) -> Completion:
-        evidence = Evidence(embedded[rows], network(embedded[rows], given), given, in_regions, identities[rows])
-        return Completion(bank, evidence, max(settings.neighbours), settings.terms)
+        scores = validation.network_scores(given)
+        evidence = Evidence(embeddings[rows], scores, given, validation.region_tags, pool.identities[rows])
+        return Completion(bank, evidence, max(settings.completion.neighbours), settings.completion.terms)
 
     say(f"Choosing the settings of completion on {len(rows):,} images.")
-    annotation, completion = make_trials(table[rows].toarray() > 0, len(tags), seed, complete)
-    parts = random_parts(len(rows), len(splits.test), seed)
-    qualities: dict[str, Callable[[Choice], float]] = {
-        "annotation": lambda choice: annotation.f1(choice, parts),
-        "completion": completion.recall,
-    }
-    # Recall for each image is best served by the likeliest tags.
-    options: dict[str, dict[str, list[Any]]] = {
-        "annotation": settings.options(),
-        "completion": settings.options() | {"quota": [0.0], "bonus": [0]},
-    }
-    choices = {name: choose_systems(options[name], quality) for name, quality in qualities.items()}
-    metrics = {
-        f"val/{figure}_{system}".removesuffix("_full"): qualities[name](choice)
-        for name, figure in (("annotation", "f1"), ("completion", "completion_recall"))
-        for system, choice in choices[name].items()
-    }
-    choices["annotation"] = {system: annotation.with_cuts(choice) for system, choice in choices["annotation"].items()}
-    trials = {"annotation": annotation, "completion": completion}
-    thresholds = choose_thresholds(trials, {protocol: own["full"] for protocol, own in choices.items()})
-    return Fitted(bank, head, choices, thresholds, metrics | {"val/score": metrics["val/f1"]})
+    trials = make_trials(pool.tags[rows].toarray() > 0, len(tags), seed, complete)
+    choices, metrics = _choose_settings(trials, settings.completion, len(splits.test), seed)
+    full_choices = {protocol: systems[FULL_SYSTEM] for protocol, systems in choices.items()}
+    return FittedCompletion(bank, kernel_head, choices, choose_thresholds(trials, full_choices), metrics)
 
 
-def _look(viewer: Viewer, records: Records, what: str, regions: Regions | None = None) -> Sights:
-    def look(start: int) -> Sequence[Tensor]:
-        paths: list[Path] = [records.path(row) for row in range(len(records))[start : start + IMAGES_A_JOB]]
-        return tuple(viewer(paths, regions))
+def _pool_splits(splits: Splits, train: ImageFeatures, val: ImageFeatures, tags: Sequence[str]) -> _Pool:
+    identities = torch.cat([train.identities, val.identities])
+    _, first_copies, pool_rows = np.unique(identities, return_index=True, return_inverse=True)
+    if len(first_copies) < 2:
+        raise UserError(f"All training images of {splits.train.root} are copies of one.")
 
-    return Sights.join(
-        shared_map(look, range(0, len(records), IMAGES_A_JOB), f"Features of the {what} images", key=f"{what}_features")
+    image_count = len(identities)
+    is_copy_of = sparse.csr_array((np.ones(image_count, np.float32), (pool_rows, np.arange(image_count))))
+    all_tags = sparse.vstack([tag_table(splits.train, tags), tag_table(splits.val, tags)])
+    all_files = [record.file for record in (*splits.train, *splits.val)]
+    return _Pool(
+        features=torch.cat([train.features, val.features])[first_copies],
+        tags=(is_copy_of @ all_tags).minimum(1),
+        identities=identities[first_copies],
+        files=[all_files[index] for index in first_copies],
+        validation_rows=pool_rows[len(splits.train) :],
     )
+
+
+def _fit_leaving_out(
+    pool: _Pool, emphasis: Tensor, settings: KernelSettings, seed: int
+) -> tuple[KernelHead, _Validation]:
+    """A kernel head on the whole pool. Any image can validate it, with the scores that it gets when it is left out."""
+    say("Fitting the kernel head. Training and validation images are pooled, and each is left out in turn.")
+    rows = np.random.default_rng(seed).permutation(len(pool.features))[:MAX_LEFT_OUT]
+    head, left_out_scores = fit_kernel_head(pool.features, emphasis, pool.tags, torch.from_numpy(rows), settings)
+    errors = torch.from_numpy(pool.tags[rows].toarray()) - left_out_scores
+
+    def network_scores(given: np.ndarray) -> np.ndarray:
+        return head.conditioned(left_out_scores, torch.from_numpy(given), errors).numpy()
+
+    return head, _Validation(rows, network_scores, region_tags=None)
+
+
+def _choose_settings(
+    trials: dict[ProtocolName, Trial], settings: CompletionSettings, test_size: int, seed: int
+) -> tuple[dict[ProtocolName, dict[str, Choice]], dict[str, float]]:
+    """The best choice for each protocol and system, and the validation metrics that these choices reach."""
+    annotation = trials["annotation"]
+    completion = trials["completion"]
+
+    # F1 over tags depends on the number of images, so it is measured on parts that are as large as the test split.
+    parts = random_parts(len(annotation.targets), test_size, seed)
+    annotation_f1 = partial(annotation.validation_f1, parts=parts)
+    annotation_choices = choose_systems(settings.grid, annotation_f1)
+
+    # Completion is scored by each image's recall, which the likeliest tags serve best. It needs no tag thresholds.
+    completion_choices = choose_systems({**settings.grid, "quota": [0.0], "bonus": [0]}, completion.recall)
+
+    metrics = {}
+    for system, choice in annotation_choices.items():
+        metrics[metric_key("val/f1", system)] = annotation_f1(choice)
+    for system, choice in completion_choices.items():
+        metrics[metric_key("val/completion_recall", system)] = completion.recall(choice)
+    metrics["val/score"] = metrics["val/f1"]
+
+    with_thresholds = {system: annotation.with_tag_thresholds(choice) for system, choice in annotation_choices.items()}
+    return {"annotation": with_thresholds, "completion": completion_choices}, metrics

@@ -1,4 +1,4 @@
-"""The training images as points, and the search for those nearest to an image."""
+"""The bank of tagged images, and the search for those nearest to an image."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,91 +10,144 @@ from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn import functional as F
 
-PAIRS_AT_ONCE = 2**24  # of an image and a point: bounds the memory of a search
+NO_NEIGHBOUR = -1  # in place of a row of the bank
+PAIRS_AT_ONCE = 2**24  # of a query and a point. It bounds the memory of a search
 ROWS_AT_ONCE = 8192
 
 
 class Neighbours(NamedTuple):
-    """(Q, k) each, nearest first."""
+    """The k neighbours of each of Q images, nearest first."""
 
-    rows: np.ndarray
-    similarities: np.ndarray  # cosines; -inf where the bank has run out
+    rows: np.ndarray  # (Q, k) in the bank
+    similarities: np.ndarray  # (Q, k) cosines
 
 
 @dataclass(frozen=True)
 class Bank:
+    """N images with T tags. PCA reduces their D features to points of d dimensions."""
+
     mean: Tensor  # (D,)
     axes: Tensor  # (D, d) the principal components
-    points: Tensor  # (N, d) of length 1
-    tags: csr_array  # (N, T)
-    identities: Tensor  # (N,) the same for copies of one image
+    points: Tensor  # (N, d), each of length 1
+    tags: csr_array  # (N, T) of 0 and 1
+    identities: Tensor  # (N,) integers, equal for copies of one image
     files: list[str]
 
     @classmethod
     def fit(
         cls,
         features: Tensor,
-        tags: Any,
+        tags: np.ndarray | csr_array,
         variance: float = 0.8,
         identities: Tensor | None = None,
         files: list[str] | None = None,
     ) -> Bank:
-        """From features (N, D) and a table (N, T) of their tags. PCA keeps this share of the variance."""
+        """Make a bank of tagged images.
+
+        Args:
+            features: (N, D).
+            tags: (N, T), true or 1 where the image has the tag.
+            variance: The share of the features' variance that PCA keeps.
+            identities: (N,) integers, equal for copies of one image. By default all images differ.
+            files: The images' names, for explanations. By default they are numbered.
+        """
         chunks = features.split(ROWS_AT_ONCE)
-        mean = torch.stack([chunk.float().sum(0) for chunk in chunks]).sum(0) / len(features)
+        chunk_sums = [chunk.float().sum(0) for chunk in chunks]
+        mean = torch.stack(chunk_sums).sum(0) / len(features)
         axes = _principal_axes(features, mean, variance)
-        points = torch.cat([F.normalize((chunk - mean) @ axes) for chunk in chunks])
-        identities = torch.arange(len(points)) if identities is None else identities
-        names = files or [str(row) for row in range(len(points))]
-        return cls(mean, axes, points, csr_array(tags, dtype=np.float32), identities, names)
-
-    def state_dict(self) -> dict[str, Any]:
-        lists = {key: torch.from_numpy(getattr(self.tags, key)) for key in ("indices", "indptr")}
-        tensors = {key: getattr(self, key) for key in ("mean", "axes", "points", "identities")}
-        return tensors | {"files": self.files, "tags": lists | {"count": self.tags.shape[1]}}
-
-    @classmethod
-    def from_state_dict(cls, plain: dict[str, Any]) -> Bank:
-        indices, starts = (plain["tags"][key].numpy() for key in ("indices", "indptr"))
-        tags = csr_array(
-            (np.ones(len(indices), np.float32), indices, starts), (len(starts) - 1, plain["tags"]["count"])
-        )
-        tags.check_format()  # compiled loops will trust these indices
-        return cls(**plain | {"tags": tags})
+        points = torch.cat([_project(chunk, mean, axes) for chunk in chunks])
+        if identities is None:
+            identities = torch.arange(len(points))
+        if not files:
+            files = [str(row) for row in range(len(points))]
+        return cls(mean, axes, points, csr_array(tags, dtype=np.float32), identities, files)
 
     @cached_property
     def frequencies(self) -> np.ndarray:
-        """(T,) the share of images that have each tag, never 0."""
+        """(T,): the share of the images that have each tag. A tag that none has counts as half an image."""
         return np.maximum(self.tags.sum(0), 0.5) / len(self.points)
 
     def tags_of(self, row: int) -> list[int]:
-        return self.tags.indices[self.tags.indptr[row] : self.tags.indptr[row + 1]].tolist()
+        start, end = self.tags.indptr[row : row + 2]
+        return self.tags.indices[start:end].tolist()
 
     def nearest(self, features: Tensor, count: int, identities: Tensor | None = None) -> Neighbours:
-        """With `identities` (Q,), no image finds itself or a copy of itself."""
-        queries, step = F.normalize((features - self.mean) @ self.axes), max(1, PAIRS_AT_ONCE // len(self.points))
-        found = []
-        for start in range(0, len(queries), step):
-            similarities = queries[start : start + step] @ self.points.T
+        """Find the images of the bank with the largest cosine to each query.
+
+        Args:
+            features: (Q, D) of the queries.
+            count: How many to find, if the bank has so many.
+            identities: (Q,) of the queries. An image of the bank with the same one gets a similarity of -inf.
+        """
+        queries = _project(features, self.mean, self.axes)
+        count = min(count, len(self.points))
+        queries_at_once = max(1, PAIRS_AT_ONCE // len(self.points))
+        rows = []
+        similarities = []
+        for start in range(0, len(queries), queries_at_once):
+            chunk = slice(start, start + queries_at_once)
+            cosines = queries[chunk] @ self.points.T
             if identities is not None:
-                similarities.masked_fill_(identities[start : start + step, None] == self.identities, -torch.inf)
-            found.append(similarities.topk(min(count, len(self.points))))
-        values, rows = (torch.cat(parts).numpy() for parts in zip(*found, strict=True))
-        return Neighbours(rows, values)
+                cosines.masked_fill_(identities[chunk, None] == self.identities, -torch.inf)
+            largest = cosines.topk(count)
+            rows.append(largest.indices)
+            similarities.append(largest.values)
+        return Neighbours(torch.cat(rows).numpy(), torch.cat(similarities).numpy())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "mean": self.mean,
+            "axes": self.axes,
+            "points": self.points,
+            "identities": self.identities,
+            "files": self.files,
+            "tags": {
+                "indices": torch.from_numpy(self.tags.indices),
+                "indptr": torch.from_numpy(self.tags.indptr),
+                "count": self.tags.shape[1],
+            },
+        }
+
+    @classmethod
+    def from_state_dict(cls, state: dict[str, Any]) -> Bank:
+        columns = state["tags"]["indices"].numpy()
+        starts = state["tags"]["indptr"].numpy()
+        shape = (len(starts) - 1, state["tags"]["count"])
+        tags = csr_array((np.ones(len(columns), np.float32), columns, starts), shape=shape)
+        tags.check_format()  # compiled loops will trust these indices
+        return cls(
+            mean=state["mean"],
+            axes=state["axes"],
+            points=state["points"],
+            tags=tags,
+            identities=state["identities"],
+            files=state["files"],
+        )
+
+
+def _project(features: Tensor, mean: Tensor, axes: Tensor) -> Tensor:
+    return F.normalize((features - mean) @ axes)
 
 
 def _principal_axes(features: Tensor, mean: Tensor, variance: float) -> Tensor:
-    """(D, d). The time is cubic in the side of the matrix that is decomposed, so that is the smaller of N and D."""
-
-    def leading_vectors(products: Tensor) -> Tensor:
-        spreads, vectors = (values.flip(-1) for values in torch.linalg.eigh(products))
-        return vectors[:, : 1 + int((spreads.cumsum(0) < variance * spreads.sum()).sum())].clone()
-
-    if len(features) < len(mean):
+    """(D, d). Decomposing a matrix takes cubic time, so the smaller of the N x N and the D x D one is used."""
+    image_count, feature_count = features.shape
+    if image_count < feature_count:
         centred = features - mean
-        return F.normalize(centred.T @ leading_vectors(centred @ centred.T), dim=0)
-    scatter = torch.zeros(len(mean), len(mean))
+        image_weights = _leading_eigenvectors(centred @ centred.T, variance)
+        return F.normalize(centred.T @ image_weights, dim=0)
+
+    scatter = torch.zeros(feature_count, feature_count)
     for chunk in features.split(ROWS_AT_ONCE):
         centred = chunk - mean
         scatter.addmm_(centred.T, centred)
-    return leading_vectors(scatter)
+    return _leading_eigenvectors(scatter, variance)
+
+
+def _leading_eigenvectors(matrix: Tensor, share: float) -> Tensor:
+    """As columns: the fewest whose eigenvalues make up `share` of the sum of all."""
+    eigenvalues, eigenvectors = torch.linalg.eigh(matrix)  # smallest first
+    eigenvalues = eigenvalues.flip(-1)
+    falls_short = eigenvalues.cumsum(0) < share * eigenvalues.sum()
+    count = int(falls_short.sum()) + 1
+    return eigenvectors.flip(-1)[:, :count].clone()

@@ -1,15 +1,15 @@
-"""The tagging network as a graph, from pixels to the network's own scores. Neighbours and lattice stay in Python."""
+"""The tagging network as an ONNX graph, from pixels to its own scores. Neighbours and the lattice stay in Python."""
 
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from annotation.predictor import TagPredictor
-from annotation.taggers.networks import KernelTagger
+from annotation.taggers.kernel_head import KernelHead
+from annotation.taggers.networks import KernelTagger, Tagger, is_mirrored
 from espalier.backbones.base import as_input
 from espalier.backbones.timm_models import TimmBackbone
 from espalier.inference.onnx_export import Graph
@@ -21,51 +21,74 @@ UNUSED_OPTIONS = dict.fromkeys(
 )
 
 
-class Scorer(nn.Module):
-    def __init__(self, tagger: Any) -> None:
+class SoftmaxGraph(nn.Module):
+    def __init__(self, tagger: Tagger) -> None:
         super().__init__()
         self.tagger = tagger
-        if isinstance(tagger, KernelTagger):  # it keeps its centres in float32 from now on, not from within a trace
-            tagger.head.kernel(tagger.head.centres[:1].float())
+
+    def forward(self, image: Tensor) -> tuple[Tensor]:
+        """From RGB bytes (1, H, W, 3) to scores (1, T)."""
+        return (self.tagger(image).softmax(1),)
+
+
+class KernelGraph(nn.Module):
+    def __init__(self, tagger: KernelTagger, head: KernelHead) -> None:
+        super().__init__()
+        self.tagger = tagger
+        self.head = head
 
     def forward(self, *views: Tensor) -> tuple[Tensor]:
-        tagger = self.tagger
-        if not isinstance(tagger, KernelTagger):
-            return (tagger(views[0]).softmax(1),)
-        inputs = [as_input(view.flip(2) if number % 2 else view, tagger.backbone) for number, view in enumerate(views)]
-        features = torch.stack([_probed(tagger, images) for images in inputs]).mean(0)
-        features = features.half().float()  # as the predictor rounds them, which the head's scaling may magnify
-        return (tagger.head.unconditioned(tagger.head.embed(features)).clamp(0, 1),)
+        """From one image at several sizes, each as RGB bytes (1, H, W, 3), to scores (1, T)."""
+        features_by_view = []
+        for number, view in enumerate(views):
+            if is_mirrored(number):
+                view = view.flip(2)
+            features_by_view.append(self._probe(as_input(view, self.tagger.backbone)))
+        features = torch.stack(features_by_view).mean(0)
+        features = features.half().float()  # the predictor rounds them too, and the head's scaling may magnify that
+        scores = self.head.unconditioned(self.head.embed(features))
+        return (scores.clamp(0, 1),)
+
+    def _probe(self, images: Tensor) -> Tensor:
+        """A timm backbone rounds sides to whole patches with `round`, which cannot be traced. We tell it the size."""
+        backbone = self.tagger.backbone
+        if not isinstance(backbone, TimmBackbone) or backbone.only_size:
+            return self.tagger.probe(images)
+        backbone.only_size = tuple(_round_to_multiple(side, backbone.patch) for side in images.shape[2:])
+        try:
+            return self.tagger.probe(images)
+        finally:
+            backbone.only_size = None
 
 
-def _probed(tagger: KernelTagger, images: Tensor) -> Tensor:
-    """A timm backbone rounds sides to whole patches with `round`, which cannot be traced. So it is told the size."""
-    backbone = tagger.backbone
-    if not isinstance(backbone, TimmBackbone) or backbone.only_size:
-        return tagger.probed(images)
-    patch = backbone.patch
-    # In whole numbers. As with `round`, a half goes to the even one.
-    patch_counts = [(2 * side + patch - 1 + side // patch % 2) // (2 * patch) for side in images.shape[2:]]
-    backbone.only_size = tuple(count * patch for count in patch_counts)
-    try:
-        return tagger.probed(images)
-    finally:
-        backbone.only_size = None
+def _round_to_multiple(side: int, step: int) -> int:
+    """`round(side / step) * step` in integer arithmetic. As with `round`, a half goes to the even count."""
+    is_odd = side // step % 2
+    count = (2 * side + step - 1 + is_odd) // (2 * step)
+    return count * step
 
 
 def tagger_graph(predictor: TagPredictor) -> Graph:
     tagger = predictor.tagger
-    facts: dict[str, Any]
-    if isinstance(tagger, KernelTagger):
-        inputs = {f"image{number or ''}": [1, side, side, 3] for number, side in enumerate(tagger.views)}
+    head = predictor.head
+    network: nn.Module
+    facts: dict[str, object]
+    if isinstance(tagger, KernelTagger) and isinstance(head, KernelHead):
+        network = KernelGraph(tagger, head)
+        inputs = {_input_name(number): [1, side, side, 3] for number, side in enumerate(tagger.views)}
         facts = {"inputs": inputs, "fit": "area", "step": tagger.backbone.stride}
     else:
+        network = SoftmaxGraph(tagger)
         facts = {"inputs": {"image": [1, tagger.side, tagger.side, 3]}, "fit": "stretch"}
     facts |= {"shrink_to": predictor.size, "outputs": ["scores"], "labels": list(predictor.labels)}
-    return Graph(Scorer(tagger), facts, partial(_differences, predictor), UNUSED_OPTIONS)
+    return Graph(network, facts, partial(_differences, predictor), UNUSED_OPTIONS)
+
+
+def _input_name(view_number: int) -> str:
+    return f"image{view_number}" if view_number > 0 else "image"
 
 
 def _differences(predictor: TagPredictor, path: Path, _: Prepared, outputs: dict[str, np.ndarray]) -> np.ndarray:
-    """One for the image: the largest over its tags."""
+    """(1,): the largest difference between the graph's and the predictor's score for any tag of the image."""
     expected = predictor.network_scores([read_image(path, predictor.size)])
     return np.abs(outputs["scores"] - expected).max(1)

@@ -1,33 +1,35 @@
 """A tagging checkpoint, ready for images with or without tags."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
 from PIL import Image
 from pydantic import PositiveInt
+from torch import Tensor
 
-from annotation.adding import MOST_ADDED, added_columns
+from annotation.adding import DEFAULT_COUNT, add_tags, given_tags
 from annotation.completion import Choice, Completion, Evidence
-from annotation.evaluation.protocols import protocol_counts
-from annotation.evaluation.tuning import CompletionSettings
-from annotation.explanation import added_tags, draw_tags, explanations
-from annotation.fitting import Fitted
-from annotation.taggers.kernel_head import KernelSettings
-from annotation.taggers.networks import WEIGHTS_PREFIX, make_tagger
-from annotation.taggers.regions import Regions
+from annotation.csv_writer import TagTableWriter
+from annotation.drawing import draw_tags
+from annotation.evaluation.protocols import ProtocolName, tags_per_image
+from annotation.explanation import Explainer, Explanation
+from annotation.fitted import STAGE, FittedCompletion
+from annotation.settings import TaggerSettings
+from annotation.spec import TagSpec
+from annotation.taggers.heads import head_of
+from annotation.taggers.networks import WEIGHTS_PREFIX, SoftmaxTagger, make_tagger
 from espalier.checkpoints.checkpoint import Checkpoint
 from espalier.errors import UserError, some_of
 from espalier.inference.exporter import Exporter
-from espalier.inference.writers import Write, Writer
+from espalier.inference.writers import Writer
 from espalier.io.console import say
-from espalier.io.tables import writing_table
-from espalier.loading.tag_tables import distinct_tags, plain_tag, read_tag_table
-from espalier.predictions import Prediction, Tag
+from espalier.loading.tag_tables import plain_tag, read_tag_table
+from espalier.predictions import Prediction
 from espalier.predictor import InferenceContext, Predictor
 from espalier.settings.validation import Fraction, Settings
 from espalier.vision.image_index import ImageIndex
@@ -35,6 +37,8 @@ from espalier.vision.images import DecodedImage
 
 
 class TaggingOptions(Settings):
+    """`configs/predictor/annotation.yaml` explains each."""
+
     tags: Path | None
     count: PositiveInt | None
     threshold: Fraction | None
@@ -42,26 +46,97 @@ class TaggingOptions(Settings):
     explain: bool
 
 
+class _Rule(NamedTuple):
+    """How tags are added to an image."""
+
+    choice: Choice
+    count: int
+    threshold: float
+
+
 class TagPredictor(Predictor):
     takes_tags = True
+    options: TaggingOptions
 
     def load(self, checkpoint: Checkpoint, context: InferenceContext) -> None:
-        model = checkpoint.config["model"]
-        self.fitted = Fitted.from_state_dict(checkpoint.result("completion"))
-        plain_tags, spellings = checkpoint.spec["tags"], checkpoint.spec["spellings"]
-        self.labels: list[str] = [spellings.get(tag, tag) for tag in plain_tags]
-        self.settings, self.regions = CompletionSettings(**model["completion"]), Regions(**model["regions"])
-        self.index = {tag: column for column, tag in enumerate(plain_tags)}
-        tagger = make_tagger(
-            context.build_backbone(), model["head"], KernelSettings(**model["kernel"]), checkpoint.spec
-        )
+        self.settings = TaggerSettings.of_checkpoint(checkpoint.config)
+        self.spec = TagSpec.from_state_dict(checkpoint.spec)
+        self.fitted = FittedCompletion.from_state_dict(checkpoint.result(STAGE))
+        self.column_of_tag = {tag: column for column, tag in enumerate(self.spec.tags)}
+
+        tagger = make_tagger(context.build_backbone(), self.settings, self.spec)
         checkpoint.load_into(tagger, WEIGHTS_PREFIX)
         self.tagger = tagger.to(context.device).for_inference(context.dtype)
-        self.tagger.head, self.size = self.fitted.head, tagger.side
+        self.head = head_of(self.tagger, self.fitted.kernel_head)
+        self.size = self.tagger.side
 
     def configure(self, **options: Any) -> None:
         self.options = TaggingOptions(**options)
-        self.labels = list(self.labels)  # a table of tags may change their spelling
+        self.labels = self._spell_labels(typed_tags=())
+
+    @torch.inference_mode()
+    def __call__(self, images: list[DecodedImage]) -> list[Prediction]:
+        embeddings = self.head.embed(self.tagger.features(images))
+        given = self._given_table(images)
+
+        # Validation chose other settings for images that have tags than for images that have none.
+        has_tags = given.any(1)
+        rows_by_protocol: dict[ProtocolName, list[int]] = {
+            "completion": np.flatnonzero(has_tags).tolist(),
+            "annotation": np.flatnonzero(~has_tags).tolist(),
+        }
+        predictions: dict[int, Prediction] = {}
+        for protocol, rows in rows_by_protocol.items():
+            if rows:
+                group = [images[row] for row in rows]
+                completed = self._complete(group, embeddings[rows], given[rows], self._rule(protocol))
+                predictions.update(zip(rows, completed, strict=True))
+        return [predictions[row] for row in range(len(images))]
+
+    @torch.inference_mode()
+    def network_scores(self, images: list[DecodedImage]) -> np.ndarray:
+        """(B, T): the scores of the network alone, without neighbours or given tags."""
+        embeddings = self.head.embed(self.tagger.features(images))
+        no_tags = np.zeros((len(images), len(self.labels)), bool)
+        return self.head.scores(embeddings, no_tags)
+
+    def known_tags(self, paths: Sequence[Path]) -> dict[Path, list[str]]:
+        """Read the table that the option `tags` names. Until the next `configure`, labels are spelt as in the table."""
+        table = self.options.tags
+        if table is None:
+            return {}
+        path_of_file = {str(path.absolute()): path for path in paths}
+        index = ImageIndex(path_of_file)
+        tags_by_name = read_tag_table(table.expanduser(), index, self.column_of_tag)
+        file_of_name = index.find_all(tags_by_name, table)
+
+        tags_by_path: dict[Path, list[str]] = {}
+        unmatched_names = []
+        for name, tags in tags_by_name.items():
+            if file := file_of_name[name]:
+                tags_by_path.setdefault(path_of_file[file], []).extend(tags)
+            else:
+                unmatched_names.append(name)
+        if not tags_by_path:
+            raise UserError(f"{table} names none of the images of the source. It has {some_of(unmatched_names)}.")
+        if unmatched_names:
+            say(f"{table} also names images that are not in the source: {some_of(unmatched_names)}.")
+
+        used_tags = {plain_tag(tag) for tag in chain.from_iterable(tags_by_path.values())}
+        if unknown := sorted(used_tags - self.column_of_tag.keys()):
+            say(f"These tags are kept, though the model does not know them: {some_of(unknown)}.")
+        self.labels = self._spell_labels(chain.from_iterable(tags_by_name.values()))
+        return tags_by_path
+
+    def unreadable(self, tags: Sequence[str]) -> Prediction:
+        return {"tags": given_tags(tags)}
+
+    def draw(self, image: DecodedImage, prediction: Prediction) -> Image.Image:
+        explanation = cast("Explanation | None", prediction.get("explanation"))
+        return draw_tags(image, prediction["tags"], explanation)
+
+    def writers(self) -> list[Writer]:
+        return [TagTableWriter()]
 
     def exporters(self) -> dict[str, Callable[[], Exporter]]:
         return {"onnx": self.onnx_exporter}
@@ -72,105 +147,52 @@ class TagPredictor(Predictor):
 
         return OnnxExporter(tagger_graph(self))
 
-    def known_tags(self, paths: Sequence[Path]) -> dict[Path, list[str]]:
-        if (table := self.options.tags) is None:
-            return {}
-        files = {str(path.absolute()): path for path in paths}
-        index, known, strangers = ImageIndex(files), dict[Path, list[str]](), []
-        tags_by_name = read_tag_table(table.expanduser(), index, self.index)
-        self._spell_as(tag for tags in tags_by_name.values() for tag in tags)
-        found = index.find_all(tags_by_name, table)
-        for name, tags in tags_by_name.items():
-            if file := found[name]:
-                known.setdefault(files[file], []).extend(tags)
-            else:
-                strangers.append(name)
-        if not known:
-            raise UserError(f"{table} names none of the images of the source. It has {some_of(strangers)}.")
-        if strangers:
-            say(f"{table} also names images that are not in the source: {some_of(strangers)}.")
-        if unknown := sorted({plain_tag(tag) for tags in known.values() for tag in tags} - self.index.keys()):
-            say(f"These tags are kept, though the model does not know them: {some_of(unknown)}.")
-        return known
+    def _spell_labels(self, typed_tags: Iterable[str]) -> tuple[str, ...]:
+        """Each tag as it is most often typed, or else as in training. A photo manager would not merge spellings."""
+        typed_spellings: dict[str, str] = {}
+        for spelling, _ in Counter(typed_tags).most_common():
+            typed_spellings.setdefault(plain_tag(spelling), spelling)
+        return tuple(typed_spellings.get(tag, self.spec.spelling(tag)) for tag in self.spec.tags)
 
-    def _spell_as(self, typed_tags: Iterable[str]) -> None:
-        """A photo manager would take another spelling for another tag. The commonest is applied last, and wins."""
-        for spelling, _ in reversed(Counter(typed_tags).most_common()):
-            if (column := self.index.get(plain_tag(spelling))) is not None:
-                self.labels[column] = spelling
-
-    @torch.inference_mode()
-    def __call__(self, images: list[DecodedImage]) -> list[Prediction]:
+    def _given_table(self, images: list[DecodedImage]) -> np.ndarray:
+        """(B, T) booleans: which of the model's tags the images already have."""
         given = np.zeros((len(images), len(self.labels)), bool)
         for row, image in enumerate(images):
-            given[row, [self.index[tag] for tag in map(plain_tag, image.tags) if tag in self.index]] = True
-        embedded, entries = self.tagger.embed(self.tagger.features(images)), dict[int, Prediction]()
-        for protocol, is_own in (("completion", given.any(1)), ("annotation", ~given.any(1))):
-            if rows := np.flatnonzero(is_own).tolist():
-                own = self._complete(protocol, [images[row] for row in rows], embedded[rows], given[rows])
-                entries |= dict(zip(rows, own, strict=True))
-        return [entries[row] for row in range(len(images))]
+            for tag in map(plain_tag, image.tags):
+                if tag in self.column_of_tag:
+                    given[row, self.column_of_tag[tag]] = True
+        return given
 
-    @torch.inference_mode()
-    def network_scores(self, images: list[DecodedImage]) -> np.ndarray:
-        """(B, T) for images without tags, before the neighbours have their say."""
-        embedded = self.tagger.embed(self.tagger.features(images))
-        return self.tagger.scores(embedded, np.zeros((len(images), len(self.labels)), bool))
-
-    def _complete(
-        self, protocol: str, images: list[DecodedImage], embedded: torch.Tensor, given: np.ndarray
-    ) -> list[Prediction]:
-        options = self.options
-        choice, count, threshold = self._rule(protocol)
-        regions = self.tagger.region_tags(images, self.regions) if choice.first_tags == "regions" else None
-        evidence = Evidence(embedded, self.tagger.scores(embedded, given), given, regions)
-        completion = Completion(self.fitted.bank, evidence, choice.neighbours, self.settings.terms)
-        added = added_tags(*added_columns(completion, choice, count, threshold), self.labels)
-        entries: list[Prediction] = [
-            {"tags": [*_as_given(image.tags), *own]} for image, own in zip(images, added, strict=True)
-        ]
-        if options.explain:
-            for entry, why in zip(entries, explanations(completion, choice, self.labels, added), strict=True):
-                entry["explanation"] = why
-        return entries
-
-    def _rule(self, protocol: str) -> tuple[Choice, int, float]:
-        """The settings of completion, the most tags to add, and the threshold. Typed options come before all."""
+    def _rule(self, protocol: ProtocolName) -> _Rule:
         if self.options.balanced:
-            choice = self.fitted.choices["annotation"]["full"]
-            count, _ = protocol_counts(self.fitted.bank)
+            choice = self.fitted.choice("annotation")
+            count = tags_per_image(self.fitted.bank)["annotation"]
             threshold = 0.0
         else:
-            choice = self.fitted.choices[protocol]["full"]._replace(cuts=())
-            count = MOST_ADDED
+            choice = self.fitted.choice(protocol).ranking_by_score()
+            count = DEFAULT_COUNT
             threshold = self.fitted.thresholds[protocol]
+        if self.options.count is not None:
+            count = self.options.count
         if self.options.threshold is not None:
             threshold = self.options.threshold
-        return choice, self.options.count or count, threshold
+        return _Rule(choice, count, threshold)
 
-    def unreadable(self, tags: Sequence[str]) -> Prediction:
-        return {"tags": _as_given(tags)}
+    def _complete(
+        self, images: list[DecodedImage], embeddings: Tensor, given: np.ndarray, rule: _Rule
+    ) -> list[Prediction]:
+        region_tags = None
+        if rule.choice.first_tags == "regions" and isinstance(self.tagger, SoftmaxTagger):
+            region_tags = self.tagger.region_tags(images, self.settings.regions)
+        evidence = Evidence(embeddings, self.head.scores(embeddings, given), given, region_tags)
+        completion = Completion(self.fitted.bank, evidence, rule.choice.neighbours, self.settings.completion.terms)
+        added = add_tags(completion, rule.choice, rule.count, rule.threshold)
 
-    def draw(self, image: DecodedImage, prediction: Prediction) -> Image.Image:
-        return draw_tags(image, prediction)
-
-    def writers(self) -> list[Writer]:
-        return [TagTableWriter()]
-
-
-class TagTableWriter:
-    output = "predictions.csv"
-
-    @contextmanager
-    def writing(self, folder: Path) -> Iterator[Write]:
-        def write(prediction: Prediction) -> None:
-            for tag in prediction["tags"]:
-                append((prediction["image"], tag["tag"], tag["score"], "given" if tag["given"] else "added"))
-
-        with writing_table(folder / self.output) as append:
-            append(("image", "tag", "score", "origin"))
-            yield write
-
-
-def _as_given(tags: Sequence[str]) -> list[Tag]:
-    return [{"tag": tag, "score": 1.0, "given": True} for tag in distinct_tags(tags)]
+        predictions: list[Prediction] = [
+            {"tags": given_tags(image.tags) + added.tags_of(row, self.labels)} for row, image in enumerate(images)
+        ]
+        if self.options.explain:
+            explainer = Explainer(completion, rule.choice, added, self.labels)
+            for row, prediction in enumerate(predictions):
+                prediction["explanation"] = dict(explainer.explain(row))
+        return predictions

@@ -1,4 +1,7 @@
-"""How closely the lattice relates an image to each of its neighbours. Object 0 of a context is that image."""
+"""How closely a concept lattice relates an image, the query, to each of its neighbours.
+
+The query is object 0 of the lattice's context, and its neighbours follow.
+"""
 
 from typing import Literal, NamedTuple
 
@@ -6,94 +9,153 @@ import numpy as np
 from numba import njit
 from scipy.sparse import csr_array
 
-from annotation.lattice import Lattice, distances_from, lattice_of, shared_attributes, smallest_concept
+from annotation.lattice import Lattice, count_shared_attributes, distances_from, lattice_of, smallest_concept
+from annotation.neighbours import NO_NEIGHBOUR
 
-# The article's two ways from concepts to images.
+# The article defines Rel for two concepts. It can be read in two ways for two images: see `relate`.
 Reading = Literal["own", "chain"]
 READINGS: tuple[Reading, ...] = ("own", "chain")
+QUERY = 1  # the set of objects that holds only the query
 
 
 class Terms(NamedTuple):
-    """The constants of Rel. The article has 0.25, 0.25, 0.5, 0.1 and 1."""
+    """The constants of `rel`."""
 
-    alpha: float  # on shared images
-    beta: float  # on shared tags
-    gamma: float  # on nearness in the diagram
+    alpha: float  # the weight of shared images
+    beta: float  # the weight of shared tags
+    gamma: float  # the weight of nearness in the Hasse diagram
     sigma: float  # the gain for each level of depth
-    tau: float
+    tau: float  # the distance at which nearness is a half
 
 
 @njit(cache=True, nogil=True)
 def rel(extent_ratio: float, intent_ratio: float, depth_sum: int, distance: int, terms: Terms) -> float:
+    """The article's Rel: the relatedness of two concepts.
+
+    Args:
+        extent_ratio: The number of images that they share, over the size of the larger extent.
+        intent_ratio: The number of tags that they share, over the size of the larger intent.
+        depth_sum: The sum of their depths.
+        distance: The number of edges between them in the Hasse diagram.
+        terms: The constants.
+    """
     overlap = terms.alpha * extent_ratio + terms.beta * intent_ratio
-    return overlap * (1 + terms.sigma) ** depth_sum + terms.gamma * terms.tau / (terms.tau + distance)
-
-
-@njit(cache=True, nogil=True)
-def _size(objects: int) -> int:
-    count = 0
-    while objects:
-        objects, count = objects & (objects - 1), count + 1
-    return count
-
-
-@njit(cache=True, nogil=True)
-def _concept_rel(lattice: Lattice, first: int, second: int, distance: int, terms: Terms) -> float:
-    one, other = lattice.extents[first], lattice.extents[second]
-    extent_ratio = _size(one & other) / max(_size(one), _size(other))
-    most_tags = max(lattice.intent_sizes[first], lattice.intent_sizes[second], 1)
-    intent_ratio = shared_attributes(lattice.columns, one | other) / most_tags
-    return rel(extent_ratio, intent_ratio, lattice.depths[first] + lattice.depths[second], distance, terms)
+    depth_gain = (1 + terms.sigma) ** depth_sum
+    nearness = terms.gamma * terms.tau / (terms.tau + distance)
+    return overlap * depth_gain + nearness
 
 
 @njit(cache=True, nogil=True)
 def relate(lattice: Lattice, terms: Terms) -> np.ndarray:
-    """(2, neighbours), by `READINGS`.
+    """The relatedness of the lattice's first object to each of the others.
 
-    Own: Rel between the two images' smallest concepts. Chain: Rel from the image's concept to the smallest that
-    holds both, and on up the diagram by the way with the highest sum. A concept without tags is in no chain.
+    Returns:
+        (2, neighbours), with a row for each of `READINGS`. "own" is Rel between the smallest concepts of the two
+        images. "chain" is Rel between the query's smallest concept and the smallest that holds both images, plus the
+        best chain above the latter (`_best_chains`). It is 0 for two images that share no tag.
     """
-    query = smallest_concept(lattice, 1)
-    distances, upwards = distances_from(lattice, query), np.zeros(len(lattice.extents))
-    for lower, upper in lattice.edges:
-        if lattice.extents[lower] & 1 and lattice.intent_sizes[upper]:
-            upwards[lower] = max(upwards[lower], _concept_rel(lattice, lower, upper, 1, terms) + upwards[upper])
+    query_concept = smallest_concept(lattice, QUERY)
+    distances = distances_from(lattice, query_concept)
+    chain_sums = _best_chains(lattice, terms)
 
-    related = np.zeros((2, _size(lattice.extents[-1]) - 1))
-    for neighbour in range(related.shape[1]):
-        own, both = smallest_concept(lattice, 2 << neighbour), smallest_concept(lattice, 2 << neighbour | 1)
-        related[0, neighbour] = _concept_rel(lattice, query, own, distances[own], terms)
-        if lattice.intent_sizes[both]:
-            related[1, neighbour] = _concept_rel(lattice, query, both, distances[both], terms) + upwards[both]
-    return related
+    neighbour_count = _set_size(lattice.extents[-1]) - 1
+    relatedness = np.zeros((2, neighbour_count))
+    for neighbour in range(neighbour_count):
+        neighbour_concept = smallest_concept(lattice, _neighbour_bit(neighbour))
+        distance = distances[neighbour_concept]
+        relatedness[0, neighbour] = _concept_rel(lattice, query_concept, neighbour_concept, distance, terms)
+
+        joint_concept = smallest_concept(lattice, QUERY | _neighbour_bit(neighbour))
+        if lattice.intent_sizes[joint_concept] > 0:
+            first_link = _concept_rel(lattice, query_concept, joint_concept, distances[joint_concept], terms)
+            relatedness[1, neighbour] = first_link + chain_sums[joint_concept]
+    return relatedness
 
 
 def relate_all(first_tags: np.ndarray, neighbours: np.ndarray, bank_tags: csr_array, terms: Terms) -> np.ndarray:
-    """(2, Q, k) for Q images with first tags (Q, T) and rows of the bank (Q, k), which may end in -1s.
+    """`relate` for many queries, each in a lattice of its own.
 
-    Where a lattice would be too large, the farther half of the neighbours gets 0, until it is not.
+    While a lattice would be too large, the farther half of its neighbours is dropped. Those get a relatedness of 0.
+
+    Args:
+        first_tags: (Q, T) booleans: the tags of the queries.
+        neighbours: (Q, k) rows of the bank, nearest first. A query's rows may end in `NO_NEIGHBOUR`s.
+        bank_tags: (N, T).
+        terms: The constants of `rel`.
+
+    Returns:
+        (2, Q, k), in the order of `READINGS`.
     """
-    related, first_tags = np.zeros((2, *neighbours.shape)), np.ascontiguousarray(first_tags)
-    _relate_all(first_tags, np.ascontiguousarray(neighbours), bank_tags.indptr, bank_tags.indices, terms, related)
-    return related
+    relatedness = np.zeros((len(READINGS), *neighbours.shape))
+    first_tags = np.ascontiguousarray(first_tags)  # another layout would be compiled anew
+    neighbours = np.ascontiguousarray(neighbours)
+    _relate_all(first_tags, neighbours, bank_tags.indptr, bank_tags.indices, terms, relatedness)
+    return relatedness
 
 
 @njit(cache=True, nogil=True)
 def _relate_all(
     first_tags: np.ndarray, neighbours: np.ndarray, starts: np.ndarray, tags: np.ndarray, terms: Terms, out: np.ndarray
 ) -> None:
+    """The tags of the bank's image `row` are `tags[starts[row] : starts[row + 1]]`."""
     for query, rows in enumerate(neighbours):
-        columns, count = first_tags[query].astype(np.int64), 0
+        columns = first_tags[query].astype(np.int64)  # 1 is the query's bit
+        count = 0
         for row in rows:
-            if row >= 0:
+            if row != NO_NEIGHBOUR:
                 for tag in tags[starts[row] : starts[row + 1]]:
-                    columns[tag] |= 2 << count
+                    columns[tag] |= _neighbour_bit(count)
                 count += 1
+
         lattice = lattice_of(columns[columns > 0], count + 1)
-        while not len(lattice.extents):
+        while len(lattice.extents) == 0:
             count //= 2
-            columns &= (2 << count) - 1
+            columns &= _neighbour_bit(count) - 1  # the query and the first `count` neighbours
             lattice = lattice_of(columns[columns > 0], count + 1)
-        for reading, related in enumerate(relate(lattice, terms)):
+
+        for reading, relatedness in enumerate(relate(lattice, terms)):
             for neighbour in range(count):
-                out[reading, query, neighbour] = related[neighbour]
+                out[reading, query, neighbour] = relatedness[neighbour]
+
+
+@njit(cache=True, nogil=True)
+def _best_chains(lattice: Lattice, terms: Terms) -> np.ndarray:
+    """(C,): for each concept that holds the query, the largest sum of Rel along a path of edges that leads upwards.
+
+    A path never enters a concept without tags.
+    """
+    sums = np.zeros(len(lattice.extents))
+    for lower, upper in lattice.edges:  # from the top down, so the sum of `upper` is final
+        if lattice.extents[lower] & QUERY and lattice.intent_sizes[upper] > 0:
+            through_upper = _concept_rel(lattice, lower, upper, 1, terms) + sums[upper]
+            sums[lower] = max(sums[lower], through_upper)
+    return sums
+
+
+@njit(cache=True, nogil=True)
+def _concept_rel(lattice: Lattice, first: int, second: int, distance: int, terms: Terms) -> float:
+    first_extent = lattice.extents[first]
+    second_extent = lattice.extents[second]
+    shared_images = _set_size(first_extent & second_extent)
+    most_images = max(_set_size(first_extent), _set_size(second_extent))
+
+    shared_tags = count_shared_attributes(lattice.columns, first_extent | second_extent)
+    most_tags = max(lattice.intent_sizes[first], lattice.intent_sizes[second], 1)
+
+    depth_sum = lattice.depths[first] + lattice.depths[second]
+    return rel(shared_images / most_images, shared_tags / most_tags, depth_sum, distance, terms)
+
+
+@njit(cache=True, nogil=True)
+def _neighbour_bit(neighbour: int) -> int:
+    """The set of objects that holds only this neighbour. The nearest is neighbour 0."""
+    return 1 << (neighbour + 1)
+
+
+@njit(cache=True, nogil=True)
+def _set_size(objects: int) -> int:
+    count = 0
+    while objects:
+        objects &= objects - 1  # clears the lowest bit
+        count += 1
+    return count

@@ -12,61 +12,73 @@ from annotation.completion import ARTICLE_TERMS, Choice, Completion, Evidence
 from annotation.lattice import concept_lattice
 from annotation.neighbours import Bank
 from annotation.relatedness import relate
-from annotation.taggers.features import tag_table
+from annotation.targets import tag_table
 from benchmarks.measure import describe_machine, median_milliseconds, peak_bytes, print_ratios
 from espalier.data.tag_sets import read_tag_set
 
-CONTEXTS, QUERIES, FEATURES = 40, 2000, 1024
+CONTEXTS = 40
+QUERIES = 2000
+FEATURES = 1024
 CHOICE = Choice(neighbours=50, first_tags=3, reading="chain", fusion=0.5, sharpness=4)
 
 
 def main(root: Path, accelerator: str, folder: Path) -> None:
     print(describe_machine(torch.device("cpu")))
-    records, rng = read_tag_set(root, "corel5k", None, None).train, np.random.default_rng(0)
+    rng = np.random.default_rng(0)
+    records = read_tag_set(root, "corel5k", None, None).train
     tags = tag_table(records, records.classes).toarray() > 0
-    for count in (16, 51):
-        # Corel5k is sorted by subject, so images that lie close in it overlap in tags as neighbours do.
-        chosen = (tags[start + rng.choice(300, count, replace=False)] for start in rng.integers(0, 4200, CONTEXTS))
-        contexts = [context[:, context.any(0)] for context in chosen]
-        works = {"concepts": partial(_theirs, contexts), "ours": partial(_ours, contexts)}
-        times = {name: 1000 * time / CONTEXTS for name, time in median_milliseconds(works, 5).items()}
-        sizes = _theirs(contexts)
-        title = f"A lattice of {count} images, {np.mean(sizes):.0f} concepts on average; ours with relatedness"
-        print_ratios(title, times, "us", {"ours": 5})
-        print(f"  The same numbers of concepts: {sizes == _ours(contexts)}")
+    for image_count in (16, 51):
+        _time_lattices(tags, image_count, rng)
 
     print(f"\nCompletion from features, {CHOICE.neighbours} neighbours. Target: 500 images a second at 100,000")
-    for size in (10_000, 100_000):
-        _complete(tags, size, rng)
+    for bank_size in (10_000, 100_000):
+        _time_completion(tags, bank_size, rng)
 
 
-def _theirs(contexts: list[np.ndarray]) -> list[int]:
-    def names(kind: str, count: int) -> list[str]:
-        return [f"{kind}{number}" for number in range(count)]
+def _time_lattices(tags: np.ndarray, image_count: int, rng: np.random.Generator) -> None:
+    # Corel5k is sorted by subject, so images that lie close in it overlap in tags as neighbours do.
+    contexts = []
+    for start in rng.integers(0, 4200, CONTEXTS):
+        context = tags[start + rng.choice(300, image_count, replace=False)]
+        contexts.append(context[:, context.any(0)])
 
-    return [
-        len(concepts.Context(names("o", len(table)), names("a", table.shape[1]), table.tolist()).lattice)
-        for table in contexts
-    ]
+    works = {"concepts": partial(_reference_sizes, contexts), "ours": partial(_our_sizes, contexts)}
+    microseconds = {name: 1000 * time / CONTEXTS for name, time in median_milliseconds(works, 5).items()}
+    sizes = _reference_sizes(contexts)
+    title = f"A lattice of {image_count} images, {np.mean(sizes):.0f} concepts on average; ours with relatedness"
+    print_ratios(title, microseconds, "us", {"ours": 5})
+    print(f"  The same numbers of concepts: {sizes == _our_sizes(contexts)}")
 
 
-def _ours(contexts: list[np.ndarray]) -> list[int]:
-    lattices = list(map(concept_lattice, contexts))
+def _reference_sizes(contexts: list[np.ndarray]) -> list[int]:
+    """The number of concepts in each lattice, by the `concepts` package."""
+    sizes = []
+    for context in contexts:
+        objects = [f"o{row}" for row in range(context.shape[0])]
+        attributes = [f"a{column}" for column in range(context.shape[1])]
+        sizes.append(len(concepts.Context(objects, attributes, context.tolist()).lattice))
+    return sizes
+
+
+def _our_sizes(contexts: list[np.ndarray]) -> list[int]:
+    lattices = [concept_lattice(context) for context in contexts]
     for lattice in lattices:
         relate(lattice, ARTICLE_TERMS)
     return [len(lattice.extents) for lattice in lattices]
 
 
-def _complete(real_tags: np.ndarray, size: int, rng: np.random.Generator) -> None:
-    """Made-up images: real sets of tags with one more at random, and features that follow the tags loosely."""
-    tags = real_tags[rng.integers(len(real_tags), size=size + QUERIES)]
-    tags[np.arange(len(tags)), rng.integers(tags.shape[1], size=len(tags))] = True
-    features = torch.from_numpy(tags).float() @ torch.randn(tags.shape[1], FEATURES) + 1.5 * torch.randn(
-        len(tags), FEATURES
-    )
+def _time_completion(real_tags: np.ndarray, bank_size: int, rng: np.random.Generator) -> None:
+    """On made-up images: real sets of tags with one more at random, and features that follow the tags loosely."""
+    image_count = bank_size + QUERIES
+    tag_count = real_tags.shape[1]
+    tags = real_tags[rng.integers(len(real_tags), size=image_count)]
+    tags[np.arange(image_count), rng.integers(tag_count, size=image_count)] = True
+    features = torch.from_numpy(tags).float() @ torch.randn(tag_count, FEATURES)
+    features += 1.5 * torch.randn(image_count, FEATURES)
+
     bank = Bank.fit(features[QUERIES:], tags[QUERIES:])
-    given = tags[:QUERIES] & (rng.random(tags[:QUERIES].shape) < 0.6)
-    evidence = Evidence(features[:QUERIES], rng.dirichlet(np.ones(tags.shape[1]), QUERIES), given)
+    given = tags[:QUERIES] & (rng.random((QUERIES, tag_count)) < 0.6)
+    evidence = Evidence(features[:QUERIES], rng.dirichlet(np.ones(tag_count), QUERIES), given)
 
     def work() -> np.ndarray:
         completion = Completion(bank, evidence, CHOICE.neighbours)
@@ -74,10 +86,10 @@ def _complete(real_tags: np.ndarray, size: int, rng: np.random.Generator) -> Non
 
     speed = 1000 * QUERIES / median_milliseconds({"ours": work}, 3)["ours"]
     tracemalloc.start()
-    working = peak_bytes(work, torch.device("cpu")) + tracemalloc.get_traced_memory()[1]
+    working_bytes = peak_bytes(work, torch.device("cpu")) + tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    held = bank.points.nbytes + bank.identities.nbytes + 2 * bank.tags.indices.nbytes + bank.tags.indptr.nbytes
+    bank_bytes = bank.points.nbytes + bank.identities.nbytes + 2 * bank.tags.indices.nbytes + bank.tags.indptr.nbytes
     print(
-        f"  bank of {size:>7,} x {bank.points.shape[1]}: {speed:5,.0f} images a second; "
-        f"the bank {held / 1e6:.0f} MB, working memory {working / 1e6:.0f} MB"
+        f"  bank of {bank_size:>7,} x {bank.points.shape[1]}: {speed:5,.0f} images a second; "
+        f"the bank {bank_bytes / 1e6:.0f} MB, working memory {working_bytes / 1e6:.0f} MB"
     )

@@ -1,64 +1,105 @@
-"""The two ways in which tags are scored: five for an image that has none, and two more for one that has some."""
+"""The two protocols by which tags are scored.
+
+In annotation, an image has no tags and gets five. In completion, some of its tags are hidden, the others are given, and
+it gets two more.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
+from annotation.adding import DEFAULT_COUNT, AddedTags, add_tags
 from annotation.completion import Choice, Completion
 from annotation.neighbours import Bank
 from espalier.metrics.tags import hide_tags, per_image, per_tag_in_parts
 
-ANNOTATED, COMPLETED = 5, 2  # tags for each image
-MIN_CUT = 1e-3
+type ProtocolName = Literal["annotation", "completion"]
+
+ANNOTATION_COUNT = 5
+COMPLETION_COUNT = 2
+MIN_TAG_THRESHOLD = 1e-3
 
 
 @dataclass(frozen=True)
 class Trial:
+    """Q images under one protocol, on which any `Choice` can be tried."""
+
     completion: Completion
-    truth: np.ndarray  # (Q, T or more): the last columns are tags that no training image had
-    count: int  # the tags that each image gets
+    targets: np.ndarray  # (Q, T or more) booleans: the tags to find. Extra columns are tags that the model lacks
+    count: int  # how many tags the protocol gives to each image
 
     def chosen(self, choice: Choice) -> np.ndarray:
+        """(Q, count): the tags that the protocol gives."""
         return self.completion.ranked(self.completion.scores(choice), choice, self.count)
 
-    def with_cuts(self, choice: Choice, scores: np.ndarray | None = None) -> Choice:
-        """A tag that n of these images would have by its frequency gets the cut that `quota` x n + `bonus` pass."""
-        if not choice.quota:
-            return choice
-        ordered = np.sort((self.completion.scores(choice) if scores is None else scores).T.copy())[:, ::-1]
-        places = choice.quota * self.completion.bank.frequencies * len(self.truth) + choice.bonus
-        cuts = ordered[np.arange(len(ordered)), places.astype(int).clip(max=len(self.truth) - 1)]
-        return choice._replace(cuts=tuple(cuts.clip(MIN_CUT).tolist()))
+    def added_by_default(self, choice: Choice, threshold: float) -> AddedTags:
+        """The tags that `predict` adds unless it is told otherwise."""
+        return add_tags(self.completion, choice.ranking_by_score(), DEFAULT_COUNT, threshold)
 
-    def f1(self, choice: Choice, parts: np.ndarray) -> float:
-        """With cuts from these very images, which is for validation."""
+    def with_tag_thresholds(self, choice: Choice, scores: np.ndarray | None = None) -> Choice:
+        """Set a threshold for each tag, unless the choice has a quota of 0.
+
+        By its frequency in the bank, a tag is expected on n of these images. Its threshold is the score that
+        `quota` * n + `bonus` of them exceed.
+
+        Args:
+            choice: Has the quota and the bonus.
+            scores: Those of this choice, (Q, T), if the caller already has them.
+        """
+        if choice.quota == 0:
+            return choice
+        if scores is None:
+            scores = self.completion.scores(choice)
+        image_count, tag_count = scores.shape
+        descending = np.sort(scores.T.copy())[:, ::-1]  # (T, Q). The copy is contiguous, and so sorts faster
+        passing_counts = choice.quota * self.completion.bank.frequencies * image_count + choice.bonus
+        ranks = passing_counts.astype(int).clip(max=image_count - 1)
+        thresholds = descending[np.arange(tag_count), ranks].clip(MIN_TAG_THRESHOLD)
+        return choice._replace(tag_thresholds=tuple(thresholds.tolist()))
+
+    def validation_f1(self, choice: Choice, parts: np.ndarray) -> float:
+        """F1 over tags within `parts` (see `random_parts`), with tag thresholds that are set on these very images."""
         scores = self.completion.scores(choice)
-        chosen = self.completion.ranked(scores, self.with_cuts(choice, scores), self.count)
-        return float(per_tag_in_parts(chosen, self.truth, parts).f1())
+        chosen = self.completion.ranked(scores, self.with_tag_thresholds(choice, scores), self.count)
+        return float(per_tag_in_parts(chosen, self.targets, parts).f1())
 
     def recall(self, choice: Choice) -> float:
-        return float(per_image(self.chosen(choice), self.truth).recall)
+        """The mean over the images."""
+        return float(per_image(self.chosen(choice), self.targets).recall)
 
 
 def make_trials(
-    truth: np.ndarray, tag_count: int, seed: int, complete: Callable[[np.ndarray], Completion]
-) -> tuple[Trial, Trial]:
-    """For annotation and for completion. `complete` is told the given tags (Q, T), and nothing else of the truth."""
-    hidden = hide_tags(truth, seed)
-    given = (truth & ~hidden)[:, :tag_count]
-    from_nothing = complete(np.zeros_like(given))
-    annotated, completed = protocol_counts(from_nothing.bank)
-    return Trial(from_nothing, truth, annotated), Trial(complete(given), hidden, completed)
+    targets: np.ndarray, tag_count: int, seed: int, complete: Callable[[np.ndarray], Completion]
+) -> dict[ProtocolName, Trial]:
+    """Put the same images under both protocols.
+
+    Args:
+        targets: (Q, T or more) booleans: all tags of the images.
+        tag_count: T, the number of tags that the model knows.
+        seed: Decides which tags are hidden.
+        complete: Gets the given tags (Q, T), and nothing else of the targets.
+    """
+    hidden = hide_tags(targets, seed)
+    given = (targets & ~hidden)[:, :tag_count]
+    without_tags = complete(np.zeros_like(given))
+    with_some_tags = complete(given)
+    counts = tags_per_image(without_tags.bank)
+    return {
+        "annotation": Trial(without_tags, targets, counts["annotation"]),
+        "completion": Trial(with_some_tags, hidden, counts["completion"]),
+    }
 
 
-def protocol_counts(bank: Bank) -> tuple[int, int]:
-    """The tags that an image gets in annotation and in completion.
+def tags_per_image(bank: Bank) -> dict[ProtocolName, int]:
+    """How many tags each protocol gives to an image.
 
-    Out of five tags or fewer, any model would give the same five. An image then gets as many as is usual in training.
+    Out of five tags or fewer, every model would give all. Annotation then gives as many as the bank's images have on
+    average, but never all, and completion gives one.
     """
     image_count, tag_count = bank.tags.shape
-    if tag_count > ANNOTATED:
-        return ANNOTATED, COMPLETED
-    usual = round(bank.tags.nnz / image_count)
-    return max(1, min(usual, tag_count - 1)), 1
+    if tag_count > ANNOTATION_COUNT:
+        return {"annotation": ANNOTATION_COUNT, "completion": COMPLETION_COUNT}
+    average = round(bank.tags.nnz / image_count)
+    return {"annotation": max(1, min(average, tag_count - 1)), "completion": 1}

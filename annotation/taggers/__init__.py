@@ -1,1 +1,1 @@
-"""The networks that score tags from pixels."""
+"""Scoring tags from pixels. A tagger (`networks.py`) extracts features, and a head (`heads.py`) scores them."""

@@ -1,6 +1,6 @@
 """VGG19 and VGG16, in the form that torchvision's ImageNet weights have."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, validate_call
 from torch import nn
@@ -8,9 +8,11 @@ from torchvision.models import VGG16_BN_Weights, VGG16_Weights, VGG19_BN_Weights
 
 from espalier.backbones.torchvision_models import TorchvisionBackbone
 
-FILTERS = (64, 128, 256, 512, 512)
-LAYERS = {16: (2, 2, 3, 3, 3), 19: (2, 2, 4, 4, 4)}  # between the pools
-PRETRAINED = {
+# There are five blocks of convolutions, and each ends in a max pool.
+BLOCK_FILTERS = (64, 128, 256, 512, 512)
+BLOCK_LENGTHS = {16: (2, 2, 3, 3, 3), 19: (2, 2, 4, 4, 4)}  # by depth
+DENSE_UNITS = 4096
+PRETRAINED = {  # by depth and batch norm
     (16, False): VGG16_Weights,
     (16, True): VGG16_BN_Weights,
     (19, False): VGG19_Weights,
@@ -19,7 +21,7 @@ PRETRAINED = {
 
 
 class Vgg(TorchvisionBackbone):
-    """The forward pass ends at pool5. `dense` is fc6 and fc7."""
+    """The forward pass ends at pool5. `dense` is fc6 and fc7. `configs/backbone/vgg19.yaml` explains the arguments."""
 
     stride = 32
     winograd_tile = 4
@@ -36,23 +38,38 @@ class Vgg(TorchvisionBackbone):
         weights: str | None,
     ) -> None:
         super().__init__(weights, f"VGG{depth}", PRETRAINED[depth, batch_norm].IMAGENET1K_V1.url)
-        *filters, hidden = (max(8, 8 * round(count * width / 8)) for count in (*FILTERS, 4096))
         layers: list[nn.Module] = []
         channels = 3
-        for outputs, count in zip(filters, LAYERS[depth], strict=True):
-            for _ in range(count):
-                layers.append(nn.Conv2d(channels, outputs, 3, padding=1))
-                layers += [*[nn.BatchNorm2d(outputs)] * batch_norm, nn.ReLU(inplace=True)]
-                channels = outputs
+        for full_filters, length in zip(BLOCK_FILTERS, BLOCK_LENGTHS[depth], strict=True):
+            filters = _scaled(full_filters, width)
+            for _ in range(length):
+                layers.append(nn.Conv2d(channels, filters, kernel_size=3, padding=1))
+                if batch_norm:
+                    layers.append(nn.BatchNorm2d(filters))
+                layers.append(nn.ReLU(inplace=True))
+                channels = filters
             layers.append(nn.MaxPool2d(2))
         self.convolutions = nn.Sequential(*layers)
+
+        units = _scaled(DENSE_UNITS, width)
         self.dense = nn.Sequential(
-            *(nn.Linear(channels * grid**2, hidden), nn.ReLU(inplace=True), nn.Dropout(dropout)),
-            *(nn.Linear(hidden, hidden), nn.ReLU(inplace=True), nn.Dropout(dropout)),
+            nn.Linear(channels * grid**2, units),
+            nn.ReLU(inplace=True),
+            nn.Dropout(dropout),
+            nn.Linear(units, units),
+            nn.ReLU(inplace=True),
+            nn.Dropout(dropout),
         )
-        self.channels, self.grid, self.dense_outputs = channels, grid, hidden
+        self.channels = channels
+        self.grid = grid
+        self.dense_outputs = units
         self.initialise()
 
-    def stored_layers(self) -> dict[str, Any]:
+    def stored_layers(self) -> dict[str, nn.Module]:
         convolutions = {f"features.{index}": layer for index, layer in enumerate(self.convolutions)}
         return convolutions | {"classifier.0": self.dense[0], "classifier.3": self.dense[3]}
+
+
+def _scaled(channels: int, width: float) -> int:
+    """`channels` times `width`, as a multiple of 8."""
+    return max(8, 8 * round(channels * width / 8))

@@ -20,10 +20,9 @@ def random_context(seed, most=10):
     return rng.random(rng.integers(1, most, 2)) < rng.choice([0.1, 0.3, 0.6, 0.9])
 
 
-def their_lattice(context):
-    objects, attributes = (
-        [f"{kind}{number}" for number in range(count)] for kind, count in zip("oa", context.shape, strict=True)
-    )
+def reference_lattice(context):
+    objects = [f"o{row}" for row in range(context.shape[0])]
+    attributes = [f"a{column}" for column in range(context.shape[1])]
     return concepts.Context(objects, attributes, list(map(tuple, context.tolist()))).lattice
 
 
@@ -49,17 +48,22 @@ def test_a_chain_with_the_articles_shape_sums_to_its_value():
 @given(seeds)
 def test_concepts_and_edges_equal_the_concepts_packages(shape, seed):
     context = random_context(seed) if shape is None else np.random.default_rng(seed).random(shape) < 3 / shape[1]
-    ours, theirs = concept_lattice(context), their_lattice(context)
-    found = [(tuple(ours.objects(concept)), tuple(ours.attributes(concept))) for concept in range(len(ours.extents))]
-    assert sorted(found) == sorted((numbers(one.extent), numbers(one.intent)) for one in theirs)
-    assert sorted((found[lower][0], found[upper][0]) for lower, upper in ours.edges) == sorted(
-        (numbers(one.extent), numbers(upper.extent)) for one in theirs for upper in one.upper_neighbors
-    )
+    lattice = concept_lattice(context)
+    reference = reference_lattice(context)
+    extents = [tuple(lattice.objects(concept)) for concept in range(len(lattice.extents))]
+    intents = [tuple(lattice.attributes(concept)) for concept in range(len(lattice.extents))]
+    expected_concepts = [(numbers(concept.extent), numbers(concept.intent)) for concept in reference]
+    assert sorted(zip(extents, intents, strict=True)) == sorted(expected_concepts)
+
+    expected_edges = []
+    for lower in reference:
+        expected_edges += [(numbers(lower.extent), numbers(upper.extent)) for upper in lower.upper_neighbors]
+    assert sorted((extents[lower], extents[upper]) for lower, upper in lattice.edges) == sorted(expected_edges)
 
 
 def slow_relatedness(context):
     """From the specification, on the other package's lattice."""
-    lattice = their_lattice(context)
+    lattice = reference_lattice(context)
     joined = np.array([[upper in lower.upper_neighbors for upper in lattice] for lower in lattice])
     distances = shortest_path(joined, directed=False)
 
@@ -78,7 +82,9 @@ def slow_relatedness(context):
         for upper in concept.upper_neighbors:
             yield from ([concept, *rest] for rest in chains(upper) if upper.intent)
 
-    query, own, chain = lattice["o0",], [], []
+    query = lattice["o0",]
+    own = []
+    chain = []
     for neighbour in range(1, len(context)):
         both = lattice["o0", f"o{neighbour}"]
         own.append(between(query, lattice[f"o{neighbour}",]))
@@ -96,13 +102,14 @@ def test_both_readings_equal_their_slow_twin(seed):
 @given(seeds)
 def test_a_batch_relates_each_image_in_its_own_context(seed):
     rng = np.random.default_rng(seed)
-    bank, first = rng.random((20, 9)) < 0.3, rng.random((4, 9)) < 0.3
+    bank = rng.random((20, 9)) < 0.3
+    first = rng.random((4, 9)) < 0.3
     rows = np.where(np.arange(5) < rng.integers(0, 6, (4, 1)), rng.integers(0, 20, (4, 5)), -1)
     related = relate_all(first, rows, csr_array(bank), ARTICLE_TERMS)
-    for query, own in enumerate(rows):
-        context = np.vstack([first[query], bank[own[own >= 0]]])
+    for query, neighbours in enumerate(rows):
+        context = np.vstack([first[query], bank[neighbours[neighbours >= 0]]])
         expected = relate(concept_lattice(context[:, context.any(0)]), ARTICLE_TERMS)
-        np.testing.assert_allclose(related[:, query], np.pad(expected, ((0, 0), (0, (own < 0).sum()))))
+        np.testing.assert_allclose(related[:, query], np.pad(expected, ((0, 0), (0, (neighbours < 0).sum()))))
 
 
 def test_a_context_that_would_explode_is_refused():

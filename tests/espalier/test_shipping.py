@@ -107,15 +107,13 @@ def test_the_onnx_detector_finds_what_predict_finds(trained, photo):
 def test_the_onnx_softmax_tagger_gives_the_networks_scores(shipped):
     method = "annotation"
     run("export", f"ckpt={shipped / method}/checkpoints/best.ckpt", "run.dir=out")
-    facts, tagger = (
+    facts, predictor = (
         json.loads(Path("out/model.json").read_text()),
-        espalier.load(shipped / method / "checkpoints/best.ckpt", **CPU).predictor.tagger,
+        espalier.load(shipped / method / "checkpoints/best.ckpt", **CPU).predictor,
     )
     Image.new("RGB", (99, 99), (200, 120, 40)).save("a.png")
     feed = {name: np.full(shape, (200, 120, 40), np.uint8) for name, shape in facts["inputs"].items()}
-    expected = tagger.scores(
-        tagger.embed(tagger.features([read_image(Path("a.png"))])), np.zeros((1, len(facts["labels"])), bool)
-    )
+    expected = predictor.network_scores([read_image(Path("a.png"))])
     np.testing.assert_allclose(exported("out/model.onnx").run(None, feed)[0], expected, atol=5e-3)
 
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from annotation.taggers.features import Viewer
+from annotation.taggers.features import FeatureExtractor
 from espalier.checkpoints.checkpoint import read_checkpoint
 from espalier.errors import UserError
 from espalier.io.cache import Cache
@@ -40,7 +40,7 @@ def count_calls(monkeypatch, owner, name, signal_at=None, number=signal.SIGTERM)
         ("yolo9000_fast", Yolo9000, "total_loss", 5, signal.SIGUSR1, ["data.workers=1"]),
         ("rcnn_context", Miner, "_mine", 6, signal.SIGTERM, []),
         ("rcnn_context", RcnnContext, "detections", 5, signal.SIGTERM, []),
-        ("annotation_fast", Viewer, "__call__", 1, signal.SIGTERM, []),
+        ("annotation_fast", FeatureExtractor, "__call__", 1, signal.SIGTERM, []),
     ],
 )
 def test_a_stop_loses_no_work_and_changes_no_result(

@@ -6,8 +6,10 @@ from espalier.settings.migrations import add_missing
 
 
 def migrate(content: dict[str, Any], version: int) -> None:
-    """A tagger of format 2 knew its tags only in lower case, and added them whatever their scores."""
+    """Change a checkpoint of format 2, the first that had taggers, in place."""
     header = content["espalier"]
+    # It knew its tags only in lower case.
     add_missing(header["blueprint"], spellings={})
+    # It added tags whatever their scores. A run that stopped early has no result of the stage yet.
     if "completion" in header["results"]:
         add_missing(header["results"]["completion"], thresholds={"annotation": 0.0, "completion": 0.0})

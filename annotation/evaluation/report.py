@@ -1,0 +1,160 @@
+"""The evaluation of a test: its metrics, and the tables and charts of `report.html`."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from annotation.completion import Choice
+from annotation.evaluation.protocols import ANNOTATION_COUNT, ProtocolName, Trial
+from annotation.evaluation.scoring import (
+    LONGEST_CURVE,
+    Comparison,
+    PredictScores,
+    precision_recall_curve,
+    predict_metrics,
+    score_annotation,
+    score_completion,
+    score_predict,
+)
+from annotation.evaluation.tuning import SYSTEM_TITLES
+from annotation.evaluation.visualisation import annotation_galleries, completion_gallery
+from annotation.fitted import FittedCompletion
+from espalier.io.console import say
+from espalier.metrics.tags import per_tag
+from espalier.records import Records
+from espalier.report.sections import Chart, Evaluation, Section, Table
+
+HEADLINE = (
+    "f1",
+    "precision",
+    "recall",
+    "predict_f1",
+    "predict_precision",
+    "predict_recall",
+    "roc_auc",
+    "completion_recall",
+    "fusion",
+)
+CHARTED_SYSTEMS = ("network", "neighbours", "lattice", "full")
+GAINS = (  # of a system over a baseline
+    ("lattice", "neighbours"),
+    ("lattice", "best_neighbours"),
+    ("full", "network"),
+    ("full", "no_lattice"),
+)
+SHOWN_SETTINGS = ("neighbours", "first_tags", "reading", "fusion", "sharpness", "trust", "quota", "bonus")
+
+type Row = list[str | int | float]
+
+
+def evaluate_trials(
+    trials: Mapping[ProtocolName, Trial],
+    fitted: FittedCompletion,
+    records: Records,
+    labels: Sequence[str],
+    seed: int,
+    with_galleries: bool,
+) -> Evaluation:
+    """Score the test images.
+
+    Args:
+        trials: The images under each protocol.
+        fitted: Has the choices and thresholds to score.
+        records: The images, in the order of the trials' rows.
+        labels: The name of each column of the trials' targets.
+        seed: Of the bootstrap.
+        with_galleries: Whether to draw example images, which only the rank that writes the report needs.
+    """
+    annotation = trials["annotation"]
+    completion = trials["completion"]
+    predict_scores = {
+        protocol: score_predict(trial, fitted.choice(protocol), fitted.thresholds[protocol])
+        for protocol, trial in trials.items()
+        if trial.targets.any()
+    }
+    annotation_comparison = score_annotation(annotation, fitted.choices["annotation"], seed)
+    metrics = annotation_comparison.metrics() | predict_metrics(predict_scores)
+    sections: list[Section] = [
+        _predict_table(predict_scores),
+        _curve_chart(annotation, fitted.choices["annotation"]),
+        *_comparison_tables("Annotation", annotation_comparison),
+    ]
+    if completion.targets.any():  # no tag is hidden if no image has two
+        completion_comparison = score_completion(completion, fitted.choices["completion"], seed)
+        metrics |= {f"completion_{name}": value for name, value in completion_comparison.metrics().items()}
+        sections += _comparison_tables("Completion", completion_comparison)
+    sections.append(_per_tag_table(annotation, fitted.choice("annotation"), labels))
+    if with_galleries:
+        sections += annotation_galleries(annotation, fitted, records, labels)
+        sections.append(completion_gallery(completion, fitted, records, labels))
+
+    tag_count = fitted.bank.tags.shape[1]
+    if annotation.count != ANNOTATION_COUNT:
+        say(f"With only {tag_count} tags, f1 gives each image {annotation.count} of them, not {ANNOTATION_COUNT}.")
+    headline_keys = [f"test/{name}" for name in HEADLINE]
+    if tag_count == 2:  # once one is given, any model adds the other
+        headline_keys.remove("test/completion_recall")
+    test_metrics = {f"test/{name}": value for name, value in metrics.items()}
+    return Evaluation(test_metrics | fitted.validation_metrics, headline_keys, sections)
+
+
+def _predict_table(scores_by_protocol: Mapping[ProtocolName, PredictScores]) -> Table:
+    images = {"annotation": "without tags", "completion": "with some tags given"}
+    rows: list[Row] = [
+        [images[protocol], scores.threshold, scores.added_per_image, *scores.overall]
+        for protocol, scores in scores_by_protocol.items()
+    ]
+    columns = ["images", "threshold", "tags added to each", "precision", "recall", "f1"]
+    return Table("What predict adds by default, over all pairs of image and tag", columns, rows)
+
+
+def _curve_chart(trial: Trial, choices: Mapping[str, Choice]) -> Chart:
+    title = f"Precision for 1 to {LONGEST_CURVE} tags an image"
+    return Chart(title, "recall", {name: precision_recall_curve(trial, choices[name]) for name in CHARTED_SYSTEMS})
+
+
+def _comparison_tables(protocol_title: str, comparison: Comparison) -> list[Table]:
+    count = comparison.trial.count
+    title = f"{protocol_title} at {count} {'tag' if count == 1 else 'tags'}"
+    return [_metrics_table(title, comparison), _gains_table(title, comparison), _settings_table(title, comparison)]
+
+
+def _metrics_table(title: str, comparison: Comparison) -> Table:
+    names = [name.replace("_", " ") for name in comparison.systems["full"].metrics]
+    rows: list[Row] = [
+        [SYSTEM_TITLES[system], *scores.metrics.values()] for system, scores in comparison.systems.items()
+    ]
+    return Table(title, ["system", *names], rows)
+
+
+def _gains_table(title: str, comparison: Comparison) -> Table:
+    rows: list[Row] = []
+    for system, baseline in GAINS:
+        if interval := comparison.gain_interval(system, baseline):
+            low, high = interval
+            interval_text = f"{low:+.3f} to {high:+.3f}"
+        else:
+            interval_text = f"unknown: too few images ({comparison.image_count}) to tell a gain from chance"
+        gain = comparison.gain(system, baseline)
+        rows.append([SYSTEM_TITLES[system], SYSTEM_TITLES[baseline], f"{gain:+.3f}", interval_text])
+    return Table(f"{title}: gains in {comparison.main_metric}", ["system", "against", "gain", "95% interval"], rows)
+
+
+def _settings_table(title: str, comparison: Comparison) -> Table:
+    rows: list[Row] = []
+    for system, scores in comparison.systems.items():
+        values = [str(getattr(scores.choice, name)) for name in SHOWN_SETTINGS]
+        rows.append([SYSTEM_TITLES[system], *values])
+    return Table(f"{title}: what validation chose", ["system", *SHOWN_SETTINGS], rows)
+
+
+def _per_tag_table(trial: Trial, choice: Choice, labels: Sequence[str]) -> Table:
+    """A row for each tag that some test image has."""
+    by_tag = per_tag(trial.chosen(choice), trial.targets)
+    image_counts = trial.targets.sum(0)
+    rows: list[Row] = [
+        [labels[tag], int(image_counts[tag]), float(precision), float(recall)]
+        for tag, precision, recall in zip(np.flatnonzero(image_counts), by_tag.precision, by_tag.recall, strict=True)
+    ]
+    title = f"Tags: {np.count_nonzero(by_tag.recall)} of {len(rows)} have a hit (N+)"
+    return Table(title, ["tag", "images", "precision", "recall"], rows)

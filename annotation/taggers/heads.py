@@ -1,0 +1,41 @@
+"""Heads turn a tagger's features into scores for tags."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from torch import Tensor, nn
+
+from annotation.taggers.kernel_head import KernelHead
+from annotation.taggers.networks import SoftmaxTagger, Tagger
+
+
+class Head(Protocol):
+    def embed(self, features: Tensor) -> Tensor:
+        """From a tagger's features (B, D) to the embeddings (B, D) from which scores and neighbours are found."""
+
+    def scores(self, embeddings: Tensor, given: np.ndarray) -> np.ndarray:
+        """(B, T) from 0 to 1. `given` (B, T) says which tags the images already have."""
+
+
+@dataclass(frozen=True)
+class SoftmaxHead:
+    """The last layer of a fine-tuned network. It makes no use of given tags."""
+
+    classifier: nn.Linear
+
+    def embed(self, features: Tensor) -> Tensor:
+        return features.float()
+
+    def scores(self, embeddings: Tensor, given: np.ndarray) -> np.ndarray:
+        logits = self.classifier(embeddings.to(self.classifier.weight))
+        return logits.softmax(1).cpu().numpy()
+
+
+def head_of(tagger: Tagger, kernel_head: KernelHead | None) -> Head:
+    """A softmax tagger is trained with its head. A kernel tagger needs the `kernel_head` that was fitted for it."""
+    if isinstance(tagger, SoftmaxTagger):
+        return SoftmaxHead(tagger.classifier)
+    if kernel_head is None:
+        raise ValueError("A kernel tagger cannot score tags before its head is fitted.")
+    return kernel_head
