@@ -132,10 +132,11 @@ class Completion:
 
     def votes(self, choice: Choice) -> np.ndarray:
         """(Q, k): the weight that each neighbour gives to each of its tags."""
-        similarities = self.neighbours(choice).similarities
+        rows, similarities = self.neighbours(choice)
         # Dividing by the nearest one's similarity leaves the support as it is, and keeps high powers from underflowing.
         relative_similarities = similarities / similarities[:, :1].clip(1e-12)
         votes = relative_similarities**choice.sharpness * self.relatedness(choice) ** choice.trust
+        votes[rows == NO_NEIGHBOUR] = 0  # their similarity is 0, but 0 to the power 0 is 1
         return votes.astype(np.float32)
 
     def support(self, choice: Choice) -> np.ndarray:

@@ -114,6 +114,14 @@ def test_scores_follow_the_specification(reading, seed):
     assert not np.take_along_axis(known, completion.ranked(scores, choice, 1), 1).any()
 
 
+def test_at_sharpness_0_a_neighbour_that_is_too_far_has_no_vote():
+    features = torch.tensor([[-1.0, 0.0], [1.0, 0.1], [1.0, -0.1]])
+    bank = Bank.fit(features, np.eye(3, dtype=bool))
+    evidence = Evidence(torch.tensor([[1.0, 0.0]]), np.full((1, 3), 1 / 3), np.zeros((1, 3), bool))
+    choice = Choice(neighbours=3, first_tags=1, reading=None, fusion=1, sharpness=0)
+    assert Completion(bank, evidence, most_neighbours=3).support(choice).tolist() == [[0, 0.5, 0.5]]
+
+
 def test_tags_above_their_threshold_rank_first_and_frequent_ones_follow():
     frequent, rare, other_rare = range(3)
     tags = np.array([[1, 1, 0], [1, 0, 1], [1, 0, 0], [1, 0, 0]], bool)
