@@ -17,6 +17,8 @@ MIN_RELATIVE_SIMILARITY = 0.5  # a neighbour must exceed this share of the neare
 MIN_SUPPORT = 0.01
 TIE_BREAK = 1e-9  # times a tag's frequency
 ARTICLE_TERMS = Terms(alpha=0.25, beta=0.25, gamma=0.5, sigma=0.1, tau=1.0)
+# The fields of `Choice` for which `model.completion` has a list of values.
+TUNED_FIELDS = ("neighbours", "first_tags", "reading", "fusion", "sharpness", "trust", "quota", "bonus")
 
 
 class Choice(NamedTuple):

@@ -52,7 +52,7 @@ class Explainer:
             for tag in self.added.columns_of(image)
         }
         return {
-            "first_tags": [self.labels[tag] for tag in np.flatnonzero(self.first_tags[image])],
+            "first_tags": [self.labels[tag] for tag in np.flatnonzero(self.first_tags[image]).tolist()],
             "network": network_part,
             "neighbours": sorted(self._explain_neighbours(image), key=lambda neighbour: -neighbour["share"]),
         }

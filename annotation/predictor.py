@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -46,7 +47,8 @@ class TaggingOptions(Settings):
     explain: bool
 
 
-class _Rule(NamedTuple):
+@dataclass(frozen=True)
+class _Rule:
     """How tags are added to an image."""
 
     choice: Choice

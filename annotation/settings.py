@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
+from annotation.completion import TUNED_FIELDS
 from annotation.lattice import MAX_OBJECTS
 from annotation.relatedness import Reading, Terms
 from annotation.taggers.kernel_head import KernelSettings
@@ -39,16 +40,7 @@ class CompletionSettings(Settings):
     @property
     def grid(self) -> Grid:
         """The values that validation picks from."""
-        return {
-            "neighbours": self.neighbours,
-            "first_tags": self.first_tags,
-            "reading": self.reading,
-            "fusion": self.fusion,
-            "sharpness": self.sharpness,
-            "trust": self.trust,
-            "quota": self.quota,
-            "bonus": self.bonus,
-        }
+        return {field: getattr(self, field) for field in TUNED_FIELDS}
 
 
 class TaggerSettings(Settings):

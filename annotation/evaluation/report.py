@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from annotation.completion import Choice
+from annotation.completion import TUNED_FIELDS, Choice
 from annotation.evaluation.protocols import ANNOTATION_COUNT, ProtocolName, Trial
 from annotation.evaluation.scoring import (
     LONGEST_CURVE,
@@ -42,7 +42,6 @@ GAINS = (  # of a system over a baseline
     ("full", "network"),
     ("full", "no_lattice"),
 )
-SHOWN_SETTINGS = ("neighbours", "first_tags", "reading", "fusion", "sharpness", "trust", "quota", "bonus")
 
 type Row = list[str | int | float]
 
@@ -143,18 +142,19 @@ def _gains_table(title: str, comparison: Comparison) -> Table:
 def _settings_table(title: str, comparison: Comparison) -> Table:
     rows: list[Row] = []
     for system, scores in comparison.systems.items():
-        values = [str(getattr(scores.choice, name)) for name in SHOWN_SETTINGS]
+        values = [str(getattr(scores.choice, name)) for name in TUNED_FIELDS]
         rows.append([SYSTEM_TITLES[system], *values])
-    return Table(f"{title}: what validation chose", ["system", *SHOWN_SETTINGS], rows)
+    return Table(f"{title}: what validation chose", ["system", *TUNED_FIELDS], rows)
 
 
 def _per_tag_table(trial: Trial, choice: Choice, labels: Sequence[str]) -> Table:
     """A row for each tag that some test image has."""
     by_tag = per_tag(trial.chosen(choice), trial.targets)
     image_counts = trial.targets.sum(0)
+    present_tags = np.flatnonzero(image_counts).tolist()
     rows: list[Row] = [
         [labels[tag], int(image_counts[tag]), float(precision), float(recall)]
-        for tag, precision, recall in zip(np.flatnonzero(image_counts), by_tag.precision, by_tag.recall, strict=True)
+        for tag, precision, recall in zip(present_tags, by_tag.precision, by_tag.recall, strict=True)
     ]
     title = f"Tags: {np.count_nonzero(by_tag.recall)} of {len(rows)} have a hit (N+)"
     return Table(title, ["tag", "images", "precision", "recall"], rows)

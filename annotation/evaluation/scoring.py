@@ -53,7 +53,7 @@ class Comparison:
 
     def metrics(self) -> dict[str, float]:
         """Those of all systems, by their keys in `metrics.json` without any prefix."""
-        metrics = {}
+        metrics: dict[str, float] = {}
         for system, scores in self.systems.items():
             metrics |= {metric_key(name, system): value for name, value in scores.metrics.items()}
         full = self.systems[FULL_SYSTEM]

@@ -52,7 +52,7 @@ def completion_gallery(trial: Trial, fitted: FittedCompletion, records: Records,
 
 
 def _names(has_tag: np.ndarray, labels: Sequence[str]) -> list[str]:
-    return [labels[tag] for tag in np.flatnonzero(has_tag)]
+    return [labels[tag] for tag in np.flatnonzero(has_tag).tolist()]
 
 
 def _evenly_spaced(rows: list[int], count: int) -> list[int]:

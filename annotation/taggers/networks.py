@@ -34,7 +34,7 @@ class Tagger(nn.Module):
 
     def __init__(self, backbone: Backbone, side: int) -> None:
         super().__init__()
-        self.backbone: Backbone = backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.backbone: Backbone = backbone.to(memory_format=torch.channels_last)
         self.side = side
 
     def features(self, images: Sequence[DecodedImage]) -> Tensor:

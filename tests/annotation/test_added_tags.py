@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -93,7 +94,10 @@ def test_added_tags_follow_the_spelling_of_the_given_table(album):
 
 def test_a_table_in_one_call_leaves_later_calls_alone(album):
     model = espalier.load(album / "run", **CPU)
-    red_photos = f"{album}/photos/[03].png"
+    red_photos = Path("red")
+    red_photos.mkdir()
+    for name in ("0.png", "3.png"):
+        shutil.copy(album / "photos" / name, red_photos)
     before = model(red_photos)
     assert list(map(added, before)) == [["Colours/Red"], ["Colours/Red"]]
 

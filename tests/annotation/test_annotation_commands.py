@@ -88,7 +88,7 @@ def test_the_stages_result_is_stored_as_the_last_release_stored_it(experiment):
     assert written["bank"].pop("files") == stored["bank"].pop("files")
     for key in ("bank", "head"):
         assert_close(written[key], stored[key], rtol=0, atol=0)
-    for key in ("choices", "thresholds", "run_metrics"):
+    for key in ("choices", "thresholds", "figures"):
         assert written[key] == stored[key]
 
 
