@@ -30,7 +30,7 @@ def many_files(source: object) -> list[Path]:
     if not isinstance(source, str | os.PathLike):
         return []
     path = Path(source).expanduser()
-    is_pattern = not path.exists() and any(wildcard in str(path) for wildcard in "*?")
+    is_pattern = not path.exists() and any(wildcard in str(path) for wildcard in "*?[")
     return find_images(str(path)) if path.is_dir() or is_pattern else []
 
 

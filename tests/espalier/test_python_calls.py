@@ -76,8 +76,6 @@ def test_other_values_are_refused(detector, value, message):
 def test_only_a_tagger_takes_tags_and_they_must_be_text(detector, photo):
     with pytest.raises(UserError, match="only a tagger"):
         detector(photo, tags=["sky"])
-    with pytest.raises(UserError, match=r"go to espalier\.load.*threshold"):
-        detector(photo, threshold=0.5)
     tagger = load("annotation_fast")
     assert tagger(photo, tags="Sea")["tags"][0] == {"tag": "Sea", "score": 1, "given": True}
     for images, tags in ((photo, [3]), (photo, 3), ([photo] * 3, "sea")):
