@@ -23,16 +23,20 @@ from espalier.settings.components import shipped_config
 from espalier.vision.images import find_images, read_image
 from espalier.vision.transforms import resize_all
 from yolo9000.hierarchy.tree_files import read_tree
-from yolo9000.models.detector import WEIGHTS_PREFIX, Detector
+from yolo9000.networks import EMA_PREFIX, build_detector
+from yolo9000.specs import DetectorSpec, StoredTree
 
-PHOTOS, SIZE, PASSING = 500, 544, 20
+PHOTOS = 500
+SIZE = 544
+PASSING = 20
 
 
 def main(root: Path, accelerator: str, folder: Path) -> None:
     (folder / "photos").mkdir()
     for number, photo in enumerate(find_images(f"{root}/coco")[:PHOTOS]):
         (folder / "photos" / f"{number:03}.jpg").symlink_to(photo)
-    device, threshold = choose_accelerator(accelerator), _write_models(root, folder)
+    device = choose_accelerator(accelerator)
+    threshold = _write_models(root, folder)
 
     def ours(source: str) -> list[str]:
         words = f"ckpt={folder}/ours.ckpt source={folder}/photos/{source} pictures=false run.dir={folder}/out"
@@ -52,41 +56,53 @@ def main(root: Path, accelerator: str, folder: Path) -> None:
         run(command)
         seconds[name] = time.perf_counter() - start
     print_ratios(f"predict.py on {PHOTOS} photos at {SIZE}, JSON only, start-up included", seconds, "s", {"ours": 4})
-    found = sum(len(entry["objects"]) for entry in json.loads((folder / "out/predictions.json").read_text()))
-    print(f"  Objects: {found:,}; the plain loop's: {sum(map(len, json.loads((folder / 'plain.json').read_text()))):,}")
+    count = sum(len(entry["objects"]) for entry in json.loads((folder / "out/predictions.json").read_text()))
+    print(f"  Objects: {count:,}; the plain loop's: {sum(map(len, json.loads((folder / 'plain.json').read_text()))):,}")
 
 
 @torch.no_grad()
 def _write_models(root: Path, folder: Path) -> float:
     """The same random weights for both, and a threshold that about `PASSING` boxes of a photo pass."""
     torch.manual_seed(0)
-    tree, config = read_tree(root / "darknet/9k.tree"), {"experiment": "yolo9000"}
-    groups = {"data": "data/coco_imagenet", "model": "model/yolo9000", "backbone": "backbone/darknet19"}
-    stored: dict[str, Any] = config | {group: shipped_config(name) for group, name in groups.items()}
-    del stored["backbone"]["sample"]
-    spec: dict[str, Any] = {
-        "tree": tree.state_dict(),
-        "nodes": tree.index,
-        "anchors": (32 * ANCHORS).tolist(),
-        "neck": None,
+    tree = read_tree(root / "darknet/9k.tree")
+    config: dict[str, Any] = {
+        "experiment": "yolo9000",
+        "data": shipped_config("data/coco_imagenet"),
+        "model": shipped_config("model/yolo9000"),
+        "backbone": shipped_config("backbone/darknet19"),
     }
-    spec |= {"reach": 1, "size": SIZE, "fit": "stretch"}
-    detector = Detector.from_spec(spec, BackboneFactory(stored["backbone"]))
+    del config["backbone"]["sample"]
+    spec = DetectorSpec(
+        tree=StoredTree.of(tree),
+        nodes=tree.index,
+        untrained_labels=[],
+        size=SIZE,
+        fit="stretch",
+        canvas=None,
+        box_classes=[],
+        category_ids={},
+        anchors=(32 * ANCHORS).tolist(),
+        neck=None,
+        design="darknet",
+        reach=1,
+    )
+    detector = build_detector(spec, BackboneFactory(config["backbone"])())
     images = resize_all([read_image(path) for path in find_images(f"{folder}/photos")[:8]], SIZE, "stretch")[0]
     threshold = make_decisive(detector, torch.from_numpy(images), PASSING)
-    content = {"state_dict": detector.state_dict(prefix=WEIGHTS_PREFIX), "global_step": 0}
-    write_checkpoint(folder / "ours.ckpt", content | header(stored, spec, {}, {}))
+    content = {"state_dict": detector.state_dict(prefix=EMA_PREFIX), "global_step": 0}
+    write_checkpoint(folder / "ours.ckpt", content | header(config, spec.state_dict(), {}, {}))
     torch.save(DenseDetector(detector).eval(), folder / "dense.pt")
     return threshold
 
 
 @torch.inference_mode()
 def _plain_loop(folder: Path, threshold: float, device: str) -> None:
-    model, found = torch.load(folder / "dense.pt", device, weights_only=False), []
+    model = torch.load(folder / "dense.pt", device, weights_only=False)
+    labels = []
     for path in sorted((folder / "photos").iterdir()):
         pixels = np.array(Image.open(path).convert("RGB").resize((SIZE, SIZE), Image.Resampling.BILINEAR))
-        found += model.detect(torch.from_numpy(pixels)[None].to(device), threshold, 0.45, 0.5)
-    (folder / "plain.json").write_text(json.dumps(found))
+        labels += model.detect(torch.from_numpy(pixels)[None].to(device), threshold, 0.45, 0.5)
+    (folder / "plain.json").write_text(json.dumps(labels))
 
 
 if __name__ == "__main__":

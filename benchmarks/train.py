@@ -1,6 +1,5 @@
 """Steady images a second of `train.py` on the 9k tree, against the dense head, a bare loop and the bare backbone."""
 
-import copy
 import statistics
 import subprocess
 import time
@@ -20,16 +19,17 @@ from espalier.training.wiring import build_method, read_data
 from yolo9000.models.loss import region_loss
 from yolo9000.modules.detector import Yolo9000
 
-SIZE, WARM_UP = 416, 4
-BATCH, STEPS = {"cpu": 8, "cuda": 32}, {"cpu": 20, "cuda": 60}
+SIZE = 416
+WARM_UP = 4
+BATCH = {"cpu": 8, "cuda": 32}
+STEPS = {"cpu": 20, "cuda": 60}
 
 
 class DenseYolo9000(Yolo9000):
     """The baseline, in the very same loop."""
 
     def load_pretrained(self) -> None:
-        self.learner = DenseDetector(self.learner)  # type: ignore[assignment]
-        self.detector = copy.deepcopy(self.learner).requires_grad_(False)
+        self.use_network(DenseDetector(self.model))
 
 
 def main(root: Path, accelerator: str, folder: Path) -> None:
@@ -39,7 +39,10 @@ def main(root: Path, accelerator: str, folder: Path) -> None:
     dense = _command(
         [*words, "trainer.precision=32", f"model._target_={__name__}.DenseYolo9000"], folder / "dense", device
     )
-    for precision, target in (("32-true", 1.8), *[("bf16-mixed", 3)] * has_bf16(device)):
+    target_ratios = {"32-true": 1.8}
+    if has_bf16(device):
+        target_ratios["bf16-mixed"] = 3
+    for precision, target in target_ratios.items():
         ours = _command([*words, f"trainer.precision={precision}"], folder / precision, device)
         loop, backbone = _bare(words, device, PRECISIONS[precision])
         title = f"A step of train.py at {SIZE}, {BATCH[device]} images, {precision}"
@@ -74,26 +77,26 @@ def _bare(words: list[str], device: str, dtype: torch.dtype) -> tuple[float, flo
     data.trainer = trainer = SimpleNamespace(max_steps=99, global_step=0, accumulate_grad_batches=1, num_devices=1)
     vars(trainer).update(global_rank=0, world_size=1, datamodule=data, lightning_module=method, gradient_clip_val=None)
     trainer.strategy = SimpleNamespace(root_device=torch.device(device))
-    batches, learner = iter(data.train_dataloader()), method.learner
-    optimizer = method.settings.optimizer.build(learner, trainer)["optimizer"]
+    batches = iter(data.train_dataloader())
+    model = method.model
+    optimizer = method.settings.optimizer.build(model, trainer)["optimizer"]
     autocast = torch.autocast(device, dtype, enabled=dtype != torch.float32)
 
     def step() -> None:
         batch = data.on_after_batch_transfer(data.transfer_batch_to_device(next(batches), torch.device(device), 0), 0)
-        nodes = {key: method.node_of_class[getattr(batch.targets, key)] for key in ("box_classes", "label_classes")}
         with autocast:
-            features = learner(batch.images)
-        terms = region_loss(learner.head, features, batch.targets._replace(**nodes), method.settings.loss, True)
+            maps = model.neck_maps(model.backbone_maps(batch.images))
+        terms = region_loss(model.head(maps), model.head, method.with_nodes(batch.targets), method.settings.loss, True)
         optimizer.zero_grad()
-        (torch.stack(list(terms.values())).sum() / len(features)).backward()
+        (torch.stack(list(terms.values())).sum() / len(batch.images)).backward()
         optimizer.step()
-        update_average(method.detector, learner, 100, 0.99)
+        update_average(method.ema_model, model, 100, 0.99)
 
     images = torch.randint(256, (BATCH[device], SIZE, SIZE, 3), dtype=torch.uint8, device=device)
 
     def backbone() -> None:
         with autocast:
-            learner.maps(images).float().square().mean().backward()
+            model.backbone_maps(images)[-1].float().square().mean().backward()
 
     times = median_milliseconds({"loop": step, "backbone": backbone}, STEPS[device] - WARM_UP)
     return times["loop"], times["backbone"]

@@ -22,11 +22,12 @@ from espalier.settings.components import shipped_config
 from espalier.settings.composition import compose
 from espalier.settings.defaults import default_group
 from espalier.vision.transforms import ResizeTransform
+from yolo9000.descriptions import describe_objects
 from yolo9000.hierarchy.labels import tree_for
+from yolo9000.models.anchor_heads import AnchorHead
 from yolo9000.models.detector import Detector
-from yolo9000.models.head import WordTreeHead
 from yolo9000.models.loss import LossSettings, region_loss
-from yolo9000.naming import NamingSettings, ObjectNamer
+from yolo9000.postprocess import Options, postprocess
 from yolo9000.wordtree import WordTree
 
 ANCHORS = torch.tensor([[0.77871, 1.14074], [3.00525, 4.31277], [9.22725, 9.61974]])  # the released YOLO9000's
@@ -44,13 +45,14 @@ def main(root: Path, accelerator: str, folder: Path) -> None:
     torch.manual_seed(0)
     tree, draw = _real_batches(root, device)
     backbone = BackboneFactory(default_group("backbone/darknet19"))()
-    detector = Detector(backbone, WordTreeHead(backbone.channels, ANCHORS, tree)).to(device)
+    detector = Detector(backbone, None, AnchorHead(backbone.channels, ANCHORS, tree)).to(device)
     _compare_training(detector, draw(416, TRAINING_BATCH[device.type]), dtypes)
     _compare_inference(detector, draw(544, INFERENCE_BATCH[device.type]).images, dtypes)
 
 
 def _real_batches(root: Path, device: torch.device) -> tuple[WordTree, Callable[[int, int], TrainBatch]]:
-    boxes, labels = read_box_set(root, "--data", "coco", None).train, read_imagenet_folder(root / "imagenet")[0]
+    boxes = read_box_set(root, "--data", "coco", None).train
+    labels = read_imagenet_folder(root / "imagenet")[0]
     tree, nodes = tree_for([*boxes.classes, *labels.classes], (), root / "darknet" / "9k.tree")
     augmentation = Augmentation(**compose(["recipe=full", "data.root=."])["data"]["augmentation"])
     batches = TrainBatches(boxes, labels, nodes, augmentation, "stretch", max_boxes=30)
@@ -64,13 +66,15 @@ def _real_batches(root: Path, device: torch.device) -> tuple[WordTree, Callable[
 
 
 def _compare_training(detector: Detector, batch: TrainBatch, dtypes: dict[str, torch.dtype]) -> None:
-    settings, device = LossSettings(**shipped_config("model/yolo9000")["loss"]), batch.images.device
+    settings = LossSettings(**shipped_config("model/yolo9000")["loss"])
+    device = batch.images.device
 
-    def step(model: Detector | DenseDetector, dtype: torch.dtype) -> float:
+    def step(model: Detector, dtype: torch.dtype) -> float:
         """Gradients accumulate, as between the passes of a real step, so their buffers are not counted as memory."""
         with torch.autocast(device.type, torch.bfloat16, enabled=dtype != torch.float32):
-            features = model(batch.images)
-        loss = torch.stack(list(region_loss(model.head, features, batch.targets, settings, False).values())).sum()
+            maps = model.neck_maps(model.backbone_maps(batch.images))
+        terms = region_loss(model.head(maps), model.head, batch.targets, settings, with_prior=False)
+        loss = torch.stack(list(terms.values())).sum()
         loss.backward()
         return loss.item()
 
@@ -94,30 +98,33 @@ def make_decisive(detector: Detector, images: Tensor, passing: int) -> float:
 
     Returns the threshold that so many boxes an image pass.
     """
-    head, features = detector.head, detector.eval()(images)
-    head.class_weight.data *= 10 / features.square().mean().sqrt()
+    head = detector.head
+    output = detector.eval()(images)
+    head.class_weight.data *= 10 / output.embeddings.square().mean().sqrt()
     descendants = np.bincount(head.tree.paths[head.tree.paths >= 0])
     head.class_bias.data += 8 * torch.from_numpy(descendants).log().to(images.device)
-    ranked = head.boxes(features).objectness.flatten().sort(descending=True).values
+    ranked = output.objectness.flatten().sort(descending=True).values
     return ranked[passing * len(images) - 1 :][:2].mean().item()
 
 
 @torch.no_grad()
 def _compare_inference(detector: Detector, images: Tensor, dtypes: dict[str, torch.dtype]) -> None:
-    head, threshold = detector.head, make_decisive(detector, images, PASSING_BOXES)
-    settings = NamingSettings(
-        threshold=threshold, tree_threshold=0.5, nms_iou=0.45, nms=None, leaves=False, depth=None, classes=None
-    )
-    namer, dense = ObjectNamer(head, {}, settings), DenseDetector(detector).eval()
+    head = detector.head
+    threshold = make_decisive(detector, images, PASSING_BOXES)
+    options = Options(threshold=threshold, nms="objects", nms_iou=0.45, tree_threshold=0.5)
+    dense = DenseDetector(detector).eval()
 
     def detect(model: Detector) -> list[list[int]]:
-        decoded_images = namer(model(images), [ResizeTransform()] * len(images), [(544, 544)] * len(images))
-        return [[head.tree.index[found["id"]] for found in objects] for objects in decoded_images]
+        labels = []
+        for detections in postprocess(model(images), head, options):
+            objects = describe_objects(detections, head.tree, ResizeTransform(), (544, 544))
+            labels.append([head.tree.index[detected["id"]] for detected in objects])
+        return labels
 
-    works = {BASELINE: partial(dense.detect, images, threshold, settings.nms_iou, settings.tree_threshold)}
+    works = {BASELINE: partial(dense.detect, images, threshold, options.nms_iou, options.tree_threshold)}
     works |= {name: partial(detect, detector.for_inference(dtype)) for name, dtype in dtypes.items()}
     title = f"Inference at 544, batch {len(images)}, {PASSING_BOXES} boxes an image passing, decoding included"
     print_ratios(title, median_milliseconds(works, 20), "ms", {"ours float32": 3, "ours bf16": 5.5})
-    theirs, ours = (works[name]()[0] for name in (BASELINE, "ours float32"))
+    baseline, ours = (works[name]()[0] for name in (BASELINE, "ours float32"))
     depth = head.tree.depths[ours].mean()
-    print(f"  First image: {len(ours)} objects at mean depth {depth:.1f}; the baseline's labels: {theirs == ours}")
+    print(f"  First image: {len(ours)} objects at mean depth {depth:.1f}; the baseline's labels: {baseline == ours}")

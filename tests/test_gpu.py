@@ -10,9 +10,10 @@ from espalier.loading.batches import Targets
 from tests import twins
 from tests.running import TINY, metrics, run, run_process, tiny
 from yolo9000.darknet.darknet19 import Darknet19
-from yolo9000.decoding import descend, find_candidates
+from yolo9000.decoding import ClassScorer
 from yolo9000.models.detector import Detector
 from yolo9000.models.loss import region_loss
+from yolo9000.postprocess import Options, postprocess
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 ON_GPU = ["trainer.accelerator=cuda", "trainer.precision=auto"]
@@ -26,26 +27,28 @@ def on_gpu(targets):
 def test_the_gpu_gives_the_cpus_loss_gradients_and_labels(seed):
     head, features = twins.random_head(seed), torch.randn(4, 3, 4, 6)
     targets, results = twins.random_targets(seed, 4, len(head.tree)), []
-    for model, inputs, truths in (
+    for model, inputs, moved_targets in (
         (head, features, targets),
         (copy.deepcopy(head).cuda(), features.cuda(), on_gpu(targets)),
     ):
-        loss = sum(region_loss(model, inputs, truths, twins.loss_settings(), True).values())
+        loss = sum(twins.loss_terms(model, inputs, moved_targets, twins.loss_settings(), True).values())
         with torch.no_grad():
-            paths = descend(model, find_candidates(model, inputs, 0.5), 0.3)
-        results.append([loss, *torch.autograd.grad(loss, list(model.parameters())), *paths])
+            by_object = Options(threshold=0.3, nms="objects", nms_iou=0.45, tree_threshold=0.3)
+            by_class = Options(threshold=0.3, nms="classes", nms_iou=0.45, classes=ClassScorer(model, [0]))
+            detections = [postprocess(model([inputs]), model, options) for options in (by_object, by_class)]
+        results.append([loss, *torch.autograd.grad(loss, list(model.parameters())), detections])
     assert_close(*results, check_device=False, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("rule", ["score", "objectness", "largest"])
 def test_a_training_pass_never_waits_for_the_gpu(rule):
-    detector = Detector(Darknet19(width=0.125, passthrough=False, weights=None), twins.random_head(5, 128)).cuda()
+    detector = Detector(Darknet19(width=0.125, passthrough=False, weights=None), None, twins.random_head(5, 128)).cuda()
     images = torch.randint(256, (5, 96, 96, 3), dtype=torch.uint8, device="cuda")
     targets = on_gpu(twins.random_targets(1, 5, len(detector.head.tree)))
     torch.cuda.set_sync_debug_mode("error")
     try:
         loss = sum(
-            region_loss(detector.head, detector(images), targets, twins.loss_settings(label_rule=rule), True).values()
+            region_loss(detector(images), detector.head, targets, twins.loss_settings(label_rule=rule), True).values()
         )
         loss.backward()
     finally:

@@ -86,7 +86,7 @@ def test_a_wheel_works_beside_the_users_own_data_and_configs(tiny_data):
     assert "test/map50" in metrics("run")
     script = """import data, espalier, numpy
 assert data.MINE and "/new/" in espalier.__file__
-print(espalier.load("run/checkpoints/best.ckpt").predictor.detector.head.anchors.shape[0])"""
+print(espalier.load("run/checkpoints/best.ckpt").predictor.network.head.anchors.shape[0])"""
     Path("mine.py").write_text(script)
     assert subprocess.check_output(["new/bin/python", "mine.py"], text=True) == "2\n"
 

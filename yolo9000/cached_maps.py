@@ -18,7 +18,7 @@ BATCH_SIZE = {"cpu": 4, "cuda": 64}
 
 
 def cached_maps(detector: Detector, architecture: Config, size: int, cache: Cache) -> FeatureCache:
-    """The backbone's map (H, W, C) of each image, which is stretched to a square of `size` pixels."""
+    """The backbone's last map (H, W, C) of each image, which is stretched to a square of `size` pixels."""
     backbone = detector.backbone
     device = next(backbone.parameters()).device
 
@@ -27,7 +27,7 @@ def cached_maps(detector: Detector, architecture: Config, size: int, cache: Cach
         with ThreadPoolExecutor(usable_cores()) as pool:
             decoded_images = list(pool.map(lambda path: read_image(path, size), paths))
         images, _ = resize_all(decoded_images, size, "stretch")
-        maps = detector.maps(torch.from_numpy(images).to(device))
+        maps = detector.backbone_maps(torch.from_numpy(images).to(device))[-1]
         return maps.to("cpu", torch.float16).contiguous().numpy()
 
     cells = round(size / backbone.stride) ** 2

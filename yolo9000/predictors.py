@@ -1,6 +1,6 @@
 """Checkpoints of the detector and of the classifier, ready for images."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,20 +10,20 @@ from torch import Tensor
 
 from espalier.checkpoints.checkpoint import Checkpoint
 from espalier.inference.exporter import Exporter
-from espalier.predictions import Prediction
+from espalier.predictions import DetectedObject, Prediction
 from espalier.predictor import InferenceContext, Predictor
 from espalier.settings.validation import Fraction, InputSize, Settings
 from espalier.vision.darknet_letterbox import darknet_letterbox
-from espalier.vision.drawing import Mark, draw_marks
 from espalier.vision.images import DecodedImage
 from espalier.vision.transforms import ResizeTransform, resize_all
-from yolo9000.decoding import ClassScorer, descend, find_candidates
-from yolo9000.models.detector import Detector
-from yolo9000.naming import FLAT_TREE, NamingSettings, ObjectNamer, caption, describe_path, draw_objects
-
-
-class PredictorSettings(NamingSettings):
-    size: InputSize | None
+from yolo9000.decoding import ClassScorer, descend
+from yolo9000.descriptions import describe_nodes, describe_objects
+from yolo9000.drawing import draw_image_label, draw_objects
+from yolo9000.models.head import HeadOutput
+from yolo9000.networks import load_network
+from yolo9000.options import NO_TREE_TO_DESCEND, DataLabels, DetectorSettings, prediction_options, unused_settings
+from yolo9000.postprocess import Options, postprocess
+from yolo9000.specs import ClassifierSpec, DetectorSpec
 
 
 class ClassifierSettings(Settings):
@@ -32,101 +32,126 @@ class ClassifierSettings(Settings):
     count: PositiveInt
 
 
-class TreePredictor(Predictor):
-    def load(self, checkpoint: Checkpoint, context: InferenceContext) -> None:
-        self.checkpoint, self.context = checkpoint, context
-        detector = Detector.from_checkpoint(checkpoint, context.build_backbone)
-        self.detector = detector.to(context.device).for_inference(context.dtype)
-        self.fit, self.device = checkpoint.spec["fit"], context.device
-        self.labels = self.detector.head.tree.names
-        self.box_classes = checkpoint.spec.get("box_classes", ())
-        self.category_ids = checkpoint.spec["category_ids"]
+class TreePredictor[NetworkSpec: (ClassifierSpec, DetectorSpec)](Predictor):
+    spec_type: type[NetworkSpec]
 
-    def use_size(self, size: int | None) -> None:
-        spec = self.checkpoint.spec
-        self.side = size or spec["size"]
-        self.canvas = [size] * 2 if size else spec.get("canvas", [])
-        self.size = None if self.fit == "darknet" else self.side
+    def load(self, checkpoint: Checkpoint, context: InferenceContext) -> None:
+        self.checkpoint = checkpoint
+        self.context = context
+        self.spec: NetworkSpec = self.spec_type.from_state_dict(checkpoint.spec)
+        network = load_network(self.spec, checkpoint, context.build_backbone)
+        self.network = network.to(context.device).for_inference(context.dtype)
+        self.tree = network.head.tree
+        self.labels = self.tree.names
 
     def exporters(self) -> dict[str, Callable[[], Exporter]]:
-        from yolo9000.darknet.model_files import DarknetExporter
+        return {"onnx": self._onnx_exporter, "darknet": self._darknet_exporter}
 
-        return {
-            "onnx": self.onnx_exporter,
-            "darknet": lambda: DarknetExporter(self.checkpoint, self.context.build_backbone),
-        }
+    def resize(self, images: list[DecodedImage]) -> tuple[Tensor, list[ResizeTransform]]:
+        """The network's input (B, H, W, 3), and where each image lies on it."""
+        width, height = self.input_size
+        if self.spec.fit == "darknet":
+            letterboxes = [darknet_letterbox(image.pixels, width, height) for image in images]
+            canvases, transforms = zip(*letterboxes, strict=True)
+            return torch.stack(canvases), list(transforms)
+        batch, placed = resize_all(images, width, self.spec.fit)
+        return torch.from_numpy(batch), placed
 
-    def onnx_exporter(self) -> Exporter:
+    def _configure_size(self, size: int | None) -> None:
+        """Only darknet's letterbox may be other than square. It needs every pixel, so its images are decoded in full."""
+        side = size or self.spec.size
+        width, height = side, side
+        if self.spec.fit == "darknet" and self.spec.canvas and not size:
+            width, height = self.spec.canvas
+        self.input_size = (width, height)
+        self.size = None if self.spec.fit == "darknet" else side
+
+    # The exporters are imported late, so that predicting starts sooner.
+
+    def _onnx_exporter(self) -> Exporter:
         raise NotImplementedError
 
-    def apply(self, decoded_images: list[DecodedImage]) -> tuple[Tensor, list[ResizeTransform]]:
-        if self.fit == "darknet":
-            canvases, transforms = zip(
-                *(darknet_letterbox(one.pixels, *self.canvas) for one in decoded_images), strict=True
-            )
-            return torch.stack(canvases), list(transforms)
-        images, placed = resize_all(decoded_images, self.side, self.fit)
-        return torch.from_numpy(images), placed
+    def _darknet_exporter(self) -> Exporter:
+        from yolo9000.export.darknet_files import DarknetExporter
 
-    def features(self, decoded_images: list[DecodedImage]) -> tuple[Tensor, list[ResizeTransform]]:
-        images, transforms = self.apply(decoded_images)
-        return self.detector(images.to(self.device)), transforms
+        return DarknetExporter(self.checkpoint, self.context.build_backbone)
 
 
-class Yolo9000Predictor(TreePredictor):
+class Yolo9000Predictor(TreePredictor[DetectorSpec]):
+    spec_type = DetectorSpec
+    options: Options
+
+    def load(self, checkpoint: Checkpoint, context: InferenceContext) -> None:
+        super().load(checkpoint, context)
+        self.box_classes = self.spec.box_classes
+        self.category_ids = self.spec.category_ids
+
     def configure(self, **options: Any) -> None:
-        self.settings = settings = PredictorSettings(**options)
-        self.use_size(settings.size)
-        checkpoint = self.checkpoint
-        untrained_labels = checkpoint.spec.get("untrained_labels", ())
-        self.namer = ObjectNamer(self.detector.head, checkpoint.spec["nodes"], settings, untrained_labels)
-
-    def onnx_exporter(self) -> Exporter:
-        from espalier.inference.onnx_export import OnnxExporter
-        from yolo9000.export.onnx_graph import detector_graph
-
-        return OnnxExporter(detector_graph(self))
+        self.settings = DetectorSettings(**options)
+        self._configure_size(self.settings.size)
+        labels = DataLabels(self.spec.nodes, self.spec.untrained_labels, self.spec.box_classes)
+        self.options = prediction_options(self.settings, self.network.head, labels)
 
     def unused_options(self) -> dict[str, str]:
-        return self.namer.unused_options()
+        return unused_settings(self.options, self.tree)
 
     @torch.inference_mode()
     def __call__(self, images: list[DecodedImage]) -> list[Prediction]:
-        return [{"objects": found} for found in self.namer(*self.features(images), [one.size for one in images])]
+        batch, transforms = self.resize(images)
+        output = self.network(batch.to(self.context.device))
+        return [{"objects": objects} for objects in self.objects(output, self.options, images, transforms)]
+
+    def objects(
+        self, output: HeadOutput, options: Options, images: Sequence[DecodedImage], transforms: list[ResizeTransform]
+    ) -> list[list[DetectedObject]]:
+        """The objects of each image, from the network's output for them."""
+        batch = postprocess(output, self.network.head, options)
+        return [
+            describe_objects(detections, self.tree, transform, image.size, keep_empty_boxes=self.settings.as_eval)
+            for detections, transform, image in zip(batch, transforms, images, strict=True)
+        ]
 
     def draw(self, image: DecodedImage, prediction: Prediction) -> Image.Image:
         return draw_objects(image, prediction["objects"])
 
+    def _onnx_exporter(self) -> Exporter:
+        from yolo9000.export.onnx_files import detector_exporter
 
-class ClassifierPredictor(TreePredictor):
+        return detector_exporter(self)
+
+
+class ClassifierPredictor(TreePredictor[ClassifierSpec]):
+    spec_type = ClassifierSpec
+
+    def load(self, checkpoint: Checkpoint, context: InferenceContext) -> None:
+        super().load(checkpoint, context)
+        self.scorer = ClassScorer(self.network.head, sorted(set(self.spec.nodes.values())))
+
     def configure(self, **options: Any) -> None:
         self.settings = ClassifierSettings(**options)
-        self.use_size(self.settings.size)
-        checkpoint = self.checkpoint
-        self.nodes = sorted(set(checkpoint.spec["nodes"].values()))
-        self.scorer = ClassScorer(self.detector.head, self.nodes)
-
-    def onnx_exporter(self) -> Exporter:
-        from espalier.inference.onnx_export import OnnxExporter
-        from yolo9000.export.onnx_graph import classifier_graph
-
-        return OnnxExporter(classifier_graph(self))
+        self._configure_size(self.settings.size)
 
     def unused_options(self) -> dict[str, str]:
-        return {"tree_threshold": FLAT_TREE} if self.detector.head.softmax.depth == 1 else {}
+        return {"tree_threshold": NO_TREE_TO_DESCEND} if self.tree.is_flat else {}
 
     @torch.inference_mode()
     def __call__(self, images: list[DecodedImage]) -> list[Prediction]:
-        head = self.detector.head
-        wholes = find_candidates(head, self.features(images)[0], 0)
-        paths = zip(*(table.tolist() for table in descend(head, wholes, self.settings.tree_threshold)), strict=True)
-        best = self.scorer(wholes).topk(min(self.settings.count, len(self.nodes)))
-        entries: list[Prediction] = []
-        for way, chances, classes in zip(paths, best.values.tolist(), best.indices.tolist(), strict=True):
-            path = describe_path(head.tree, *way)
-            likeliest = describe_path(head.tree, [self.nodes[index] for index in classes], chances)
-            entries.append(path[-1] | {"path": path, "classes": likeliest})
-        return entries
+        batch, _ = self.resize(images)
+        embeddings = self.network(batch.to(self.context.device)).best_embeddings()
+        paths = descend(self.network.head, embeddings, self.settings.tree_threshold)
+        likeliest = self.scorer(embeddings).topk(min(self.settings.count, len(self.scorer.nodes)))
+        columns = (paths.nodes, paths.probabilities, self.scorer.nodes[likeliest.indices], likeliest.values)
+
+        predictions: list[Prediction] = []
+        for path_nodes, path_probabilities, nodes, probabilities in zip(*map(Tensor.tolist, columns), strict=True):
+            path = describe_nodes(self.tree, path_nodes, path_probabilities)
+            predictions.append({**path[-1], "path": path, "classes": describe_nodes(self.tree, nodes, probabilities)})
+        return predictions
 
     def draw(self, image: DecodedImage, prediction: Prediction) -> Image.Image:
-        return draw_marks(image, [Mark((0, 0, *image.size), prediction["label"], [caption(prediction["path"])])])
+        return draw_image_label(image, prediction["path"])
+
+    def _onnx_exporter(self) -> Exporter:
+        from yolo9000.export.onnx_files import classifier_exporter
+
+        return classifier_exporter(self)

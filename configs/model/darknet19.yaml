@@ -1,5 +1,6 @@
 _target_: yolo9000.modules.classifier.TreeClassifier
-tree: null    # as in model/yolo9000.yaml
+# model/yolo9000.yaml explains these settings.
+tree: null
 senses: null
 average_decay: 0.9998
 
@@ -12,10 +13,10 @@ optimizer:
   weight_decay: 0.0005
   warmup_steps: 1000
   warmup_power: 4
-  decay: polynomial  # of the warm-up's power
+  decay: polynomial  # its power is warmup_power
   drops_at: []
 
-evaluation:
+evaluation:  # a classifier is scored as a detector whose one box is the whole image
   threshold: 0
   nms_iou: 1
   max_detections: 5

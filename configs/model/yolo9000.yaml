@@ -6,25 +6,25 @@ average_decay: 0.9998  # of the weights' moving average; 0 switches it off
 frozen: false          # train only what follows the backbone, on its cached maps
 backbone_rate: 1       # a factor on the backbone's learning rate
 start_objectness: 0.1  # a new head's boxes start as their anchors, with this objectness. null: at random, as in darknet
-neck: null             # see experiment/yolo9000_fast.yaml
+neck: null             # layers between the backbone and the head: see experiment/yolo9000_fast.yaml
 
 loss:
-  positives: 1               # cells that answer for an object, or for an image's label: up to 9
-  spread: 0                  # they lie this share of the object's side apart, or else side by side
-  coordinates: squares       # of the four offsets' errors; or giou
+  positives: 1               # cells that an object or an image's label is assigned to, up to 9. Above 1, boxes vote
+  spread: 0                  # the gap between those cells, as a share of the object's side. 0: side by side
+  coordinates: squares       # the squared errors of the four offsets; or giou
   coordinate_scale: 1
   object_scale: 5
   background_scale: 1
   class_scale: 1
   prior_scale: 0.01          # pulls boxes towards their anchors ...
   prior_images: 12800        # ... for this many images, or a tenth of a shorter run
-  ignore_iou: 0.6            # a box that overlaps a truth by more is not background
-  match_anchors: true        # anchors compete for a truth; false: the predicted shapes do
+  ignore_iou: 0.6            # a box that overlaps a target by more is not background
+  match_anchors: true        # a target goes to the anchor of best shape; false: to the predicted box of best shape
   rescore: true              # objectness learns the IoU; false: it learns 1
   favour_small_boxes: false  # weigh coordinates by 2 - area, as later darknet does
   label_rule: score          # the box that learns an image's label: score, objectness or largest
   label_objectness: 0.3      # that box's objectness is pulled up to this
-  label_background: true     # the image's other boxes are background
+  label_background: true     # the image's other boxes are trained as background
 
 optimizer:
   name: sgd             # or adamw
@@ -39,8 +39,8 @@ optimizer:
   drops_at: [0.8, 0.9]  # shares of the run at which the rate is divided by 10
 
 evaluation:
-  threshold: 0.005      # on objectness x P(class)
-  nms_iou: 0.45
-  max_detections: 100
+  threshold: 0.005      # on a box's objectness, and on its score for each class
+  nms_iou: 0.45         # within each class
+  max_detections: 100   # in an image
 
 custom_loss: null  # a class of your own that changes the loss terms: see docs/extending.md

@@ -1,11 +1,13 @@
 # For a YOLO9000 checkpoint:
 _target_: yolo9000.predictors.Yolo9000Predictor
-size: null           # the input's side, a multiple of 32. Default: the size that the checkpoint was scored at
-threshold: null      # the lowest score shown. Default: 0.15, or 0.25 without a tree; for yolo9000_fast, twice that
-tree_threshold: 0.5  # go down the tree while P(child) is above this
-nms_iou: 0.45
-nms: null            # objects: one box an object; classes: one for each class that passes. Default: classes if flat
+size: null            # the input's side, a multiple of 32. Default: the size that the checkpoint was scored at
+threshold: null       # the lowest score shown. Default: 0.15, or 0.25 without a tree; for yolo9000_fast, twice that
+tree_threshold: 0.5   # go down the tree while P(child) is above this
+nms_iou: 0.45         # of two boxes that overlap by more, NMS drops the weaker
+nms: null             # objects: one box an object; classes: one for each class that passes. Default: classes if flat
+max_detections: null  # keep only so many in an image, by score
+as_eval: false        # treat boxes as eval does, and score the classes that had boxes: see docs/yolo9000.md
 # At most one of these:
-leaves: false        # always go down to a leaf
-depth: null          # always go down to this level; a root is 1
-classes: null        # only these, by name or id: classes=[dog,cat]
+leaves: false         # always go down to a leaf
+depth: null           # always go down to this level; a root is 1
+classes: null         # only these, by name or id: classes=[dog,cat]

@@ -37,7 +37,7 @@ def tampered(change):
     torch.save(content, "model.ckpt")
 
 
-def test_eval_reproduces_the_runs_figures(trained, ckpt):
+def test_eval_reproduces_the_runs_metrics(trained, ckpt):
     run("eval", ckpt, "run.dir=out", "trainer.accelerator=cpu", "trainer.precision=32")
     assert metrics("out") == metrics(trained)
     assert metrics("out")["test/map50"] > 0
@@ -107,7 +107,7 @@ def test_drawings_never_replace_the_photos(ckpt, photos, capsys):
 def test_predict_does_not_import_lightning(ckpt, photos, monkeypatch):
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     imports = subprocess.run(command("predict", ckpt, photos), capture_output=True, text=True, check=True).stderr
-    assert "yolo9000.naming" in imports
+    assert "yolo9000.postprocess" in imports
     assert "pytorch_lightning" not in imports
 
 
@@ -139,7 +139,8 @@ def test_a_checkpoint_names_no_import_path(ckpt):
 )
 def test_a_checkpoint_can_build_only_our_classes(ckpt, photos, capsys, name, group):
     tampered(lambda content: content["espalier"]["config"].update({group: {"_target_": "os.mkdir", "path": "made"}}))
-    assert "not part of Espalier" in refusal(capsys, name, ckpt, *[photos] * (name == "predict"))
+    words = [ckpt, photos] if name == "predict" else [ckpt]
+    assert "not part of Espalier" in refusal(capsys, name, *words)
     assert not Path("made").exists()
 
 

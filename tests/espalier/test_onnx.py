@@ -15,6 +15,7 @@ from PIL import Image
 import espalier
 from espalier.vision.images import read_image
 from tests.running import CHECKOUT, FIXTURES, HAS_ONNX, refusal, run, tiny
+from yolo9000.postprocess import select_candidates
 
 CPU = {"accelerator": "cpu", "precision": 32}
 pytestmark = pytest.mark.skipif(not HAS_ONNX, reason="needs onnxruntime")
@@ -76,13 +77,18 @@ def test_the_check_catches_images_that_are_fed_otherwise_than_predict_does(capsy
     assert not Path("out/model.onnx").exists()
 
 
+def shifted_candidates(*arguments):
+    candidates = select_candidates(*arguments)
+    return candidates._replace(boxes=candidates.boxes + 0.05)
+
+
 def test_the_check_catches_a_wrong_detector_that_keeps_no_box(capsys, monkeypatch):
-    monkeypatch.setattr("yolo9000.export.onnx_graph.voted", lambda boxes: boxes.corners + 0.05)
+    monkeypatch.setattr("yolo9000.export.onnx_graph.select_candidates", shifted_candidates)
     assert "differs from predict" in refusal(capsys, "export", f"ckpt={stored('yolo9000_fast')}")
 
 
 def test_a_flat_detector_keeps_a_box_for_each_class_as_predict_does(tiny_data):
-    """The square root that `reach` brings lifts scores above the threshold while objectness stays below it."""
+    """The voting design's square root lifts scores above the threshold while objectness stays below it."""
     checkpoint = stored("yolo9000")
     content = torch.load(checkpoint, weights_only=True)
     spec = content["espalier"]["blueprint"]
@@ -99,6 +105,22 @@ def test_a_flat_detector_keeps_a_box_for_each_class_as_predict_does(tiny_data):
     np.testing.assert_allclose(boxes[kept] * 96, [found["box"] for found in expected], atol=0.06)
     scores = objectness ** facts["objectness_power"] * probabilities
     np.testing.assert_allclose(scores[kept], [found["score"] for found in expected], atol=1e-3)
+
+
+def test_a_classifiers_graph_gives_the_whole_image_and_its_label(tiny_data):
+    checkpoint = stored("darknet19")
+    session, facts = export(checkpoint)
+    path = photo(tiny_data, (64, 64))
+    boxes, objectness, nodes, probabilities, kept = session.run(None, {"image": np.array(Image.open(path))[None]})
+    expected = espalier.load(checkpoint, **CPU)(path)
+    assert (boxes.tolist(), objectness.tolist(), kept.tolist()) == ([[0, 0, 1, 1]], [1], [True])
+    assert facts["ids"][nodes[0]] == expected["id"]
+    assert probabilities[0] == pytest.approx(expected["probability"], abs=1e-3)
+
+
+@pytest.mark.parametrize("word", ["max_detections=5", "as_eval=true"])
+def test_settings_that_the_graph_cannot_hold_are_refused(capsys, word):
+    assert "Leave out max_detections and as_eval" in refusal(capsys, "export", f"ckpt={stored('yolo9000')}", word)
 
 
 def test_darknets_files_reveal_no_path_and_export_as_they_predict():

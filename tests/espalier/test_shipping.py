@@ -19,9 +19,11 @@ from espalier.data.formats.results import read_results
 from espalier.errors import UserError
 from espalier.vision.images import read_image
 from espalier.vision.transforms import resize_all
-from tests.running import CHECKOUT, HAS_ONNX, metrics, refusal, run, tiny
+from tests.running import CHECKOUT, FIXTURES, HAS_ONNX, metrics, refusal, run, tiny
+from yolo9000.modules.detector import Yolo9000
 
 CPU = {"accelerator": "cpu", "precision": 32}
+AS_EVAL = {"as_eval": True, "threshold": 0.005, "max_detections": 100}
 ODD_LABELS = {"dog": "<b>x</b>", "boat": "=1+1"}
 
 
@@ -130,15 +132,75 @@ def test_rcnn_has_no_export(shipped, capsys):
     assert "espalier.load" in refusal(capsys, "export", f"ckpt={shipped}/rcnn_context/checkpoints/best.ckpt")
 
 
+def words_for(settings):
+    return [f"{key}={value}" for key, value in settings.items()]
+
+
+def detections_of_eval(monkeypatch, *words):
+    """For each test image with boxes: the labels, the scores and the boxes that `eval` scored."""
+    scored = {}
+    evaluate = Yolo9000.evaluate
+
+    def recording(method, split, predictions):
+        for (source, row), (detections, _) in predictions.items():
+            if source == "boxes":
+                labels = [method.scored_classes[source][index] for index in detections.classes]
+                scored[method.data.boxes.test.path(row)] = labels, detections.scores, detections.boxes
+        return evaluate(method, split, predictions)
+
+    monkeypatch.setattr(Yolo9000, "evaluate", recording)
+    run("eval", *words, "trainer.accelerator=cpu", "trainer.precision=32", "run.dir=scored")
+    return scored
+
+
+def assert_same_detections(objects, labels, scores, boxes):
+    """To the written digits. Images go through the network in other batches, so near ties may swap places."""
+    assert sorted(detected["label"] for detected in objects) == sorted(labels)
+    for label, score, box in zip(labels, scores, boxes, strict=True):
+        assert any(
+            detected["label"] == label
+            and detected["score"] == pytest.approx(score, abs=0.000051)
+            and detected["box"] == pytest.approx(box, abs=0.051)
+            for detected in objects
+        )
+
+
+@pytest.mark.parametrize("design", ["darknet", "voting"])
+def test_equal_settings_give_equal_detections_in_eval_predict_and_python(trained, tiny_data, monkeypatch, design):
+    """A letterbox has margins for boxes to fall into, and in the voting design a score may exceed the objectness."""
+    stored = trained if design == "darknet" else FIXTURES / "format2/yolo9000_fast"
+    content = torch.load(stored / "checkpoints/best.ckpt", weights_only=True)
+    header = content["espalier"]
+    header["blueprint"]["fit"] = header["config"]["data"]["fit"] = "letterbox"
+    header["config"]["model"]["frozen"] = False  # cached maps have only 16 bits
+    torch.save(content, "model.ckpt")
+
+    shared = {"threshold": 0.01, "nms_iou": 0.5, "max_detections": 20}
+    words = [f"model.evaluation.{word}" for word in words_for(shared)]
+    scored = detections_of_eval(monkeypatch, "ckpt=model.ckpt", f"data.root={tiny_data}", *words)
+    assert len(scored) == 11
+    assert max(len(labels) for labels, _, _ in scored.values()) == 20
+
+    settings = shared | CPU | {"as_eval": True}
+    source = f"source={tiny_data}/coco/val2017"
+    run("predict", "ckpt=model.ckpt", source, *words_for(settings), "pictures=false", "run.dir=out")
+    written = {Path(entry["image"]): entry for entry in json.loads(Path("out/predictions.json").read_text())}
+    model = espalier.load("model.ckpt", **settings)
+    for path, detections in scored.items():
+        assert_same_detections(written[path]["objects"], *detections)
+        assert_same_detections(model(path)["objects"], *detections)
+
+
 def test_result_files_score_as_the_run_did(trained, tiny_data):
-    truth, words = (
-        tiny_data / "coco/annotations/instances_val2017.json",
-        [f"ckpt={trained}/checkpoints/best.ckpt", f"source={tiny_data}/coco/val2017"],
-    )
+    words = [f"ckpt={trained}", f"source={tiny_data}/coco/val2017", *words_for(AS_EVAL | CPU)]
     run("predict", *words, "format=coco", "run.dir=out")
-    evaluator = COCOeval(coco := COCO(truth), coco.loadRes("out/results.json"), "bbox")
-    evaluator.evaluate(), evaluator.accumulate(), evaluator.summarize()
-    assert evaluator.stats[1] == pytest.approx(metrics(trained)["test/map50"], rel=0.15)
+    coco = COCO(tiny_data / "coco/annotations/instances_val2017.json")
+    evaluator = COCOeval(coco, coco.loadRes("out/results.json"), "bbox")
+    evaluator.evaluate()
+    evaluator.accumulate()
+    evaluator.summarize()
+    # Scores are written with four decimals, which makes a few of them ties.
+    assert evaluator.stats[1] == pytest.approx(metrics(trained)["test/map50"], abs=1e-4)
 
     run("predict", *words, "format=voc", "run.dir=voc")
     ids = {one["name"]: str(one["id"]) for one in coco.dataset["categories"]}

@@ -17,8 +17,8 @@ from espalier.io.cache import Cache
 from tests import twins
 from yolo9000.darknet import darknet19
 from yolo9000.darknet.darknet19 import ConvBlock, Darknet19, reorg
+from yolo9000.models.anchor_heads import AnchorHead
 from yolo9000.models.detector import Detector
-from yolo9000.models.head import WordTreeHead
 from yolo9000.models.loss import region_loss
 
 
@@ -31,7 +31,7 @@ def stored_floats(*modules):
 
 
 def test_sizes_are_those_of_darknets_files(tree9k):
-    head = WordTreeHead(1024, torch.ones(3, 2), tree9k)
+    head = AnchorHead(1024, torch.ones(3, 2), tree9k)
     assert stored_floats(Darknet19(width=1, passthrough=False, weights=None), head) - 6 == 48_807_501
 
 
@@ -42,7 +42,7 @@ def test_reorg_matches_darknet(shared):
 
 
 @pytest.mark.parametrize("passthrough", [False, True])
-def test_folding_batch_norm_changes_nothing(passthrough):
+def test_fusing_batch_norm_changes_nothing(passthrough):
     torch.manual_seed(0)
     network, images = Darknet19(width=0.5, passthrough=passthrough, weights=None), torch.rand(2, 3, 96, 160)
     network(images).sum().backward()
@@ -68,7 +68,7 @@ def test_winograd_equals_direct_convolution(monkeypatch, many_tiles, kernel, ste
 
 def test_the_benchmarks_baseline_does_the_same_work():
     torch.manual_seed(0)
-    detector = Detector(narrow(), twins.random_head(5, channels=128)).eval()
+    detector = Detector(narrow(), None, twins.random_head(5, channels=128)).eval()
     images, targets = (
         torch.randint(256, (5, 96, 96, 3), dtype=torch.uint8),
         twins.random_targets(1, 5, len(detector.head.tree)),
@@ -76,7 +76,7 @@ def test_the_benchmarks_baseline_does_the_same_work():
     assert len(targets.boxes) * len(targets.label_images)
     results = []
     for model in (detector, DenseDetector(detector).eval()):
-        loss = sum(region_loss(model.head, model(images), targets, twins.loss_settings(), True).values())
+        loss = sum(region_loss(model(images), model.head, targets, twins.loss_settings(), True).values())
         results.append([loss, *torch.autograd.grad(loss, list(model.parameters()))])
     assert_close(*results, rtol=1e-3, atol=1e-3)
 

@@ -12,12 +12,12 @@ import espalier
 from espalier.backbones.factory import BackboneFactory
 from espalier.checkpoints.checkpoint import read_checkpoint
 from espalier.errors import UserError
+from espalier.vision.darknet_letterbox import darknet_letterbox
 from tests import twins
 from tests.running import last_weights, metrics, refusal, run, tiny
 from yolo9000.darknet.cfg_files import cfg_text
 from yolo9000.darknet.darknet19 import Darknet19
-from yolo9000.darknet.model_files import write_darknet
-from yolo9000.predictors import darknet_letterbox
+from yolo9000.export.darknet_files import write_darknet
 
 CPU = {"accelerator": "cpu", "precision": 32}
 
@@ -32,10 +32,10 @@ def narrow(shared):
 @pytest.mark.parametrize("file", ["narrow.weights", "narrow_v01.weights"])
 @pytest.mark.parametrize(("epsilon", "expected"), [("outside", "head"), ("inside", "head_eps_inside")])
 def test_the_network_gives_darknets_outputs(narrow, file, epsilon, expected):
-    detector = espalier.load(file, cfg="narrow.cfg", backbone={"epsilon": epsilon}, **CPU).predictor.detector
+    detector = espalier.load(file, cfg="narrow.cfg", backbone={"epsilon": epsilon}, **CPU).predictor.network
     canvas, _ = darknet_letterbox(narrow["image"].transpose(1, 2, 0), 160, 96)
     np.testing.assert_allclose(canvas.permute(2, 0, 1) / 255, narrow["input"], atol=1e-5)
-    raw = twins.dense_outputs(detector.head, detector(canvas[None]))
+    raw = twins.last_layer_of(detector, canvas[None])
     np.testing.assert_allclose(raw[0].flatten(2).permute(2, 0, 1), narrow[expected], atol=1e-5)
 
 
@@ -106,7 +106,8 @@ def test_our_detector_scores_the_same_as_darknet_files(trained, tiny_data, capsy
     run("eval", "ckpt=out/model.weights", *words, "run.dir=scored")
     assert metrics("scored")["test/map50"] == pytest.approx(metrics(trained)["test/map50"], abs=1e-4)
     # Darknet's files record no splits, so they are scored on all of ImageNet's `val`. The run validated on half of it.
-    halves = [metrics(trained)["test/top1"], metrics(trained)["val/top1"]]
+    run("eval", f"ckpt={trained}", "split=val", "trainer.accelerator=cpu", "run.dir=validated")
+    halves = [metrics(trained)["test/top1"], metrics("validated")["val/top1"]]
     assert metrics("scored")["test/top1"] == pytest.approx(sum(halves) / 2)
     assert "exists already" in refusal(
         capsys, "export", f"ckpt={trained}/checkpoints/best.ckpt", "format=darknet", "run.dir=out"
@@ -155,7 +156,7 @@ def test_the_classifier_starts_a_detector_with_another_tree(tiny_data, capsys):
 def test_yolov2s_layers_are_written_in_darknets_order(tiny_data):
     run("train", *tiny(tiny_data, "run"), "backbone.passthrough=true", "model.tree=none", "trainer.max_steps=2")
     run("export", "ckpt=run/checkpoints/best.ckpt", "format=darknet", "run.dir=out")
-    ours = espalier.load("run/checkpoints/best.ckpt", **CPU).predictor.detector
-    theirs = espalier.load("out/model.weights", backbone={"epsilon": "inside"}, **CPU).predictor.detector
+    ours = espalier.load("run/checkpoints/best.ckpt", **CPU).predictor.network
+    exported = espalier.load("out/model.weights", backbone={"epsilon": "inside"}, **CPU).predictor.network
     images = torch.randint(256, (1, 96, 64, 3), dtype=torch.uint8)
-    assert_close(*(twins.dense_outputs(one.head, one(images)) for one in (ours, theirs)), atol=1e-4, rtol=1e-4)
+    assert_close(*(twins.last_layer_of(network, images) for network in (ours, exported)), atol=1e-4, rtol=1e-4)

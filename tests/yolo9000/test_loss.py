@@ -12,10 +12,9 @@ from torchvision.ops import generalized_box_iou_loss
 from espalier.loading.batches import Targets
 from tests import twins
 from yolo9000.hierarchy.tree_files import read_tree
-from yolo9000.models.loss import region_loss
 from yolo9000.wordtree import WordTree
 
-# `tree_collision` records a quirk of darknet that we do not copy: there the later truth wins only in part.
+# `tree_collision` records a quirk of darknet that we do not copy: there the later target wins only in part.
 CASES = [
     "tree_burnin",
     "tree_after",
@@ -27,15 +26,15 @@ CASES = [
 ]
 
 
-def recorded_targets(truths, class_map):
-    is_label = truths[..., 0] > 1000
-    box_images, rows = np.nonzero((truths[..., 0] > 0) & ~is_label)
-    centres, sides, classes = np.split(truths[box_images, rows], [2, 4], axis=1)
+def recorded_targets(table, class_map):
+    is_label = table[..., 0] > 1000
+    box_images, rows = np.nonzero((table[..., 0] > 0) & ~is_label)
+    centres, sides, classes = np.split(table[box_images, rows], [2, 4], axis=1)
     classes = np.array(class_map or range(20))[classes[:, 0].astype(int)]
     label_images = np.flatnonzero(is_label[:, 0])
     corners = np.hstack([centres - sides / 2, centres + sides / 2])
     return Targets(
-        *map(torch.tensor, (corners, classes, box_images, truths[label_images, 0, 4].astype(int), label_images))
+        *map(torch.tensor, (corners, classes, box_images, table[label_images, 0, 4].astype(int), label_images))
     )
 
 
@@ -53,7 +52,7 @@ def test_gradients_match_darknet(shared, name, version):
         twins.passthrough_head(tree, recorded["anchors"]),
         recorded_targets(recorded[f"{name}.truths"], case["map"]),
     )
-    terms = region_loss(head, raw.permute(0, 2, 3, 1), targets, settings, case["seen"] < settings.prior_images)
+    terms = twins.loss_terms(head, raw.permute(0, 2, 3, 1), targets, settings, case["seen"] < settings.prior_images)
     sum(terms.values()).backward()
 
     np.testing.assert_allclose(-raw.grad, recorded[f"{name}.{version}"], atol=1e-5)
@@ -66,7 +65,7 @@ def test_partial_head_equals_a_dense_one(rule, seed, with_prior, background):
     features, targets = torch.randn(3, 2, 3, 6, requires_grad=True), twins.random_targets(seed, 3, len(head.tree))
     settings, inputs = twins.loss_settings(label_rule=rule, label_background=background), [features, *head.parameters()]
 
-    ours = sum(region_loss(head, features, targets, settings, with_prior).values())
+    ours = sum(twins.loss_terms(head, features, targets, settings, with_prior).values())
     dense = twins.dense_loss(head, features, targets, settings, with_prior)
 
     assert_close(ours, dense, rtol=1e-5, atol=1e-4)
@@ -81,27 +80,27 @@ def test_every_parameter_gets_a_gradient_without_boxes(labels):
         torch.tensor(labels, dtype=torch.long),
     )
     targets = Targets(torch.zeros(0, 4), nothing, nothing, label, label)
-    sum(region_loss(head, torch.randn(1, 2, 2, 6), targets, twins.loss_settings(), True).values()).backward()
+    sum(twins.loss_terms(head, torch.randn(1, 2, 2, 6), targets, twins.loss_settings(), True).values()).backward()
     assert all(parameter.grad is not None and parameter.grad.isfinite().all() for parameter in head.parameters())
 
 
 @given(twins.seeds, st.integers(2, 9))
 def test_the_modern_loss_equals_its_slow_twin(seed, positives):
-    head, features = twins.random_head(seed), torch.randn(3, 4, 5, 6)
-    head.reach, targets = 4, twins.random_targets(seed, 3, len(head.tree))
+    head, features = twins.random_head(seed, reach=4), torch.randn(3, 4, 5, 6)
+    targets = twins.random_targets(seed, 3, len(head.tree))
     changes = {"positives": positives, "coordinates": "giou", "ignore_iou": 1, "label_background": False}
-    terms = region_loss(head, features, targets, twins.loss_settings(**changes), False)
+    terms = twins.loss_terms(head, features, targets, twins.loss_settings(**changes), False)
     raw, owners, expected = twins.dense_outputs(head, features), {}, dict.fromkeys(terms, 0)
     chances = twins.probabilities(head.tree, raw[..., 5:])
 
     def missed(logit, wanted):
         return (logit.sigmoid() - wanted) ** 2 / 2
 
-    truths = list(
+    objects = list(
         zip(targets.boxes * torch.tensor([5, 4, 5, 4]), targets.box_classes, targets.box_images.tolist(), strict=True)
     )
     for rank in reversed(range(positives)):
-        for box, label, image in truths:
+        for box, label, image in objects:
             (x, y), shape = ((box[:2] + box[2:]) / 2).tolist(), (box[2:] - box[:2]).tolist()
             cells = [(int(y) + down, int(x) + across) for down in (-1, 0, 1) for across in (-1, 0, 1)]
             row, column = sorted(cells, key=lambda cell: math.dist(cell, (y - 0.5, x - 0.5)))[rank]

@@ -1,6 +1,6 @@
 """A backbone that is built from a darknet `.cfg`."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 from pydantic import validate_call
@@ -13,62 +13,76 @@ from yolo9000.darknet.darknet19 import ConvBlock, DarknetBackbone, reorg
 MAX_FILTERS = 8192
 
 
+class MapShape(NamedTuple):
+    channels: int
+    stride: int
+
+
 class CfgNetwork(DarknetBackbone):
-    """It has the layers of Darknet-19, YOLOv2 and YOLO9000, in any order and width."""
+    """It has the layers of Darknet-19, YOLOv2 and YOLO9000, in any order and width.
+
+    Args:
+        cfg: The file's name, for messages.
+        text: Its content.
+        epsilon: Whether batch norm adds its epsilon inside the square root, as darknet does on a GPU, or outside.
+        weights: As for any `Backbone`.
+    """
 
     @validate_call
     def __init__(self, *, cfg: str, text: str, epsilon: Literal["inside", "outside"], weights: str | None) -> None:
         super().__init__(weights)
-        self.sections, self.epsilon = parse_cfg(text, cfg).body, epsilon
-        self.blocks = nn.ModuleDict()
-        self.routes: dict[int, list[int]] = {}
-        shapes = {-1: (3, 1)}  # the channels and stride of each layer's output
-        for index, section in enumerate(self.sections):
-            shapes[index] = self._add(index, section, shapes)
-        self.channels, self.stride = shapes[len(self.sections) - 1]
+        self.sections = parse_cfg(text, cfg).backbone
+        self.epsilon = epsilon
+        self.blocks = nn.ModuleDict()  # by the index of the layer
+        self.routes: dict[int, list[int]] = {}  # the layers whose outputs each [route] joins
 
-    def _add(self, index: int, section: Section, shapes: dict[int, tuple[int, int]]) -> tuple[int, int]:
-        channels, stride = shapes[index - 1]
-        if section.kind == "convolutional":
-            section.require(batch_normalize=("0", "1"), activation=("logistic", "leaky"), stride=("1", "1"))
-            section.require(
-                groups=("1", "1"), dilation=("1", "1"), binary=("0", "0"), xnor=("0", "0"), flipped=("0", "0")
-            )
-            filters, size = section.count("filters"), section.count("size", "1")
-            if size != 1:
-                section.require(size=("1", "3"), pad=("0", "1"))
-            if filters > MAX_FILTERS:
-                raise section.refuse(f"has more than {MAX_FILTERS:,} filters")
-            self.blocks[str(index)] = ConvBlock(channels, filters, size)
-            return filters, stride
-        if section.kind == "maxpool":
-            section.require(stride=("1", "2"), size=("2", "2"))
-            return channels, 2 * stride
-        if section.kind == "reorg":
-            section.require(stride=("1", "2"), reverse=("0", "0"), flatten=("0", "0"), extra=("0", "0"))
-            if channels % 4:
-                raise section.refuse("needs channels that divide by 4")
-            return 4 * channels, 2 * stride
-        if section.kind == "route":
-            section.require(groups=("1", "1"))
-            sources = [number + index * (number < 0) for number in section.numbers("layers")]
-            if not all(source in range(index) for source in sources) or len({shapes[int(at)][1] for at in sources}) > 1:
-                raise section.refuse("should join earlier layers of one size")
-            self.routes[index] = list(map(int, sources))
-            return sum(shapes[source][0] for source in self.routes[index]), shapes[self.routes[index][0]][1]
+        shape = MapShape(channels=3, stride=1)
+        earlier_shapes: list[MapShape] = []
+        for section in self.sections:
+            shape = self._add_layer(section, shape, earlier_shapes)
+            earlier_shapes.append(shape)
+        self.channels, self.stride = shape
+
+    def _add_layer(self, section: Section, shape: MapShape, earlier_shapes: list[MapShape]) -> MapShape:
+        """From the shape of the layer's input to that of its output."""
+        index = len(earlier_shapes)
+        match section.kind:
+            case "convolutional":
+                block = _conv_block(section, shape.channels)
+                self.blocks[str(index)] = block
+                return MapShape(block.conv.out_channels, shape.stride)
+            case "maxpool":
+                section.require("stride", "2", default="1")
+                section.require("size", "2")
+                return MapShape(shape.channels, 2 * shape.stride)
+            case "reorg":
+                section.require("stride", "2", default="1")
+                for key in ("reverse", "flatten", "extra"):
+                    section.require(key, "0")
+                if shape.channels % 4:
+                    raise section.refuse("needs channels that divide by 4")
+                return MapShape(4 * shape.channels, 2 * shape.stride)
+            case "route":
+                self.routes[index] = _route_sources(section, earlier_shapes)
+                joined = [earlier_shapes[source] for source in self.routes[index]]
+                return MapShape(sum(source.channels for source in joined), joined[0].stride)
         raise section.refuse("is not supported. Darknet-19, YOLOv2 and YOLO9000 are")
 
     def forward(self, x: Tensor) -> Tensor:
-        wanted, kept = {source for sources in self.routes.values() for source in sources}, dict[int, Tensor]()
+        routed_layers = set().union(*self.routes.values())
+        outputs: dict[int, Tensor] = {}
         for index, section in enumerate(self.sections):
-            if section.kind == "convolutional":
-                x = self.blocks[str(index)](x)
-            elif section.kind == "route":
-                x = torch.cat([kept[source] for source in self.routes[index]], dim=1)
-            else:
-                x = reorg(x) if section.kind == "reorg" else F.max_pool2d(x, 2)
-            if index in wanted:
-                kept[index] = x
+            match section.kind:
+                case "convolutional":
+                    x = self.blocks[str(index)](x)
+                case "maxpool":
+                    x = F.max_pool2d(x, 2)
+                case "reorg":
+                    x = reorg(x)
+                case "route":
+                    x = torch.cat([outputs[source] for source in self.routes[index]], dim=1)
+            if index in routed_layers:
+                outputs[index] = x
         return x
 
     def layers(self) -> list[Layer]:
@@ -77,5 +91,35 @@ class CfgNetwork(DarknetBackbone):
     def fuse_batch_norm(self) -> None:
         if self.epsilon == "outside":  # darknet on a CPU divides by sqrt(variance) + 1e-6
             for _, norm in self.convolutions():
-                norm.running_var, norm.eps = (norm.running_var.sqrt() + 1e-6).square(), 0
+                norm.running_var = (norm.get_buffer("running_var").sqrt() + 1e-6).square()
+                norm.eps = 0
         super().fuse_batch_norm()
+
+
+def _conv_block(section: Section, in_channels: int) -> ConvBlock:
+    section.require("batch_normalize", "1", default="0")
+    section.require("activation", "leaky", default="logistic")
+    for key in ("stride", "groups", "dilation"):
+        section.require(key, "1")
+    for key in ("binary", "xnor", "flipped"):
+        section.require(key, "0")
+    filters = section.count("filters")
+    kernel_size = section.count("size", default="1")
+    if kernel_size != 1:
+        section.require("size", "3")
+        section.require("pad", "1", default="0")
+    if filters > MAX_FILTERS:
+        raise section.refuse(f"has more than {MAX_FILTERS:,} filters")
+    return ConvBlock(in_channels, filters, kernel_size)
+
+
+def _route_sources(section: Section, earlier_shapes: list[MapShape]) -> list[int]:
+    """A negative number counts back from the route itself."""
+    section.require("groups", "1")
+    index = len(earlier_shapes)
+    numbers = [number + index if number < 0 else number for number in section.numbers("layers")]
+    sources = [int(number) for number in numbers if number in range(index)]
+    strides = {earlier_shapes[source].stride for source in sources}
+    if len(sources) < len(numbers) or len(strides) > 1:
+        raise section.refuse("should join earlier layers of one size")
+    return sources

@@ -1,8 +1,8 @@
 """Darknet-19, as the backbone of a detector."""
 
-from collections.abc import Iterator
+import itertools
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import torch
 from pydantic import Field, validate_call
@@ -14,7 +14,7 @@ from espalier.backbones.base import Backbone
 from espalier.io.cache import Cache
 from espalier.io.console import say
 from yolo9000.darknet.cfg_files import Layer
-from yolo9000.darknet.weights_files import Layers, holds, load_convolutions
+from yolo9000.darknet.weights_files import Convolutions, is_long_enough, load_convolutions
 
 PRETRAINED_URL = "https://pjreddie.com/media/files/darknet19_448.conv.23"
 MIRRORS = ["https://data.pjreddie.com/files/darknet19_448.conv.23"]  # where the author now keeps other weights
@@ -29,24 +29,29 @@ STAGES = (
 )
 DARKNET19_LAYERS = sum(map(len, STAGES))
 RANDOM_START_SCALE = 0.2
+LEAKY_SLOPE = 0.1
 _POOL: Layer = ("maxpool", {"size": 2, "stride": 2})
 
 
 class ConvBlock(nn.Module):
     """Convolution, batch norm, leaky ReLU and perhaps a max-pool. The last two commute, so the pool goes first."""
 
-    def __init__(self, inputs: int, outputs: int, kernel: int, pool: bool = False) -> None:
+    def __init__(self, in_channels: int, out_channels: int, kernel_size: int, pool: bool = False) -> None:
         super().__init__()
-        self.conv: Any = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
-        self.norm: Any = nn.BatchNorm2d(outputs)
+        self.conv = nn.Conv2d(in_channels, out_channels, kernel_size, padding=kernel_size // 2, bias=False)
+        self.norm = nn.BatchNorm2d(out_channels)
         self.pool = nn.MaxPool2d(2) if pool else None
         nn.init.kaiming_normal_(self.conv.weight)
+
+    def fuse_batch_norm(self) -> None:
+        self.conv = fuse_conv_bn_eval(self.conv, self.norm)
+        self.set_submodule("norm", nn.Identity())
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.norm(self.conv(x))
         if self.pool:
             x = self.pool(x)
-        return F.leaky_relu_(x, 0.1)
+        return F.leaky_relu_(x, LEAKY_SLOPE)
 
 
 def reorg(x: Tensor) -> Tensor:
@@ -62,37 +67,37 @@ class DarknetBackbone(Backbone):
     winograd_tile = 4
 
     def layers(self) -> list[Layer]:
-        """As in a `.cfg`."""
+        """The sections of a `.cfg` that describes this network."""
         raise NotImplementedError
 
-    def convolutions(self) -> Layers:
-        return [(block.conv, block.norm) for block in self._blocks()]
+    def convolutions(self) -> Convolutions:
+        return [(block.conv, block.norm) for block in conv_blocks(self)]
 
     def load_weights(self, weights: str, cache: Cache) -> None:
         """A file too short for all layers may still hold Darknet-19's, as the authors' pretrained one does."""
 
         def load(path: Path) -> None:
             layers = self.convolutions()
-            held = layers if holds(path, layers) else layers[:DARKNET19_LAYERS]
-            load_convolutions(held, path)
-            if len(held) < len(layers):
-                say(f"{path} fills the first {len(held)} of {len(layers)} convolutions. The others start at random.")
+            filled = layers if is_long_enough(path, layers) else layers[:DARKNET19_LAYERS]
+            load_convolutions(filled, path)
+            if len(filled) < len(layers):
+                say(f"{path} fills the first {len(filled)} of {len(layers)} convolutions. The others start at random.")
 
-        load(cache.download(PRETRAINED_URL, load, MIRRORS) if weights == "pretrained" else Path(weights))
+        if weights == "pretrained":
+            load(cache.download(PRETRAINED_URL, load, MIRRORS))  # a download that does not load is not kept
+        else:
+            load(Path(weights))
 
     @torch.no_grad()
     def prepare_for_sgd(self) -> None:
         """The rate is meant for pretrained weights. SGD moves a layer by the inverse square of its scale."""
         if self.weights in (None, "none"):
-            for block in self._blocks():
+            for block in conv_blocks(self):
                 block.conv.weight *= RANDOM_START_SCALE
 
     def fuse_batch_norm(self) -> None:
-        for block in self._blocks():
-            block.conv, block.norm = fuse_conv_bn_eval(block.conv, block.norm), nn.Identity()
-
-    def _blocks(self) -> list[ConvBlock]:
-        return [module for module in self.modules() if isinstance(module, ConvBlock)]
+        for block in conv_blocks(self):
+            block.fuse_batch_norm()
 
 
 class Darknet19(DarknetBackbone):
@@ -111,17 +116,21 @@ class Darknet19(DarknetBackbone):
         def scaled(filters: int) -> int:
             return max(8, 8 * round(filters * width / 8))
 
-        stages, channels = [], 3
+        channels = 3
+        stages: list[list[ConvBlock]] = []
         for number, stage in enumerate(STAGES):
+            # The last pool stays outside the blocks, because the passthrough takes what comes before it.
+            ends_in_pool = number < len(STAGES) - 2
             blocks = []
-            for position, (filters, kernel) in enumerate(stage, start=1):
-                # The last pool stays outside its block: the passthrough wants what comes before it.
-                blocks.append(ConvBlock(channels, scaled(filters), kernel, pool=position == len(stage) and number < 4))
+            for position, (filters, kernel_size) in enumerate(stage, start=1):
+                pool = ends_in_pool and position == len(stage)
+                blocks.append(ConvBlock(channels, scaled(filters), kernel_size, pool))
                 channels = scaled(filters)
             stages.append(blocks)
-        self.fine = nn.Sequential(*(block for stage in stages[:-1] for block in stage))
+        self.fine = nn.Sequential(*itertools.chain(*stages[:-1]))  # down to stride 16
         self.coarse = nn.Sequential(*stages[-1])
-        self.channels, self.passthrough = channels, passthrough
+        self.channels = channels
+        self.passthrough = passthrough
         if passthrough:
             self.deeper = nn.Sequential(ConvBlock(channels, channels, 3), ConvBlock(channels, channels, 3))
             self.shortcut = ConvBlock(scaled(512), scaled(64), 1)
@@ -136,15 +145,28 @@ class Darknet19(DarknetBackbone):
         return self.join(joined.contiguous(memory_format=torch.channels_last))
 
     def layers(self) -> list[Layer]:
-        def of(*blocks: Any) -> Iterator[Layer]:
-            for block in blocks:
-                shape = {"filters": block.conv.out_channels, "size": block.conv.kernel_size[0], "stride": 1, "pad": 1}
-                yield "convolutional", {"batch_normalize": 1, **shape, "activation": "leaky"}
-                if block.pool:
-                    yield _POOL
-
-        layers = [*of(*self.fine), _POOL, *of(*self.coarse)]
+        layers = [*_cfg_layers(self.fine), _POOL, *_cfg_layers(self.coarse)]
         if self.passthrough:
-            layers += [*of(*self.deeper), ("route", {"layers": "-9"}), *of(self.shortcut), ("reorg", {"stride": 2})]
-            layers += [("route", {"layers": "-1,-4"}), *of(self.join)]
+            layers += [
+                *_cfg_layers(self.deeper),
+                ("route", {"layers": "-9"}),  # back to the end of `fine`
+                *_cfg_layers(self.shortcut),
+                ("reorg", {"stride": 2}),
+                ("route", {"layers": "-1,-4"}),  # joins that with the end of `deeper`
+                *_cfg_layers(self.join),
+            ]
         return layers
+
+
+def conv_blocks(network: nn.Module) -> list[ConvBlock]:
+    return [module for module in network.modules() if isinstance(module, ConvBlock)]
+
+
+def _cfg_layers(network: nn.Module) -> list[Layer]:
+    layers: list[Layer] = []
+    for block in conv_blocks(network):
+        shape = {"filters": block.conv.out_channels, "size": block.conv.kernel_size[0], "stride": 1, "pad": 1}
+        layers.append(("convolutional", {"batch_normalize": 1, **shape, "activation": "leaky"}))
+        if block.pool:
+            layers.append(_POOL)
+    return layers

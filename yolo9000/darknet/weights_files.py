@@ -2,35 +2,54 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from espalier.errors import UserError
 from espalier.io.files import replacing
 
-Layers = Sequence[tuple[Any, Any]]  # convolutions, each with its batch norm
+Convolutions = Sequence[tuple[nn.Conv2d, nn.BatchNorm2d]]
+
+FLOAT_BYTES = 4
+# A header holds three numbers of the version, and the count of images seen. From version 0.2 that count has 64 bits.
+SHORT_HEADER_BYTES = 16
+LONG_HEADER_BYTES = 20
+NORM_TENSORS = (
+    "bias",
+    "weight",
+    "running_mean",
+    "running_var",
+)  # in the file's order. The convolution's weight follows
+TENSORS_PER_LAYER = len(NORM_TENSORS) + 1
 
 
 @torch.no_grad()
-def load_convolutions(layers: Layers, path: Path, last: Sequence[Tensor] = ()) -> None:
-    """Fill `layers` from the start of a file. If `last` is given, it must be all the rest; else that is left unread."""
+def load_convolutions(layers: Convolutions, path: Path, head_tensors: Sequence[Tensor] = ()) -> None:
+    """Fill `layers` from the start of a file.
+
+    Args:
+        layers: In the file's order.
+        path: The file.
+        head_tensors: To be filled from what follows the layers, which they must use up. Without them it is not read.
+    """
     if not path.is_file():
         raise UserError(f"backbone.weights={path} is not a file. Name a darknet .weights file, pretrained or none.")
-    tensors = [*_in_order(layers), *last]
+    tensors = [*_in_file_order(layers), *head_tensors]
     counts = [tensor.numel() for tensor in tensors]
-    major, minor = np.append(np.fromfile(path, "<i4", 2), [0, 0])[:2].tolist()
-    header_bytes = 20 if 10 * major + minor >= 2 and max(major, minor) < 1000 else 16
-    stored, needed = max(0, path.stat().st_size - header_bytes) // 4, sum(counts)
-    if stored < needed or (last and stored > needed):
+    needed = sum(counts)
+    header_bytes = _header_bytes(path)
+    stored = max(0, path.stat().st_size - header_bytes) // FLOAT_BYTES
+    if stored < needed or (head_tensors and stored > needed):
         cause = "Is it cut short" if stored < needed else "Does it go with another .cfg"
         raise UserError(f"{path} has {stored:,} weights, but the network needs {needed:,}. {cause}?")
+
     floats = torch.from_numpy(np.fromfile(path, "<f4", needed, offset=header_bytes))
     parts = floats.split(counts)
     # Another network's weights give themselves away as negative variances.
-    if not floats.isfinite().all() or any((variances < 0).any() for variances in parts[3 : 5 * len(layers) : 5]):
+    variances = parts[NORM_TENSORS.index("running_var") : TENSORS_PER_LAYER * len(layers) : TENSORS_PER_LAYER]
+    if not floats.isfinite().all() or any((variance < 0).any() for variance in variances):
         raise UserError(
             f"{path} does not hold darknet weights for this backbone. Check the file and the network's widths."
         )
@@ -38,19 +57,32 @@ def load_convolutions(layers: Layers, path: Path, last: Sequence[Tensor] = ()) -
         tensor.copy_(part.view(tensor.shape))
 
 
-def holds(path: Path, layers: Layers) -> bool:
-    return path.is_file() and path.stat().st_size >= 16 + 4 * sum(tensor.numel() for tensor in _in_order(layers))
+def is_long_enough(path: Path, layers: Convolutions) -> bool:
+    float_count = sum(tensor.numel() for tensor in _in_file_order(layers))
+    return path.is_file() and path.stat().st_size >= SHORT_HEADER_BYTES + FLOAT_BYTES * float_count
 
 
-def write_weights(path: Path, layers: Layers, last: Sequence[Tensor]) -> None:
-    """In version 0.2.0. It claims to have seen no image, so darknet would train it from the start."""
+def write_weights(path: Path, layers: Convolutions, head_tensors: Sequence[Tensor]) -> None:
+    """In version 0.2.0. The file claims to have seen no image, so darknet would train it from the start."""
     with replacing(path) as file:
         file.write(np.array([0, 2, 0, 0, 0], "<i4").tobytes())
-        for tensor in (*_in_order(layers), *last):
+        for tensor in (*_in_file_order(layers), *head_tensors):
             file.write(tensor.detach().numpy().astype("<f4").tobytes())
 
 
-def _in_order(layers: Layers) -> list[Tensor]:
-    return [
-        t for conv, norm in layers for t in (norm.bias, norm.weight, norm.running_mean, norm.running_var, conv.weight)
-    ]
+def _header_bytes(path: Path) -> int:
+    """By darknet's own rule."""
+    version = np.fromfile(path, "<i4", 2).tolist()
+    if len(version) < 2:
+        return SHORT_HEADER_BYTES
+    major, minor = version
+    is_long = 10 * major + minor >= 2 and max(major, minor) < 1000
+    return LONG_HEADER_BYTES if is_long else SHORT_HEADER_BYTES
+
+
+def _in_file_order(layers: Convolutions) -> list[Tensor]:
+    tensors: list[Tensor] = []
+    for conv, norm in layers:
+        tensors += [getattr(norm, name) for name in NORM_TENSORS]
+        tensors.append(conv.weight)
+    return tensors

@@ -1,1 +1,1 @@
-"""The detector and the classifier as ONNX graphs."""
+"""The detector and the classifier in other programs' formats: ONNX, and darknet's files."""

@@ -2,23 +2,30 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from espalier.errors import UserError, some_of
 from espalier.io.cache import Cache
 from espalier.loading.data_sets import DetectionData
 from yolo9000.hierarchy.synsets import synset_of
-from yolo9000.hierarchy.tree_files import read_coco_map, read_tree, tree_from_links
+from yolo9000.hierarchy.tree_files import Link, read_coco_map, read_tree, tree_from_links
 from yolo9000.wordtree import WordTree, plain_name
 
-Placed = tuple[WordTree, dict[str, int]]  # a tree, and the node of each label
+LABELS_WITH_HINTS = 6  # looking for near matches is slow, so further unknown labels are only counted
+
+
+class LabelledTree(NamedTuple):
+    tree: WordTree
+    nodes: dict[str, int]  # of each label
 
 
 def tree_for_data(
     data: DetectionData, source: str | None, senses: Mapping[str, str] | None, cache: Cache | None = None
-) -> Placed:
+) -> LabelledTree:
+    """As `tree_for`. `source` may also be `supercategory`, and defaults to a hierarchy that came with the data."""
     if source == "supercategory":
         tree = _supercategory_tree(data.supercategories)
-        return tree, match_labels(tree, data.classes, "COCO's supercategories")
+        return LabelledTree(tree, match_labels(tree, data.classes, "COCO's supercategories"))
     return tree_for(data.classes, data.boxes.train.box_classes(), source or data.tree_file, senses, data.root, cache)
 
 
@@ -29,10 +36,20 @@ def tree_for(
     senses: Mapping[str, str] | None = None,
     data_root: Path | None = None,
     cache: Cache | None = None,
-) -> Placed:
-    """`source` is a file, `none` for a flat tree, or else `wordnet` or None."""
+) -> LabelledTree:
+    """Read or build a tree, and find each label in it.
+
+    Args:
+        labels: All that need a node.
+        box_labels: Those that have boxes. Paths through them are preferred in WordNet.
+        source: The setting `model.tree`: a file, `none` for a flat tree, or else `wordnet` or None.
+        senses: The WordNet sense of labels that have several.
+        data_root: A folder that may hold WordNet.
+        cache: Where WordNet is downloaded to.
+    """
     if source == "none":
-        tree = tree_from_links({plain_name(label): (label, None) for label in labels}.values(), "The data")
+        spellings = {plain_name(label): label for label in labels}
+        tree = tree_from_links([(label, None) for label in spellings.values()], "The data")
         nodes = match_labels(tree, labels, "a flat tree")
     elif source and source != "wordnet":
         tree = read_tree(Path(source))
@@ -44,19 +61,21 @@ def tree_for(
         meanings = wordnet.meanings_of({*labels, *box_labels}, senses or {})
         tree = wordnet.build_wordtree(meanings.values(), [meanings[label] for label in box_labels])
         nodes = {label: tree.index[meanings[label]] for label in labels}
+
+    names = list(tree.names)
     for label, node in nodes.items():
         if label != tree.ids[node]:  # users know it as "tv", not as "television receiver"
-            tree.names[node] = label
-    return WordTree(**tree.state_dict()), nodes
+            names[node] = label
+    return LabelledTree(tree.renamed(names), nodes)
 
 
 def _supercategory_tree(supercategories: Mapping[str, str]) -> WordTree:
-    """COCO's "person" is its own supercategory, and Roboflow writes "none" for a root."""
-    links = [
-        (name, None if plain_name(above) in ("", "none", plain_name(name)) else above)
-        for name, above in supercategories.items()
-    ]
-    if not any(above for _, above in links):
+    links: list[Link] = []
+    for name, parent in supercategories.items():
+        # COCO's "person" is its own supercategory, and Roboflow writes "none" for a root.
+        is_root = plain_name(parent) in ("", "none", plain_name(name))
+        links.append((name, None if is_root else parent))
+    if not any(parent for _, parent in links):
         raise UserError(
             "model.tree=supercategory needs a COCO set whose categories have a supercategory, other than the "
             "placeholder that Roboflow writes. Name a hierarchy file, or set model.tree=none."
@@ -67,14 +86,25 @@ def _supercategory_tree(supercategories: Mapping[str, str]) -> WordTree:
 def match_labels(
     tree: WordTree, labels: Iterable[str], origin: str, by_synset: Mapping[str, int] | None = None
 ) -> dict[str, int]:
-    """By id; else a COCO or VOC class by its meaning, as "sofa" is "couch" and n04256520; else by name."""
-    known = {synset_of(node_id): node for node, node_id in enumerate(tree.ids)} | tree.index | dict(by_synset or {})
+    """The node of each label: by id; else by meaning for a COCO or VOC class, so "sofa" finds "couch"; else by name.
+
+    Args:
+        tree: Where to look.
+        labels: It is an error if the tree lacks any.
+        origin: What that error calls the tree.
+        by_synset: Nodes for WordNet ids that override the tree's own, as from darknet's `coco9k.map`.
+    """
+    node_of_synset = {synset_of(node_id): node for node, node_id in enumerate(tree.ids)}
+    node_of_synset |= tree.index
+    node_of_synset |= by_synset or {}
+
     nodes: dict[str, int] = {}
     problems: dict[str, str] = {}
     for label in labels:
-        if (node := tree.index.get(label, known.get(synset_of(label)))) is not None:
+        node = tree.index.get(label, node_of_synset.get(synset_of(label)))
+        if node is not None:
             nodes[label] = node
-        elif len(problems) > 5:  # looking for near matches is slow, and only the first is shown
+        elif len(problems) >= LABELS_WITH_HINTS:
             problems[label] = ""
         else:
             try:
@@ -82,7 +112,6 @@ def match_labels(
             except UserError as error:
                 problems[label] = str(error)
     if problems:
-        raise UserError(
-            f"The data has labels that {origin} cannot place: {some_of(problems)}. {next(iter(problems.values()))}"
-        )
+        first_problem = next(iter(problems.values()))
+        raise UserError(f"The data has labels that {origin} cannot place: {some_of(problems)}. {first_problem}")
     return nodes

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic import ConfigDict, PositiveInt
@@ -16,6 +16,9 @@ from espalier.settings.validation import Settings
 from yolo9000.hierarchy.labels import tree_for, tree_for_data
 from yolo9000.hierarchy.tree_files import read_tree, write_tree
 from yolo9000.wordtree import WordTree, plain_name
+
+if TYPE_CHECKING:
+    from espalier.checkpoints.checkpoint import Checkpoint
 
 
 class TreeChoice(Settings):
@@ -37,51 +40,72 @@ class TreeOptions(Settings):
     out: Path | None
 
 
-def run(data: object, checkpoint: Any, **given: Any) -> None:
-    options = TreeOptions(**given)
-    if data and not isinstance(data, DetectionData):
-        raise UserError("That experiment has no tree. Name yolo9000, yolo9000_fast or darknet19.")
+def run(data: object, checkpoint: Checkpoint | None, **settings: Any) -> None:
+    """`data` and `checkpoint` are those that the user named, if any. `configs/tree.yaml` has the settings."""
+    options = TreeOptions(**settings)
     tree = _build(options, data, checkpoint)
     if options.out:
-        out = options.out.expanduser()
-        refuse_to_replace(out, *[out.with_suffix(".names")] * (out.suffix.lower() == ".tree"))
-        write_tree(out, tree)
-        say(f"Wrote {out}")
+        _write(tree, options.out.expanduser())
     elif options.find:
-        word = plain_name(options.find)
-        if not (found := [node for node in range(len(tree)) if word in plain_name(tree.title(node))]):
-            raise UserError(f"No node has {options.find} in its name or id.{did_you_mean(options.find, tree.names)}")
-        say(
-            "\n".join(
-                " > ".join([*(tree.names[step] for step in tree.path(node)[:-1]), tree.title(node)]) for node in found
-            )
-        )
+        say("\n".join(_search(tree, options.find)))
     else:
-        tops = [tree.find(options.under)] if options.under else tree.children[-1]
-        below = np.bincount(tree.paths[tree.paths >= 0]) - 1
-        say("\n".join(line for top in tops for line in _lines(tree, top, options.depth or len(tree), below)))
-    leaves = len(tree) - len(tree.children) + 1
-    say(f"Nodes: {len(tree):,}. Leaves: {leaves:,}. Roots: {len(tree.children[-1]):,}. Depth: {tree.depths.max()}.")
+        say("\n".join(_outline(tree, options.under, options.depth)))
+    root_count = len(tree.children[-1])
+    say(f"Nodes: {len(tree):,}. Leaves: {len(tree.leaves):,}. Roots: {root_count:,}. Depth: {tree.depths.max()}.")
 
 
-def _build(options: TreeOptions, data: Any, checkpoint: Any) -> WordTree:
-    source, cache = options.model.tree, Cache(options.cache["dir"])
+def _build(options: TreeOptions, data: object, checkpoint: Checkpoint | None) -> WordTree:
+    source = options.model.tree
+    cache = Cache(options.cache["dir"])
     if checkpoint:
-        if "tree" not in checkpoint.spec:
-            raise UserError(f"The checkpoint's method is {checkpoint.method}, which has no tree.")
-        return WordTree(**checkpoint.spec["tree"])
+        from yolo9000.specs import spec_of  # it imports torch, which takes seconds
+
+        return spec_of(checkpoint).tree.build()
+    if isinstance(data, DetectionData):
+        return tree_for_data(data, source, options.model.senses, cache).tree
     if data:
-        return tree_for_data(data, source, options.model.senses, cache)[0]
+        raise UserError("That experiment has no tree. Name yolo9000, yolo9000_fast or darknet19.")
     if options.classes:
-        return tree_for(options.classes, (), source, options.model.senses, cache=cache)[0]
-    if source in (None, "wordnet", "none", "supercategory"):
+        return tree_for(options.classes, (), source, options.model.senses, cache=cache).tree
+    if source is None or source in ("wordnet", "none", "supercategory"):
         raise UserError("Name a hierarchy file, a checkpoint (ckpt=), data (data.root=) or classes=[dog,cat].")
     return read_tree(Path(source).expanduser())
 
 
-def _lines(tree: WordTree, node: int, levels: int, below: np.ndarray, first: str = "", rest: str = "") -> Iterator[str]:
-    children = tree.children.get(node, []) if levels > 1 else []
-    yield first + tree.title(node) + (f" (+{below[node]:,})" if below[node] and not children else "")
-    for child in children:
-        branch, stem = ("`- ", "   ") if child == children[-1] else ("|- ", "|  ")
-        yield from _lines(tree, child, levels - 1, below, rest + branch, rest + stem)
+def _write(tree: WordTree, path: Path) -> None:
+    files = [path]
+    if path.suffix.lower() == ".tree":
+        files.append(path.with_suffix(".names"))
+    refuse_to_replace(*files)
+    write_tree(path, tree)
+    say(f"Wrote {path}")
+
+
+def _search(tree: WordTree, text: str) -> list[str]:
+    """The path of each node that has `text` in its name or id."""
+    word = plain_name(text)
+    lines = []
+    for node in range(len(tree)):
+        if word in plain_name(tree.title(node)):
+            ancestors = [tree.names[ancestor] for ancestor in tree.path(node)[:-1]]
+            lines.append(" > ".join([*ancestors, tree.title(node)]))
+    if not lines:
+        raise UserError(f"No node has {text} in its name or id.{did_you_mean(text, tree.names)}")
+    return lines
+
+
+def _outline(tree: WordTree, under: str | None, depth: int | None) -> Iterator[str]:
+    """A line for each node. Where the depth cuts a branch, its last line counts the nodes that are hidden."""
+    descendant_counts = np.bincount(tree.paths[tree.paths >= 0]) - 1
+
+    def lines(node: int, levels: int, own_prefix: str, children_prefix: str) -> Iterator[str]:
+        children = tree.children.get(node, []) if levels > 1 else []
+        hidden = 0 if children else descendant_counts[node]
+        yield own_prefix + tree.title(node) + (f" (+{hidden:,})" if hidden else "")
+        for child in children:
+            branch, stem = ("`- ", "   ") if child == children[-1] else ("|- ", "|  ")
+            yield from lines(child, levels - 1, children_prefix + branch, children_prefix + stem)
+
+    tops = [tree.find(under)] if under else tree.children[-1]
+    for top in tops:
+        yield from lines(top, depth or len(tree), "", "")

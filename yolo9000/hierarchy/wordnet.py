@@ -1,4 +1,4 @@
-"""Building a WordTree from WordNet, which is a graph."""
+"""Building a WordTree from WordNet, which is a graph of meanings (synsets). Their ids look like n02084071."""
 
 import atexit
 import functools
@@ -11,10 +11,10 @@ import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import nltk
-from nltk.corpus.reader.wordnet import WordNetError
+from nltk.corpus.reader.wordnet import Synset, WordNetCorpusReader, WordNetError
 
 from espalier.errors import UserError, some_of
 from espalier.io.cache import Cache
@@ -22,7 +22,10 @@ from espalier.io.console import progress
 from yolo9000.hierarchy.synsets import synset_of
 from yolo9000.wordtree import WordTree, plain_name
 
-LISTED_NAMES = 5  # whose senses one message spells out
+LISTED_LABELS = 5  # whose senses one message spells out
+SYNSET_ID = re.compile(r"n\d{8}")
+SENSE_NAME = re.compile(r".+\.n\.\d+")  # such as crane.n.05
+Parents = dict[str, str | None]  # by id. A root has None
 
 
 def find_wordnet(cache: Cache, data_root: Path | None = None) -> Path:
@@ -81,96 +84,141 @@ def _download(folder: Path) -> None:
 
 
 @functools.cache
-def load_wordnet() -> Any:
+def load_wordnet() -> WordNetCorpusReader:
     nltk.corpus.wordnet.ensure_loaded()
     return nltk.corpus.wordnet
 
 
+class _Graft(NamedTuple):
+    """A way to join a label to the tree that has grown so far. Both parts run upwards."""
+
+    new: list[str]  # the nodes that it adds, from the label on
+    existing: list[str]  # the tree's own path, from where they meet it to the root
+
+    @property
+    def path(self) -> list[str]:
+        return self.new + self.existing
+
+
 def build_wordtree(labels: Iterable[str], box_labels: Collection[str] = ()) -> WordTree:
-    """One path from "entity" to each label. Labels are WordNet ids, such as n02084071.
+    """A tree with one path from "entity" to each label. Labels are WordNet ids.
 
     Labels with a single path go in first. Each other one takes the path that adds the fewest edges, among those that
     pass the most `box_labels`: boxes of "cat" teach "Persian cat" nothing if it hangs under "domestic animal".
     """
-    synsets = {label: _senses(meaning)[0] for label, meaning in meanings_of({*labels, *box_labels}, {}).items()}
-    boxed = set(box_labels)
+    meanings = meanings_of({*labels, *box_labels}, {})
     names: dict[str, str] = {}
-    routes: dict[str, list[list[str]]] = {}  # from each label up to the root
-    for label, synset in progress(synsets.items(), "Building the WordTree", unit="label"):
-        paths = synset.hypernym_paths()
-        names |= {_id(step): step.lemma_names()[0].replace("_", " ") for path in paths for step in path}
-        routes[label] = [[_id(step) for step in reversed(path)] for path in paths]
+    routes: dict[str, list[list[str]]] = {}  # all of WordNet's ways from each label up to the root
+    for label, meaning in progress(meanings.items(), "Building the WordTree", unit="label"):
+        routes[label] = []
+        for path in _senses(meaning)[0].hypernym_paths():
+            names |= {_id(synset): synset.lemma_names()[0].replace("_", " ") for synset in path}
+            routes[label].append([_id(synset) for synset in reversed(path)])
 
-    parents: dict[str, str | None] = {}
+    box_ids = set(box_labels)
 
-    def grafted(route: list[str]) -> tuple[list[str], list[str]]:
-        """A route's new nodes, and the tree's own way up from where the route meets it."""
-        joint = next((at for at, node in enumerate(route) if node in parents), len(route))
-        return route[:joint], _upwards(parents, route[joint] if joint < len(route) else None)
+    def cost(graft: _Graft) -> tuple[int, int, list[str]]:
+        return -len(box_ids.intersection(graft.path)), len(graft.new), graft.path
 
+    parents: Parents = {}
     for label in sorted(routes, key=lambda label: len(routes[label]) > 1):
-        new, old = min(
-            map(grafted, routes[label]),
-            key=lambda way: (-len(boxed.intersection(way[0] + way[1])), len(way[0]), way[0] + way[1]),
-        )
-        parents |= dict(zip(new, [*(new + old)[1:], None], strict=False))
-
-    # An unlabelled node with one child adds a softmax over one class, which is always 1.
-    children = Counter(parents.values())
-    kept = {node for node in parents if node in synsets or children[node] > 1}
-    above = {node: [ancestor for ancestor in _upwards(parents, parents[node]) if ancestor in kept] for node in kept}
-    # Parents before children, and siblings side by side, as darknet wants them.
-    order = sorted(kept, key=lambda node: (len(above[node]), above[node][:1], node))
-    return WordTree.from_parents({node: next(iter(above[node]), None) for node in order}, names)
+        best = min((_graft(route, parents) for route in routes[label]), key=cost)
+        parents |= dict(zip(best.new, [*best.path[1:], None], strict=False))
+    return WordTree.from_parents(_without_idle_nodes(parents, routes.keys()), names)
 
 
-def _upwards(parents: dict[str, str | None], node: str | None) -> list[str]:
-    return [] if node is None else [node, *_upwards(parents, parents[node])]
+def _graft(route: list[str], parents: Parents) -> _Graft:
+    for position, node in enumerate(route):
+        if node in parents:
+            return _Graft(route[:position], _path_upwards(parents, node))
+    return _Graft(route, [])
 
 
-def _id(synset: Any) -> str:
+def _without_idle_nodes(parents: Parents, labels: Collection[str]) -> Parents:
+    """Drop each unlabelled node that has one child: a softmax over one class is always 1.
+
+    In the result, parents come before their children and siblings lie side by side, as darknet wants them.
+    """
+    child_counts = Counter(parents.values())
+    kept = {node for node in parents if node in labels or child_counts[node] > 1}
+    ancestors: dict[str, list[str]] = {}
+    for node in kept:
+        ancestors[node] = [ancestor for ancestor in _path_upwards(parents, parents[node]) if ancestor in kept]
+    order = sorted(kept, key=lambda node: (len(ancestors[node]), ancestors[node][:1], node))
+    return {node: ancestors[node][0] if ancestors[node] else None for node in order}
+
+
+def _path_upwards(parents: Parents, node: str | None) -> list[str]:
+    path = []
+    while node is not None:
+        path.append(node)
+        node = parents[node]
+    return path
+
+
+def _id(synset: Synset) -> str:
     return f"n{synset.offset():08}"
 
 
 def meanings_of(labels: Iterable[str], senses: Mapping[str, str]) -> dict[str, str]:
-    """The id of each label, which is an id, a sense like crane.n.05, a COCO or VOC class, or a noun of one sense."""
-    chosen = {plain_name(name): sense for name, sense in senses.items()}
+    """The WordNet id of each label.
+
+    Args:
+        labels: Each is an id, a sense such as crane.n.05, a COCO or VOC class, or a noun with one sense.
+        senses: The user's choice for nouns that have several.
+    """
+    chosen_senses = {plain_name(label): sense for label, sense in senses.items()}
     labels = sorted(labels)
-    has_own_names = any(not re.fullmatch(r"n\d{8}", synset_of(label)) for label in labels)
+    has_users_names = any(not SYNSET_ID.fullmatch(synset_of(label)) for label in labels)
 
-    def senses_of(label: str) -> list[Any]:
-        """Among a user's own names, "mouse" need not be COCO's. Its sense holds only if it is the usual one."""
-        if sense := chosen.get(plain_name(label)):
-            return _senses(sense)
-        known, own = _senses(synset_of(label)), _senses(label)
-        return own if has_own_names and known[:1] != own[:1] and set(known) < set(own) else known
-
-    found = {label: senses_of(label) for label in labels}
-    if unknown := [chosen.get(plain_name(label), label) for label, synsets in found.items() if not synsets]:
+    candidates: dict[str, list[Synset]] = {}
+    unknown = []
+    for label in labels:
+        sense = chosen_senses.get(plain_name(label))
+        candidates[label] = _senses(sense) if sense else _senses_of_label(label, has_users_names)
+        if not candidates[label]:
+            unknown.append(sense or label)
+    if unknown:
         raise UserError(
             f"These labels are not nouns of WordNet 3.0: {some_of(unknown)}. Give each a sense with "
             "model.senses='{LABEL: dog.n.01}', name a hierarchy with model.tree=FILE, or use model.tree=none."
         )
-    if unclear := {label: synsets for label, synsets in found.items() if len(synsets) > 1}:
-        listed = dict(itertools.islice(unclear.items(), LISTED_NAMES))
-        lines = [f"  {label}: {one.name()}, {one.definition()[:70]}" for label, own in listed.items() for one in own]
-        example = ", ".join(f"{label}: {synsets[0].name()}" for label, synsets in listed.items())
-        raise UserError(
-            "\n".join([f"These labels have several senses in WordNet: {some_of(unclear)}.", *lines])
-            + f"\nChoose with model.senses='{{{example}}}', or name a hierarchy with model.tree=FILE."
-        )
-    return {label: _id(synset) for label, (synset,) in found.items()}
+    if ambiguous := {label: synsets for label, synsets in candidates.items() if len(synsets) > 1}:
+        raise UserError(_explain_senses(ambiguous))
+    return {label: _id(synset) for label, (synset,) in candidates.items()}
 
 
-def _senses(word: str) -> list[Any]:
+def _senses_of_label(label: str, has_users_names: bool) -> list[Synset]:
+    """Among a user's own names, "mouse" need not be COCO's. There, COCO's sense holds only if it is the usual one."""
+    as_coco_class = _senses(synset_of(label))
+    as_noun = _senses(label)
+    is_unusual_sense = as_coco_class[:1] != as_noun[:1] and set(as_coco_class) < set(as_noun)
+    return as_noun if has_users_names and is_unusual_sense else as_coco_class
+
+
+def _explain_senses(ambiguous: Mapping[str, list[Synset]]) -> str:
+    lines = [f"These labels have several senses in WordNet: {some_of(ambiguous)}."]
+    examples = []
+    for label, synsets in itertools.islice(ambiguous.items(), LISTED_LABELS):
+        lines += [f"  {label}: {synset.name()}, {synset.definition()[:70]}" for synset in synsets]
+        examples.append(f"{label}: {synsets[0].name()}")
+    lines.append(f"Choose with model.senses='{{{', '.join(examples)}}}', or name a hierarchy with model.tree=FILE.")
+    return "\n".join(lines)
+
+
+def _senses(word: str) -> list[Synset]:
+    """The nouns that an id, the name of a sense or a plain word may mean. The commonest comes first."""
     wordnet = load_wordnet()
     try:
-        if re.fullmatch(r"n\d{8}", word):
+        if SYNSET_ID.fullmatch(word):
             with warnings.catch_warnings(action="ignore"):  # nltk warns of an id that it lacks, and returns None
-                return list(filter(None, [wordnet.synset_from_pos_and_offset("n", int(word[1:]))]))
-        if re.fullmatch(r".+\.n\.\d+", word):
+                synset = wordnet.synset_from_pos_and_offset("n", int(word[1:]))
+            return [synset] if synset else []
+        if SENSE_NAME.fullmatch(word):
             return [wordnet.synset(word)]
     except WordNetError:
         return []
-    spellings = (re.sub(gaps, "_", word.strip()) for gaps in (r"\s+", r"[\s-]+"))
-    return next(filter(None, (list(dict.fromkeys(wordnet.synsets(one, "n"))) for one in spellings)), [])
+    for gaps in (r"\s+", r"[\s-]+"):  # WordNet writes some compounds with a hyphen, and others with an underscore
+        if synsets := wordnet.synsets(re.sub(gaps, "_", word.strip()), "n"):
+            return list(dict.fromkeys(synsets))
+    return []

@@ -1,25 +1,33 @@
-"""How far boxes overlap. Corners (..., 4) broadcast."""
+"""How far boxes overlap. Boxes are (..., 4) as x1, y1, x2, y2, and the two arguments broadcast."""
 
 import torch
 from torch import Tensor
 
 
 def iou(first: Tensor, second: Tensor) -> Tensor:
-    return torch.div(*_common_and_union(first, second))
+    intersection, union = _intersection_and_union(first, second)
+    return intersection / union
 
 
 def generalised_iou(first: Tensor, second: Tensor) -> Tensor:
-    """Rezatofighi et al., 2019: less the share of their hull that neither covers."""
-    common, union = _common_and_union(first, second)
-    hull = _area(torch.maximum(first[..., 2:], second[..., 2:]) - torch.minimum(first[..., :2], second[..., :2]))
-    return common / union - 1 + union / hull
+    """The IoU, less the share of the enclosing box that neither covers (Rezatofighi et al., 2019)."""
+    intersection, union = _intersection_and_union(first, second)
+    enclosing = _area(torch.maximum(first[..., 2:], second[..., 2:]) - torch.minimum(first[..., :2], second[..., :2]))
+    return intersection / union - 1 + union / enclosing
 
 
-def _common_and_union(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+def shape_iou(first: Tensor, second: Tensor) -> Tensor:
+    """The IoU of boxes that share a centre, from their widths and heights (..., 2)."""
+    intersection = torch.minimum(first, second).prod(-1)
+    return intersection / (first.prod(-1) + second.prod(-1) - intersection)
+
+
+def _intersection_and_union(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     sides = torch.minimum(first[..., 2:], second[..., 2:]) - torch.maximum(first[..., :2], second[..., :2])
-    common = _area(sides.clamp(min=0))
-    return common, _area(first[..., 2:] - first[..., :2]) + _area(second[..., 2:] - second[..., :2]) - common
+    intersection = _area(sides.clamp(min=0))
+    union = _area(first[..., 2:] - first[..., :2]) + _area(second[..., 2:] - second[..., :2]) - intersection
+    return intersection, union
 
 
 def _area(sides: Tensor) -> Tensor:
-    return sides[..., 0] * sides[..., 1]  # the backward pass of `prod` waits for the device
+    return sides[..., 0] * sides[..., 1]  # the backward pass of `prod` would wait for the GPU

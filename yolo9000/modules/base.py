@@ -1,17 +1,20 @@
 """What the LightningModules of the detector and of the classifier share."""
 
 import copy
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, cast
 
 import torch
 from pydantic import Field
 from torch import Tensor
 
 from espalier.checkpoints.checkpoint import Checkpoint
+from espalier.checkpoints.migrations import migrate_checkpoint
 from espalier.errors import some_of
 from espalier.io.console import say
-from espalier.loading.batches import EvalBatch
+from espalier.loading.batches import EvalBatch, Targets
 from espalier.loading.data_sets import DetectionData, Split
 from espalier.method import Method
 from espalier.records import Records
@@ -19,15 +22,24 @@ from espalier.report.sections import Evaluation, Section
 from espalier.settings.validation import Settings
 from espalier.training.average import update_average
 from espalier.training.schedules import OptimizerSettings
-from yolo9000.evaluation import Scores, score_box_images, score_label_images
+from yolo9000.evaluation.predictions import ImagePrediction, predict_images
+from yolo9000.evaluation.scoring import Scores, score_box_images, score_label_images
+from yolo9000.evaluation.visualisation import Visualiser
 from yolo9000.hierarchy.labels import match_labels, tree_for_data
-from yolo9000.models.detector import WEIGHTS_PREFIX, Detector
-from yolo9000.models.transfer import inherit
-from yolo9000.outcomes import EvaluationSettings, Examiner, Outcome
-from yolo9000.visualisation import Painter
+from yolo9000.models.head import HeadOutput
+from yolo9000.models.network import TreeNetwork
+from yolo9000.networks import EMA_MODEL_KEY, EMA_PREFIX, MODEL_KEY, build_network
+from yolo9000.options import EvaluationSettings, evaluation_options
+from yolo9000.postprocess import Options
+from yolo9000.specs import ClassifierSpec, DetectorSpec, StoredTree, TreeSpec
+from yolo9000.transfer import transfer_weights
 from yolo9000.wordtree import WordTree
 
-HEADLINE = ("map50", "map", "map50_label_only", "top1")
+Source = Literal["boxes", "labels"]  # the set that an image comes from
+ImageKey = tuple[Source, int]  # with the image's row in that set
+
+HEADLINE_METRICS = ("map50", "map", "map50_label_only", "top1")
+KIND_OF_IMAGES = {"boxes": "box images", "labels": "label-only images"}
 
 
 class TreeSettings(Settings):
@@ -38,107 +50,178 @@ class TreeSettings(Settings):
     evaluation: EvaluationSettings
 
 
-class TreeMethod(Method):
-    """`learner` takes the gradient steps. `detector` is its moving average: the one that is scored and shipped."""
+@dataclass(frozen=True)
+class Inference[Network: TreeNetwork]:
+    """What is made anew from the weights before each evaluation. It is no `nn.Module`, so checkpoints leave it out."""
 
-    settings: Any
-    node_of_class: Tensor
+    network: Network
+    options: Mapping[Source, Options]
+    visualiser: Visualiser
 
-    def survey(self, datamodule: Any) -> dict[str, Any]:
-        data: DetectionData = datamodule.data
+
+class TreeMethod[Network: TreeNetwork](Method):
+    """Trains a network whose classes form a tree, and scores the moving average of its weights."""
+
+    settings: TreeSettings
+    spec: ClassifierSpec | DetectorSpec
+    node_of_class: Tensor  # for the class indices of a batch
+
+    # The two networks are registered under the names that checkpoints know them by.
+
+    @property
+    def model(self) -> Network:
+        """It takes the gradient steps."""
+        return cast(Network, self.get_submodule(MODEL_KEY))
+
+    @property
+    def ema_model(self) -> Network:
+        """The exponential moving average of `model`. This one is scored and shipped."""
+        return cast(Network, self.get_submodule(EMA_MODEL_KEY))
+
+    # Making the networks.
+
+    def survey_tree(self, data: DetectionData) -> TreeSpec:
+        """The part of the spec that does not depend on the kind of network."""
         tree, nodes = tree_for_data(data, self.settings.tree, self.settings.senses, self.cache)
-        _name_classes_without_images(tree, nodes)
-        layout: dict[str, Any] = {"anchors": [], "neck": None, "reach": 1, "size": data.size, "fit": data.fit}
-        trained = {*data.boxes.train.box_classes(), *data.labels.train.label_classes()}
-        layout["untrained_labels"] = sorted(nodes.keys() - trained)
-        layout["category_ids"] = dict(data.category_ids)
-        return {"tree": tree.state_dict(), "nodes": nodes, "box_classes": data.boxes.train.box_classes()} | layout
+        _warn_of_leaves_without_images(tree, nodes.values())
+        trained_labels = {*data.boxes.train.box_classes(), *data.labels.train.label_classes()}
+        return TreeSpec(
+            tree=StoredTree.of(tree),
+            nodes=nodes,
+            untrained_labels=sorted(nodes.keys() - trained_labels),
+            size=data.size,
+            fit=data.fit,
+            canvas=None,
+        )
 
     def assemble(self, datamodule: Any) -> None:
         self.data: DetectionData = datamodule.data
-        self.learner = Detector.from_spec(self.spec, self.context.build_backbone)
-        self.detector = copy.deepcopy(self.learner).requires_grad_(False)
-        known = self.spec["nodes"]
-        new_labels = [name for name in self.data.classes if name not in known]
-        self.nodes = known | match_labels(self.detector.head.tree, new_labels, "the checkpoint's tree")
-        node_of_class = torch.tensor([self.nodes[name] for name in self.data.classes])
+        self.use_network(build_network(self.spec, self.context.build_backbone()))
+
+        # A checkpoint may be scored on other data than it was trained on.
+        new_labels = [label for label in self.data.classes if label not in self.spec.nodes]
+        self.nodes = self.spec.nodes | match_labels(self.model.head.tree, new_labels, "the checkpoint's tree")
+        node_of_class = torch.tensor([self.nodes[label] for label in self.data.classes])
         self.register_buffer("node_of_class", node_of_class, persistent=False)
-        self.classes = {
-            "boxes": sorted({name for records in self.data.boxes for name in records.box_classes()}),
-            "labels": sorted({name for records in self.data.labels for name in records.label_classes()}),
+        self.scored_classes: dict[Source, list[str]] = {
+            "boxes": sorted({label for records in self.data.boxes for label in records.box_classes()}),
+            "labels": sorted({label for records in self.data.labels for label in records.label_classes()}),
         }
 
+    def use_network(self, network: TreeNetwork) -> None:
+        """Make it the model, and a copy of it the EMA model."""
+        self.add_module(MODEL_KEY, network)
+        self.add_module(EMA_MODEL_KEY, copy.deepcopy(network).requires_grad_(False))
+
     def fetch(self) -> None:
-        from yolo9000.hierarchy.wordnet import find_wordnet
+        from yolo9000.hierarchy.wordnet import find_wordnet  # nltk takes a second to import
 
         super().fetch()
         if self.settings.tree in (None, "wordnet"):
             folder = find_wordnet(self.cache, self.context.data_root or Path())
             say(f"WordNet is in {folder}, which every node must see.")
 
+    # Weights and checkpoints.
+
     def load_pretrained(self) -> None:
-        self.learner.backbone.load_pretrained(self.cache)
-        self.detector.load_state_dict(self.learner.state_dict())
+        self.model.backbone.load_pretrained(self.cache)
+        self.restart_average()
 
     def load_weights(self, checkpoint: Checkpoint) -> None:
-        for network in (self.learner, self.detector):
-            checkpoint.load_into(network, WEIGHTS_PREFIX)
+        for network in (self.model, self.ema_model):
+            checkpoint.load_into(network, EMA_PREFIX)
 
     def start_from(self, checkpoint: Checkpoint) -> None:
-        say(f"From init_from: {inherit(self.learner, checkpoint)}.")
-        self.detector.load_state_dict(self.learner.state_dict())
+        say(f"From init_from: {transfer_weights(self.model, checkpoint)}.")
+        self.restart_average()
+
+    def restart_average(self) -> None:
+        self.ema_model.load_state_dict(self.model.state_dict())
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        if "optimizer_states" not in checkpoint:  # nothing resumes from it, so it needs no learner
+        if "optimizer_states" not in checkpoint:  # nothing resumes from it, so the EMA model is enough
             weights = checkpoint["state_dict"]
-            checkpoint["state_dict"] = {key: weights[key] for key in weights if key.startswith(WEIGHTS_PREFIX)}
+            checkpoint["state_dict"] = {key: weights[key] for key in weights if key.startswith(EMA_PREFIX)}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        migrate_checkpoint(checkpoint)  # to resume, Lightning reads the file itself
+
+    # Training.
 
     def configure_optimizers(self) -> Any:
-        return self.settings.optimizer.build(self.learner, self.trainer)
+        return self.settings.optimizer.build(self.model, self.trainer)
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         step = self.global_step
         super().optimizer_step(*args, **kwargs)
-        update_average(self.detector, self.learner, step, self.settings.average_decay)
+        update_average(self.ema_model, self.model, step, self.settings.average_decay)
+
+    def with_nodes(self, targets: Targets) -> Targets:
+        """The same targets, with nodes of the tree in place of the data's class indices."""
+        return targets._replace(
+            box_classes=self.node_of_class[targets.box_classes],
+            label_classes=self.node_of_class[targets.label_classes],
+        )
+
+    # Validation and test.
 
     def prepare_inference(self) -> None:
-        nodes = {source: [self.nodes[name] for name in names] for source, names in self.classes.items()}
-        self.examiner = Examiner(self.detector.head, nodes, self.settings.evaluation)
-        fused = self.detector.for_inference(self.compute_dtype)
-        self.painter = Painter(fused, self.nodes, self.data.size, self.data.fit)  # not a submodule: it is not saved
+        network = self.ema_model.for_inference(self.compute_dtype)
+        options = {}
+        for source, classes in self.scored_classes.items():
+            if classes:
+                nodes = [self.nodes[label] for label in classes]
+                options[source] = evaluation_options(self.settings.evaluation, network.head, nodes)
+        self.inference = Inference(network, options, Visualiser(network, self.nodes, self.data.size, self.data.fit))
 
-    def features(self, batch: EvalBatch) -> Tensor:
-        return self.painter.detector(batch.images)
+    def output_for(self, batch: EvalBatch) -> HeadOutput:
+        return self.inference.network(batch.images)
 
-    def infer(self, batch: EvalBatch) -> dict[Any, Outcome]:
-        outcomes = self.examiner(self.features(batch), batch)
-        return {(batch.source, row): outcome for row, outcome in zip(batch.rows, outcomes, strict=True)}
+    def infer(self, batch: EvalBatch) -> dict[ImageKey, ImagePrediction]:
+        options = self.inference.options[batch.source]
+        predictions = predict_images(self.output_for(batch), self.inference.network.head, options, batch)
+        return {(batch.source, row): prediction for row, prediction in zip(batch.rows, predictions, strict=True)}
 
-    def evaluate(self, split: Split, predictions: dict[Any, Outcome]) -> Evaluation:
-        metrics, sections = dict[str, float](), list[Section]()
-        for source, classes in self.classes.items():
-            if rows := [row for origin, row in predictions if origin == source]:
-                records: Records = getattr(getattr(self.data, source), split).take(rows)
-                scores = self._score(source, records, [predictions[source, row] for row in rows], classes)
-                metrics, sections = metrics | scores.metrics, sections + scores.sections
-                if self.trainer.is_global_zero:
-                    sections += self.painter.galleries(source, records, scores)
+    def evaluate(self, split: Split, predictions: dict[ImageKey, ImagePrediction]) -> Evaluation:
+        metrics: dict[str, float] = {}
+        sections: list[Section] = []
+        for source in self.scored_classes:
+            rows = [row for image_source, row in predictions if image_source == source]
+            if not rows:
+                continue
+            splits = self.data.boxes if source == "boxes" else self.data.labels
+            records: Records = getattr(splits, split).take(rows)
+            scores = self._score(source, records, [predictions[source, row] for row in rows])
+            metrics |= scores.metrics
+            sections += scores.sections
+            if self.trainer.is_global_zero:
+                sections += self.inference.visualiser.galleries(KIND_OF_IMAGES[source], records, scores)
         if split == "val":
-            both = [metrics.get("map50"), metrics.get("map50_label_only", metrics.get("top1"))]
-            known = [figure for figure in both if figure is not None]
-            metrics["score"] = sum(known) / len(known)
-        headline = [f"{split}/{name}" for name in HEADLINE]
+            metrics["score"] = _validation_score(metrics)
+        headline = [f"{split}/{name}" for name in HEADLINE_METRICS]
         return Evaluation({f"{split}/{name}": value for name, value in metrics.items()}, headline, sections)
 
-    def _score(self, source: str, records: Records, outcomes: list[Outcome], classes: list[str]) -> Scores:
+    def _score(self, source: Source, records: Records, predictions: list[ImagePrediction]) -> Scores:
+        classes = self.scored_classes[source]
         if source == "boxes":
-            return score_box_images(records, outcomes, classes, self.data.protocol)
-        boxed_nodes = None if self.detector.is_classifier else {self.nodes[name] for name in self.spec["box_classes"]}
-        return score_label_images(records, outcomes, classes, self.detector.head.tree, self.nodes, boxed_nodes)
+            return score_box_images(records, predictions, classes, self.data.protocol)
+        box_nodes = None
+        if isinstance(self.spec, DetectorSpec):
+            box_nodes = {self.nodes[label] for label in self.spec.box_classes}
+        return score_label_images(records, predictions, classes, self.model.head.tree, self.nodes, box_nodes)
 
 
-def _name_classes_without_images(tree: WordTree, nodes: dict[str, int]) -> None:
-    leaves = set(range(len(tree))) - set(tree.parents.tolist())
-    if idle := [tree.names[node] for node in sorted(leaves - set(nodes.values()))]:
-        say(f"Leaves of the tree that have no image, and so cannot be learnt: {some_of(idle)}.")
+def _validation_score(metrics: Mapping[str, float]) -> float:
+    """The mean of one metric for box images and one for label-only images, as far as the data has these."""
+    of_boxes = metrics.get("map50")
+    of_labels = metrics.get("map50_label_only", metrics.get("top1"))
+    values = [value for value in (of_boxes, of_labels) if value is not None]
+    return sum(values) / len(values)
+
+
+def _warn_of_leaves_without_images(tree: WordTree, labelled_nodes: Collection[int]) -> None:
+    unlabelled_leaves = sorted(set(tree.leaves) - set(labelled_nodes))
+    if names := [tree.names[node] for node in unlabelled_leaves]:
+        say(f"Leaves of the tree that have no image, and so cannot be learnt: {some_of(names)}.")

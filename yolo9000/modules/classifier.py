@@ -6,17 +6,25 @@ import torch
 from torch import Tensor
 
 from espalier.loading.batches import TrainBatch
+from yolo9000.models.classifier import Classifier
 from yolo9000.modules.base import TreeMethod, TreeSettings
+from yolo9000.specs import ClassifierSpec
 
 
-class TreeClassifier(TreeMethod):
+class TreeClassifier(TreeMethod[Classifier]):
+    spec_type = ClassifierSpec
+
     def __init__(self, **settings: Any) -> None:
         super().__init__()
         self.settings = TreeSettings(**settings)
 
+    def survey(self, datamodule: Any) -> ClassifierSpec:
+        return ClassifierSpec(**dict(self.survey_tree(datamodule.data)))
+
     def training_step(self, batch: TrainBatch, batch_idx: int) -> Tensor:
-        features, targets = self.learner(batch.images), batch.targets
+        targets = self.with_nodes(batch.targets)
+        output = self.model(batch.images)
         with torch.autocast(self.device.type, enabled=False):
-            nodes = self.node_of_class[targets.label_classes]
-            surprise = -self.learner.head.log_probability(features, targets.label_images, nodes)
-        return self.total_loss({"class": surprise.mean()}, features, targets)
+            # An image has one box, so its position in the batch is that box's index too.
+            log_likelihoods = self.model.head.log_probability(output, targets.label_images, targets.label_classes)
+        return self.total_loss({"class": -log_likelihoods.mean()}, output, targets)

@@ -9,22 +9,27 @@ from torch import Tensor
 from espalier.errors import UserError
 from espalier.loading.batches import EvalBatch, TrainBatch
 from espalier.loading.cache_room import CachedArray
-from espalier.loading.data_sets import DetectionData, Split
+from espalier.loading.data_sets import DetectionData
 from espalier.loading.feature_cache import FeatureCache
+from espalier.records import Records
 from espalier.training.schedules import LONGEST_OPENING
 from yolo9000.cached_maps import BATCH_SIZE, cached_maps
+from yolo9000.models.anchor_heads import AnchorHead, AnchorOutput
 from yolo9000.models.anchors import anchors_for
+from yolo9000.models.detector import Detector
 from yolo9000.models.loss import LossSettings, region_loss
 from yolo9000.models.neck import NeckSettings
 from yolo9000.modules.base import TreeMethod, TreeSettings
+from yolo9000.specs import DetectorSpec
 
-SHARED_REACH = 12  # cells: where several answer for an object, each must be able to point at its centre
+VOTING_REACH = 12  # cells
+
+AnchorCount = Annotated[int, Field(ge=1, le=32)]
+AnchorShapes = Annotated[list[tuple[PositiveFloat, PositiveFloat]], Field(min_length=1)]
 
 
 class Yolo9000Settings(TreeSettings):
-    anchors: (
-        Annotated[int, Field(ge=1, le=32)] | Annotated[list[tuple[PositiveFloat, PositiveFloat]], Field(min_length=1)]
-    )
+    anchors: AnchorCount | AnchorShapes
     frozen: bool
     backbone_rate: PositiveFloat
     start_objectness: Annotated[float, Field(gt=0, lt=1)] | None
@@ -32,14 +37,19 @@ class Yolo9000Settings(TreeSettings):
     loss: LossSettings
 
 
-class Yolo9000(TreeMethod):
+class Yolo9000(TreeMethod[Detector]):
     """With a frozen backbone, batches hold its cached maps in place of images."""
+
+    spec_type = DetectorSpec
+    settings: Yolo9000Settings
 
     def __init__(self, **settings: Any) -> None:
         super().__init__()
         self.settings = Yolo9000Settings(**settings)
 
-    def survey(self, datamodule: Any) -> dict[str, Any]:
+    # Making the networks.
+
+    def survey(self, datamodule: Any) -> DetectorSpec:
         data: DetectionData = datamodule.data
         if not len(data.boxes.train):
             raise UserError("A detector needs images with boxes. Set data.boxes, or use experiment=darknet19.")
@@ -48,79 +58,96 @@ class Yolo9000(TreeMethod):
                 f"{keys[0]} has no effect: a frozen backbone's maps are cached, at data.size and in the image's own "
                 "colours. Leave it out, or set model.frozen=false."
             )
-        spec, settings, anchors = super().survey(datamodule), self.settings, self.settings.anchors
-        if isinstance(anchors, int):
-            size = data.size if settings.frozen else data.train_size
-            anchors = anchors_for(data.boxes.train, anchors, size, data.fit, self.context.seed)
-        return spec | {
-            "anchors": [list(anchor) for anchor in anchors],
-            "neck": settings.neck and settings.neck.model_dump(),
-            "reach": 1 if settings.loss.positives == 1 else SHARED_REACH,
-        }
+        # Darknet's head can only learn an object from the cell of its centre.
+        has_several_cells = self.settings.loss.positives > 1
+        return DetectorSpec(
+            **dict(self.survey_tree(data)),
+            box_classes=data.boxes.train.box_classes(),
+            category_ids=dict(data.category_ids),
+            anchors=[list(anchor) for anchor in self._anchors(data)],
+            neck=self.settings.neck,
+            design="voting" if has_several_cells else "darknet",
+            reach=VOTING_REACH if has_several_cells else AnchorHead.reach,
+        )
+
+    def _anchors(self, data: DetectionData) -> list[tuple[float, float]]:
+        if not isinstance(self.settings.anchors, int):
+            return self.settings.anchors
+        input_size = data.size if self.settings.frozen else data.train_size
+        return anchors_for(data.boxes.train, self.settings.anchors, input_size, data.fit, self.context.seed)
 
     def assemble(self, datamodule: Any) -> None:
         super().assemble(datamodule)
         if objectness := self.settings.start_objectness:
             # The errors of a random head would spoil a pretrained backbone, and take a short run long to unlearn.
-            for network in (self.learner, self.detector):
-                network.head.start_quietly(objectness)
+            for network in (self.model, self.ema_model):
+                network.head.start_at_anchors(objectness)
         if self.settings.frozen:
             if self.data.fit != "stretch":
                 raise UserError(
                     "A frozen backbone's maps are cached for data.fit=stretch. Use that, or model.frozen=false."
                 )
-            self.learner.backbone = self.detector.backbone
+            self.model.backbone = self.ema_model.backbone  # which takes no gradient
 
     def load_pretrained(self) -> None:
         super().load_pretrained()
         if self.settings.optimizer.name == "sgd" and not self.settings.frozen:
-            self.learner.backbone.prepare_for_sgd()
-            self.detector.load_state_dict(self.learner.state_dict())
+            self.model.backbone.prepare_for_sgd()
+            self.restart_average()
+
+    # The cache of a frozen backbone's maps.
 
     def prepare_inference(self) -> None:
         super().prepare_inference()
         if self.settings.frozen:
             architecture = self.context.build_backbone.architecture()
-            self.maps = cached_maps(self.painter.detector, architecture, self.data.size, self.cache)
+            self.feature_cache = cached_maps(self.inference.network, architecture, self.data.size, self.cache)
 
     def features_for_batches(self) -> FeatureCache | None:
-        return self.maps if self.settings.frozen else None
+        return self.feature_cache if self.settings.frozen else None
 
     def cached_arrays(self) -> list[CachedArray]:
-        return [self.maps.cached_array] if self.settings.frozen else []
+        return [self.feature_cache.cached_array] if self.settings.frozen else []
 
     def on_fit_start(self) -> None:
         super().on_fit_start()
-        self._fill_cache("train", "training")
-        self._fill_cache("val", "validation")
+        self._fill_cache("training", self.data.boxes.train, self.data.labels.train)
+        self._fill_cache("validation", self.data.boxes.val, self.data.labels.val)
 
     def on_test_start(self) -> None:
         super().on_test_start()
-        self._fill_cache("test", "test")
+        self._fill_cache("test", self.data.boxes.test, self.data.labels.test)
 
-    def _fill_cache(self, split: Split | str, what: str) -> None:
+    def _fill_cache(self, split_name: str, box_images: Records, label_images: Records) -> None:
         if self.settings.frozen:
             batch_size = BATCH_SIZE[self.device.type]
-            self.maps.fill(getattr(self.data.boxes, split), f"Features of the {what} box images", batch_size)
-            self.maps.fill(getattr(self.data.labels, split), f"Features of the {what} label-only images", batch_size)
+            self.feature_cache.fill(box_images, f"Features of the {split_name} box images", batch_size)
+            self.feature_cache.fill(label_images, f"Features of the {split_name} label-only images", batch_size)
+
+    # Training and evaluation.
 
     def configure_optimizers(self) -> Any:
-        boosts = dict.fromkeys(self.learner.backbone.parameters(), self.settings.backbone_rate)
-        return self.settings.optimizer.build(self.learner, self.trainer, boosts)
+        rate_factors = dict.fromkeys(self.model.backbone.parameters(), self.settings.backbone_rate)
+        return self.settings.optimizer.build(self.model, self.trainer, rate_factors)
 
     def training_step(self, batch: TrainBatch, batch_idx: int) -> Tensor:
-        images, targets, _ = batch
-        targets = targets._replace(
-            box_classes=self.node_of_class[targets.box_classes], label_classes=self.node_of_class[targets.label_classes]
-        )
-        batch_size = self.trainer.datamodule.batch_size
-        prior_steps = min(self.settings.loss.prior_images / batch_size, LONGEST_OPENING * self.trainer.max_steps)
-        features = self.learner.features(images) if self.settings.frozen else self.learner(images)
+        targets = self.with_nodes(batch.targets)
+        output = self._forward(self.model, batch.images)
         with torch.autocast(self.device.type, enabled=False):
-            terms = region_loss(
-                self.learner.head, features, targets, self.settings.loss, self.global_step < prior_steps
-            )
-        return self.total_loss({name: term / len(images) for name, term in terms.items()}, features, targets)
+            terms = region_loss(output, self.model.head, targets, self.settings.loss, self._has_prior())
+        mean_terms = {name: term / len(batch.images) for name, term in terms.items()}
+        return self.total_loss(mean_terms, output, targets)
 
-    def features(self, batch: EvalBatch) -> Tensor:
-        return self.painter.detector.features(batch.images) if self.settings.frozen else super().features(batch)
+    def output_for(self, batch: EvalBatch) -> AnchorOutput:
+        return self._forward(self.inference.network, batch.images)
+
+    def _forward(self, detector: Detector, images_or_maps: Tensor) -> AnchorOutput:
+        backbone_maps = [images_or_maps] if self.settings.frozen else detector.backbone_maps(images_or_maps)
+        neck_maps = detector.neck_maps(backbone_maps)
+        with torch.autocast(self.device.type, enabled=False):  # boxes need float32
+            return detector.head(neck_maps)
+
+    def _has_prior(self) -> bool:
+        """Whether the run is still early enough for boxes to be pulled towards their anchors."""
+        steps = self.settings.loss.prior_images / self.trainer.datamodule.batch_size
+        return self.global_step < min(steps, LONGEST_OPENING * self.trainer.max_steps)

@@ -1,0 +1,1 @@
+"""Validation and test: predictions for each image, their metrics, and images for the report."""

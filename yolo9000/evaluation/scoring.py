@@ -1,0 +1,176 @@
+"""From the predictions for a split to its metrics, tables and charts."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from espalier.errors import some_of
+from espalier.metrics.coco import coco_scores
+from espalier.metrics.detection import DetectionEvaluator
+from espalier.metrics.hierarchy import answers, hierarchical_scores
+from espalier.records import Candidates, Detections, Protocol, Records
+from espalier.report.sections import Chart, Section, Table
+from yolo9000.evaluation.predictions import ImagePrediction
+from yolo9000.wordtree import WordTree
+
+THRESHOLDS = [*np.linspace(0, 0.95, 20).round(2).tolist(), 0.98, 0.99]  # on P(node), for the charts
+REPORTED_THRESHOLD = 0.5
+THRESHOLD_AXIS = "threshold on P(node)"
+
+
+class Scores(NamedTuple):
+    metrics: dict[str, float]
+    sections: list[Section]
+    per_image: np.ndarray  # how well each image went
+    unsure_images: Sequence[int] = ()  # those that got a right but broader label
+
+
+class _ComparedPaths(NamedTuple):
+    """The arguments of the hierarchical metrics. Each is (images, depth), from the root down."""
+
+    predicted: np.ndarray
+    probabilities: np.ndarray
+    targets: np.ndarray
+
+    @property
+    def target_depths(self) -> np.ndarray:
+        return (self.targets >= 0).sum(1)
+
+    def take(self, images: np.ndarray) -> _ComparedPaths:
+        return _ComparedPaths(self.predicted[images], self.probabilities[images], self.targets[images])
+
+
+def score_box_images(
+    records: Records, predictions: Sequence[ImagePrediction], classes: Sequence[str], protocol: Protocol
+) -> Scores:
+    detections = Candidates.join([prediction.detections for prediction in predictions])
+    scores = DetectionEvaluator(records, detections, classes, protocol).score()
+
+    boxes = records.box_table()
+    object_counts = dict(zip(records.classes, np.bincount(boxes.classes[~boxes.ignore]).tolist(), strict=False))
+    rows: list[list[str | float]] = [
+        [name, object_counts[name], scores.coco.ap50[name], scores.coco.ap[name], scores.voc_ap50[name]]
+        for name in scores.coco.ap
+    ]
+    table = Table("Classes with boxes", ["class", "objects", "AP50", "AP", "VOC AP"], rows)
+    return Scores(scores.all_metrics(), [table], scores.per_image())
+
+
+def score_label_images(
+    records: Records,
+    predictions: Sequence[ImagePrediction],
+    classes: Sequence[str],
+    tree: WordTree,
+    nodes: Mapping[str, int],
+    box_nodes: Collection[int] | None,
+) -> Scores:
+    """Score the images that have one label each, and perhaps boxes that no training has seen.
+
+    Args:
+        records: The images.
+        predictions: One for each.
+        classes: The names that the predictions' class indices refer to.
+        tree: The model's.
+        nodes: The node of each class.
+        box_nodes: The nodes that had boxes in training, and so do not count as label-only. None for a classifier.
+    """
+    index_of_class = {name: index for index, name in enumerate(classes)}
+    labels = np.array([index_of_class.get(name, -1) for name in records.classes])[records.first_labels()]
+    classifications = [prediction.classification for prediction in predictions if prediction.classification]
+    top5 = np.stack([classification.top5.classes for classification in classifications])
+    is_right = top5[:, 0] == labels
+    paths = _ComparedPaths(
+        predicted=np.stack([classification.path for classification in classifications]),
+        probabilities=np.stack([classification.probabilities for classification in classifications]),
+        targets=tree.paths[[nodes[classes[label]] for label in labels]],
+    )
+    precision, recall = hierarchical_scores(*paths, REPORTED_THRESHOLD)
+    metrics = {
+        "top1": float(is_right.mean()),
+        "top5": float((top5 == labels[:, None]).any(1).mean()),
+        "hierarchical_precision": precision,
+        "hierarchical_recall": recall,
+    }
+
+    def label_only_ap50(detections: list[Detections]) -> dict[str, float]:
+        if box_nodes is None or not records.box_classes():
+            return {}
+        ap50 = coco_scores(records, Candidates.join(detections), classes).ap50
+        return {name: value for name, value in ap50.items() if nodes[name] not in box_nodes}
+
+    ap50 = label_only_ap50([prediction.detections for prediction in predictions])
+    if ap50:
+        whole_image_ap50 = label_only_ap50([classification.top5 for classification in classifications])
+        metrics["map50_label_only"] = float(np.mean(list(ap50.values())))
+        metrics["map50_label_only_whole_image"] = float(np.mean(list(whole_image_ap50.values())))
+
+    names = [tree.names[nodes[label]] for label in classes]
+    sections: list[Section] = [
+        _precision_and_recall_chart(paths),
+        *_specificity_charts(paths, tree, box_nodes or ()),
+        _label_table(names, classes, labels, is_right, ap50),
+    ]
+    return Scores(metrics, sections, _probability_along_target(paths), _unsure_images(paths))
+
+
+def _probability_along_target(paths: _ComparedPaths) -> np.ndarray:
+    """For each image, the mean P(node) along the target's path. A node that descent missed counts as 0."""
+    is_shared = (paths.predicted == paths.targets) & (paths.predicted >= 0)
+    return (paths.probabilities * is_shared).sum(1) / paths.target_depths
+
+
+def _unsure_images(paths: _ComparedPaths) -> list[int]:
+    depths, is_on_path = answers(*paths, REPORTED_THRESHOLD)
+    return np.flatnonzero(is_on_path & (depths < paths.target_depths)).tolist()
+
+
+def _label_table(
+    names: Sequence[str], classes: Sequence[str], labels: np.ndarray, is_right: np.ndarray, ap50: Mapping[str, float]
+) -> Table:
+    image_counts = np.bincount(labels).tolist()
+    hit_counts = np.bincount(labels, is_right).tolist()
+    rows: list[list[str | float]] = [
+        [name, label, images, hits / images, ap50.get(label, "")]
+        for name, label, images, hits in zip(names, classes, image_counts, hit_counts, strict=False)
+        if images
+    ]
+    return Table("Classes with labels only", ["class", "label", "images", "top-1", "AP50"], rows)
+
+
+def _precision_and_recall_chart(paths: _ComparedPaths) -> Chart:
+    precisions, recalls = zip(*(hierarchical_scores(*paths, threshold) for threshold in THRESHOLDS), strict=True)
+    return Chart(
+        "Hierarchical precision and recall",
+        THRESHOLD_AXIS,
+        {"precision": (THRESHOLDS, precisions), "recall": (THRESHOLDS, recalls)},
+    )
+
+
+def _specificity_charts(paths: _ComparedPaths, tree: WordTree, box_nodes: Collection[int]) -> list[Chart]:
+    """For images whose class lies below a class with boxes, if any: how specific their labels are at each threshold."""
+    levels = np.arange(1, paths.targets.shape[1] + 1)
+    box_depths = (np.isin(paths.targets, list(box_nodes)) * levels).max(1)  # of the deepest box class on the path
+    images = np.flatnonzero((box_depths > 0) & (box_depths < paths.target_depths))
+    if not len(images):
+        return []
+    paths = paths.take(images)
+    box_depths = box_depths[images]
+
+    shares: dict[str, list[float]] = {}
+    for threshold in THRESHOLDS:
+        depths, is_right = answers(*paths, threshold)
+        kinds = {
+            "own class": is_right & (depths >= paths.target_depths),
+            "in between": is_right & (box_depths < depths) & (depths < paths.target_depths),
+            "box class": is_right & (depths == box_depths),
+            "broader": is_right & (depths < box_depths),
+            "wrong": ~is_right,
+        }
+        for kind, is_of_kind in kinds.items():
+            shares.setdefault(kind, []).append(float(is_of_kind.mean()))
+
+    box_classes = paths.targets[np.arange(len(images)), box_depths - 1]
+    names = some_of(sorted({tree.names[node] for node in box_classes}), 2)
+    title = f"What kinds of {names} are called"
+    return [Chart(title, THRESHOLD_AXIS, {kind: (THRESHOLDS, line) for kind, line in shares.items()})]

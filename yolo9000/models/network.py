@@ -1,0 +1,31 @@
+"""What the detector and the classifier share."""
+
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from espalier.backbones.base import Backbone, as_input
+from yolo9000.models.head import TreeHead
+
+
+class TreeNetwork[Head: TreeHead](nn.Module):
+    """A backbone and a head. `forward` takes RGB images (B, H, W, 3) from 0 to 255, and returns a `HeadOutput`."""
+
+    def __init__(self, backbone: Backbone, head: Head) -> None:
+        super().__init__()
+        self.backbone: Backbone = backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.head = head
+
+    def backbone_maps(self, images: Tensor) -> list[Tensor]:
+        """The backbone's feature maps from fine to coarse, each (B, H, W, C)."""
+        maps = self.backbone.feature_maps(as_input(images, self.backbone))
+        return [feature_map.permute(0, 2, 3, 1) for feature_map in maps]
+
+    def for_inference(self, dtype: torch.dtype) -> Self:
+        """A faster copy that cannot be trained. Its backbone computes in `dtype`, and it shares this one's head."""
+        raise NotImplementedError
+
+
+def as_float32(maps: list[Tensor]) -> list[Tensor]:
+    return [feature_map.float() for feature_map in maps]

@@ -1,0 +1,56 @@
+"""The model specs of the detector and of the classifier: what they draw from their data, and checkpoints keep."""
+
+from typing import Literal, Self
+
+from espalier.checkpoints.checkpoint import Checkpoint
+from espalier.checkpoints.spec import Spec
+from espalier.errors import UserError
+from espalier.vision.transforms import Fit
+from yolo9000.models.neck import NeckSettings
+from yolo9000.wordtree import WordTree
+
+
+class StoredTree(Spec):
+    ids: list[str]
+    parents: list[int]
+    names: list[str]
+
+    @classmethod
+    def of(cls, tree: WordTree) -> Self:
+        return cls(ids=tree.ids, parents=tree.parents.tolist(), names=tree.names)
+
+    def build(self) -> WordTree:
+        return WordTree(self.ids, self.parents, self.names)
+
+
+class TreeSpec(Spec):
+    """What both specs have."""
+
+    tree: StoredTree
+    nodes: dict[str, int]  # of each label of the data
+    untrained_labels: list[str]  # those that only validation or test images had
+    size: int  # the side of the input that it was scored at
+    fit: Fit | Literal["darknet"]  # how an image is resized to that. "darknet" is darknet's own letterbox
+    canvas: list[int] | None  # the width and height that a darknet .cfg states
+
+
+class ClassifierSpec(TreeSpec):
+    """A classifier needs no more."""
+
+
+class DetectorSpec(TreeSpec):
+    box_classes: list[str]  # the labels that had boxes in training
+    category_ids: dict[str, str]  # COCO's id of each class, for its result files
+    anchors: list[list[float]]  # widths and heights, in pixels of the input
+    neck: NeckSettings | None
+    design: Literal["darknet", "voting"]  # an `AnchorHead` or a `VotingHead`
+    reach: int  # of that head, in cells
+
+
+def spec_of(checkpoint: Checkpoint) -> ClassifierSpec | DetectorSpec:
+    """For a checkpoint that may be of either kind. The method's name cannot tell, since users may subclass ours."""
+    if "tree" not in checkpoint.spec:
+        raise UserError(f"The checkpoint's method is {checkpoint.method}, which has no tree.")
+    if "anchors" in checkpoint.spec:
+        return DetectorSpec.from_state_dict(checkpoint.spec)
+    return ClassifierSpec.from_state_dict(checkpoint.spec)
