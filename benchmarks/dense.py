@@ -72,7 +72,7 @@ class DenseDetector(Detector):
         head = DenseHead(detector.backbone.channels, detector.head.anchors, detector.head.tree).to(detector.head.device)
         head.load_state_dict(detector.head.state_dict())
         super().__init__(PlainDarknet19(detector.backbone), None, head)
-        self.backbone.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        self.backbone.to(memory_format=torch.contiguous_format)
 
     def for_inference(self, dtype: torch.dtype) -> Self:
         return self

@@ -58,7 +58,7 @@ class TreePredictor[NetworkSpec: (ClassifierSpec, DetectorSpec)](Predictor):
         return torch.from_numpy(batch), placed
 
     def _configure_size(self, size: int | None) -> None:
-        """Only darknet's letterbox may be other than square. It needs every pixel, so its images are decoded in full."""
+        """Only darknet's letterbox may be other than square. It needs the images decoded in full."""
         side = size or self.spec.size
         width, height = side, side
         if self.spec.fit == "darknet" and self.spec.canvas and not size:

@@ -5,7 +5,7 @@ threshold: null       # the lowest score shown. Default: 0.15, or 0.25 without a
 tree_threshold: 0.5   # go down the tree while P(child) is above this
 nms_iou: 0.45         # of two boxes that overlap by more, NMS drops the weaker
 nms: null             # objects: one box an object; classes: one for each class that passes. Default: classes if flat
-max_detections: null  # keep only so many in an image, by score
+max_detections: null  # at most so many in an image, those with the highest scores
 as_eval: false        # treat boxes as eval does, and score the classes that had boxes: see docs/yolo9000.md
 # At most one of these:
 leaves: false         # always go down to a leaf

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -179,10 +181,12 @@ def test_by_default_a_label_only_class_shows_and_the_background_does_not(reach, 
 @pytest.mark.parametrize("nms", ["objects", "classes"])
 @given(seed=twins.seeds)
 def test_a_cap_keeps_the_highest_scores(nms, seed):
-    options = {"threshold": 0.01, "nms": nms, "nms_iou": 1}
-    scores = [found["score"] for found in random_objects(seed, 1, **options)]
-    capped = [found["score"] for found in random_objects(seed, 1, max_detections=3, **options)]
-    assert sorted(capped) == sorted(scores)[-3:]
+    head = twins.random_head(seed)
+    output = head([2 * torch.randn(2, 3, 4, 6)])
+    options = Options(threshold=0.01, nms=nms, nms_iou=1, classes=ClassScorer(head, range(len(head.tree))))
+    capped = postprocess(output, head, replace(options, max_detections=3))
+    for few, everything in zip(capped, postprocess(output, head, options), strict=True):
+        assert sorted(few.scores.tolist()) == sorted(everything.scores.tolist())[-3:]
 
 
 @pytest.mark.parametrize(("as_eval", "count"), [(False, 2), (True, 1)])

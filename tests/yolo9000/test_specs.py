@@ -32,7 +32,7 @@ def test_an_old_classifier_loses_its_box():
 def test_an_old_classifier_goes_on_training(tiny_data, capsys):
     """Lightning reads `last.ckpt` itself, with the box in it. The stored run is made to look two steps short."""
     stored = FIXTURES / "format2/darknet19"
-    shutil.copytree(stored, "run", ignore=shutil.ignore_patterns("*.json", "config.yaml"))
+    shutil.copytree(stored, "run", ignore=shutil.ignore_patterns("*.json"))
     content = torch.load("run/checkpoints/last.ckpt", weights_only=True)
     content["espalier"]["config"]["trainer"]["max_steps"] = 10
     torch.save(content, "run/checkpoints/last.ckpt")

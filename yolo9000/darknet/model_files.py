@@ -141,7 +141,7 @@ def _load_weights(backbone: DarknetBackbone, head: TreeHead, path: Path) -> None
 
 def _data_config(spec: ClassifierSpec | DetectorSpec, has_tree: bool) -> Config:
     """The data that `eval` scores such a model on, unless the user names other."""
-    settings = {"root": os.environ.get("ESPALIER_DATA", "."), "size": spec.size}
+    settings: Config = {"root": os.environ.get("ESPALIER_DATA", "."), "size": spec.size}
     if isinstance(spec, ClassifierSpec):
         return default_group("data/imagenet") | settings
     data = default_group("data/coco_imagenet") | settings

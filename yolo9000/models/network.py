@@ -14,7 +14,7 @@ class TreeNetwork[Head: TreeHead](nn.Module):
 
     def __init__(self, backbone: Backbone, head: Head) -> None:
         super().__init__()
-        self.backbone: Backbone = backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.backbone = backbone.to(memory_format=torch.channels_last)
         self.head = head
 
     def backbone_maps(self, images: Tensor) -> list[Tensor]:

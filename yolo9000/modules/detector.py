@@ -1,5 +1,6 @@
 """The LightningModule of YOLO9000."""
 
+from functools import cached_property
 from typing import Annotated, Any
 
 import torch
@@ -97,11 +98,11 @@ class Yolo9000(TreeMethod[Detector]):
 
     # The cache of a frozen backbone's maps.
 
-    def prepare_inference(self) -> None:
-        super().prepare_inference()
-        if self.settings.frozen:
-            architecture = self.context.build_backbone.architecture()
-            self.feature_cache = cached_maps(self.inference.network, architecture, self.data.size, self.cache)
+    @cached_property
+    def feature_cache(self) -> FeatureCache:
+        """Made on first use, because `eval` builds its loaders before any hook of ours has run."""
+        detector = self.ema_model.for_inference(self.compute_dtype)
+        return cached_maps(detector, self.context.build_backbone.architecture(), self.data.size, self.cache)
 
     def features_for_batches(self) -> FeatureCache | None:
         return self.feature_cache if self.settings.frozen else None
