@@ -1,11 +1,11 @@
-"""How a user's mistake is told apart from a fault of ours."""
+"""How a user's mistake is told apart from a bug of ours."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 
 class UserError(Exception):
-    """A mistake that the user can mend. The message names the file or key, and the cure."""
+    """A mistake that the user can correct. The message names the file or the setting, and says what to do."""
 
 
 class NoDataError(UserError):
@@ -19,7 +19,9 @@ def did_you_mean(typed: str, known: Iterable[str]) -> str:
 
 
 def some_of(items: Iterable[str], most: int = 5) -> str:
-    """A list that stays short enough for a message."""
-    listed = list(items)
-    rest = f" and {len(listed) - most} more" if len(listed) > most else ""
-    return ", ".join(listed[:most]) + rest
+    """The items as a short list for a message, such as `a, b and 7 more`."""
+    items = list(items)
+    shown = ", ".join(items[:most])
+    if len(items) <= most:
+        return shown
+    return f"{shown} and {len(items) - most} more"

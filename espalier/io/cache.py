@@ -5,13 +5,9 @@ import json
 import math
 import os
 import shutil
-import socket
 import zipfile
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from http.client import HTTPException
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -20,166 +16,183 @@ from platformdirs import user_cache_path
 from torch.utils.data import get_worker_info
 
 from espalier.errors import UserError
-from espalier.io.console import say
+from espalier.io.downloads import download_weights
 from espalier.io.files import replacing
 
-_DAMAGE = (OSError, ValueError, EOFError, zipfile.BadZipFile)
+_SIGNS_OF_DAMAGE = (OSError, ValueError, EOFError, zipfile.BadZipFile)  # what NumPy raises on a file that is cut short
 _CACHE_TAG = "Signature: 8a477f597d28d172789f06886806bc55\n"  # backup programs and our readers skip such a folder
-SILENT_SECONDS = 60  # after which a download has failed
 
 
 class Cache:
+    """A folder of entries. An entry is a folder of files, or one array for an image.
+
+    Each entry has a `name`, which says what kind of thing it is, and a `key`: plain data that holds everything on
+    which the result depends.
+
+    Args:
+        folder: The setting `cache.dir`. By default, the system's usual place for the user's caches.
+    """
+
     def __init__(self, folder: str | Path | None = None) -> None:
         self.root = Path(folder) if folder else user_cache_path("espalier")
 
-    def folder(self, name: str, key: Any, make: Callable[[Path], object]) -> Path:
-        """The entry for `key`, which is plain data. If it is missing, `make` fills an empty folder.
+    def folder(self, name: str, key: object, make: Callable[[Path], object]) -> Path:
+        """The folder of an entry. If it is missing, `make` is called to fill an empty folder.
 
         An entry gets its name only when it is whole, and jobs that share a cache wait for each other.
         """
-        return self.fill(self.root / f"{name}-{_digest(key)}", make)
+        return self.fill(self._entry(name, key), make)
 
     def read[Content](
-        self, name: str, key: Any, make: Callable[[Path], object], load: Callable[[Path], Content]
+        self, name: str, key: object, make: Callable[[Path], object], load: Callable[[Path], Content]
     ) -> Content:
-        """What `load` reads from such a folder. One that a crash of the disk or a copy has cut short is made again."""
+        """What `load` reads from the `folder` of an entry. If a crash or a copy has damaged it, it is made again."""
         entry = self.folder(name, key, make)
         try:
             return load(entry)
-        except (UserError, *_DAMAGE):
+        except (UserError, *_SIGNS_OF_DAMAGE):
             shutil.rmtree(entry, ignore_errors=True)
             return load(self.folder(name, key, make))
 
     def fill(self, entry: Path, make: Callable[[Path], object]) -> Path:
-        """The same for a folder that the caller has named."""
+        """Like `folder`, for a folder inside the cache whose path the caller has chosen."""
         if entry.is_dir():
             return entry
         try:
             if not self.root.is_dir():
                 self.root.mkdir(parents=True, exist_ok=True)
                 (self.root / "CACHEDIR.TAG").write_text(_CACHE_TAG)
-            self._make(entry, make)
+            _make_once(entry, make)
         except OSError as error:
             if error.filename and not Path(error.filename).is_relative_to(self.root):
                 raise UserError(f"Cannot use {error.filename}: {error.strerror}.") from error
             raise UserError(f"Cannot write to the cache {self.root}: {error.strerror}. Set cache.dir.") from error
         return entry
 
-    @staticmethod
-    def _make(entry: Path, make: Callable[[Path], object]) -> None:
-        with FileLock(entry.with_name(f".{entry.name}.lock")):
-            if not entry.is_dir():
-                staged = entry.with_name(f".{entry.name}.part")
-                shutil.rmtree(staged, ignore_errors=True)
-                staged.mkdir()
-                make(staged)
-                staged.rename(entry)
-
-    def array(self, name: str, key: Any, image: Path, make: Callable[[], np.ndarray]) -> np.ndarray:
-        """What `make` computes from an image under the settings `key`. The image is known by its content."""
-        return self.arrays(name, key, [content_key(image)], lambda _: [make()])[0]
+    def array(self, name: str, key: object, image: Path, make: Callable[[], np.ndarray]) -> np.ndarray:
+        """The array that `make` computes from an image. The image is known by its content, so it may be moved."""
+        (array,) = self.arrays(name, key, [content_key(image)], lambda _: [make()])
+        return array
 
     def arrays(
-        self, name: str, key: Any, contents: Sequence[str], make: Callable[[list[int]], Iterable[np.ndarray]]
+        self, name: str, key: object, contents: Sequence[str], make: Callable[[list[int]], Iterable[np.ndarray]]
     ) -> list[np.ndarray]:
-        """The same for several images, by their `content_key`. `make` is told the places of those that are new."""
-        entries = [self.array_file(name, key, content) for content in contents]
-        arrays: list[Any] = list(map(_load, entries))
-        if new := [place for place, array in enumerate(arrays) if array is None]:
-            if get_worker_info() and torch.cuda._is_in_bad_fork():  # it could not use the GPU
-                raise UserError(
-                    f"{entries[new[0]]} is missing. All nodes must share cache.dir, and nothing may clear it."
-                )
-            for place, array in zip(new, make(new), strict=True):
-                arrays[place] = array
-                with replacing(entries[place], durable=False) as file:
-                    np.save(file, array)
-        return arrays
+        """Like `array`, for several images at once.
 
-    def array_file(self, name: str, key: Any, content: str) -> Path:
-        return self.root / f"{name}-{_digest(key)}" / content[:2] / f"{content}.npy"
+        Args:
+            name: The kind of array.
+            key: The settings that the arrays depend on.
+            contents: The `content_key` of each image.
+            make: Takes the positions in `contents` of the images that are not cached yet, and gives their arrays.
+        """
+        files = [self.array_file(name, key, content) for content in contents]
+        arrays: dict[int, np.ndarray] = {}
+        missing = []
+        for position, file in enumerate(files):
+            try:
+                arrays[position] = np.load(file)
+            except _SIGNS_OF_DAMAGE:  # also a file that does not exist
+                missing.append(position)
+
+        if missing:
+            if _is_worker_without_gpu():
+                raise UserError(
+                    f"{files[missing[0]]} is missing. All nodes must share cache.dir, and nothing may clear it."
+                )
+            for position, array in zip(missing, make(missing), strict=True):
+                arrays[position] = array
+                with replacing(files[position], durable=False) as stream:
+                    np.save(stream, array)
+        return [arrays[position] for position in range(len(files))]
+
+    def array_file(self, name: str, key: object, content: str) -> Path:
+        """Where the array of the image with this `content_key` is kept. The file need not exist."""
+        return self._entry(name, key) / content[:2] / f"{content}.npy"
 
     def free_bytes(self) -> int:
-        return shutil.disk_usage(next(filter(Path.exists, (self.root, *self.root.absolute().parents)))).free
+        """On the cache's disk. The cache need not exist yet."""
+        folders = (self.root, *self.root.absolute().parents)
+        nearest_folder = next(folder for folder in folders if folder.exists())
+        return shutil.disk_usage(nearest_folder).free
 
     def require_room(self, needed: int, what: str) -> None:
-        if needed > (free := self.free_bytes()):
+        """Refuse to go on unless the disk has `needed` bytes free. `what` is the subject of the message."""
+        free = self.free_bytes()
+        if needed > free:
             raise UserError(
                 f"{what} would take {in_bytes(needed)} of the cache {self.root}, whose disk has {in_bytes(free)} free. "
                 "Set cache.dir to a folder on a larger disk."
             )
 
     def download(self, url: str, check: Callable[[Path], object], mirrors: Sequence[str] = ()) -> Path:
-        """Pretrained weights, fetched once. If `check` raises, as for an error page, they are not kept."""
-        name = url.rpartition("/")[2]
+        """A file of pretrained weights, which is fetched only once.
+
+        Args:
+            url: Its address.
+            check: Raises a `UserError` if a file is not the weights, as with an error page. That file is not kept.
+            mirrors: Other addresses, to try if the first fails.
+        """
+        file_name = url.rpartition("/")[2]
 
         def fetch(folder: Path) -> None:
-            *earlier, last = url, *mirrors
-            for address in earlier:
-                with suppress(UserError):
-                    check(_download(address, folder / name))
-                    return
-            check(_download(last, folder / name))
+            download_weights([url, *mirrors], folder / file_name, check)
 
-        return self.folder("weights", url, fetch) / name
+        return self.folder("weights", url, fetch) / file_name
+
+    def _entry(self, name: str, key: object) -> Path:
+        digest = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()
+        return self.root / f"{name}-{digest[:16]}"
+
+
+def _make_once(entry: Path, make: Callable[[Path], object]) -> None:
+    with FileLock(entry.with_name(f".{entry.name}.lock")):
+        if entry.is_dir():  # another job made it while this one waited
+            return
+        staged = entry.with_name(f".{entry.name}.part")
+        shutil.rmtree(staged, ignore_errors=True)
+        staged.mkdir()
+        make(staged)
+        staged.rename(entry)
+
+
+def _is_worker_without_gpu() -> bool:
+    """Whether this is a loader worker that was forked from a process that uses CUDA. It cannot use CUDA itself.
+
+    PyTorch has no public call for this: `torch.cuda.is_initialized()` is False in such a worker, as it is on a CPU.
+    `tests/espalier/test_private_apis.py` fails if the private one goes away.
+    """
+    return get_worker_info() is not None and torch.cuda._is_in_bad_fork()
 
 
 def in_bytes(count: float) -> str:
-    """Such as 1.4 GB."""
+    """A number of bytes for a message, such as `1.4 GB`."""
     for unit, size in (("TB", 1e12), ("GB", 1e9)):
         if count >= size:
             return f"{count / size:,.1f} {unit}"
     return f"{math.ceil(count / 1e6)} MB"
 
 
-def _download(url: str, file: Path) -> Path:
-    say(f"Downloading {url}")
-    checksum = torch.hub.HASH_REGEX.search(file.name)  # torchvision's file names hold the start of theirs
-    patience = socket.getdefaulttimeout()
-    socket.setdefaulttimeout(SILENT_SECONDS)
-    try:
-        torch.hub.download_url_to_file(url, str(file), hash_prefix=checksum[1] if checksum else None)
-    except (OSError, HTTPException, RuntimeError) as error:
-        raise UserError(
-            f"Cannot download {url} ({error}). Fetch it elsewhere and set backbone.weights=FILE, "
-            "or start from random weights with backbone.weights=none."
-        ) from error
-    finally:
-        socket.setdefaulttimeout(patience)
-    return file
-
-
-def _load(entry: Path) -> np.ndarray | None:
-    try:
-        return np.load(entry)
-    except _DAMAGE:  # missing, or cut short by a copy or a crash of the disk
-        return None
-
-
 def file_stamp(path: Path | bytes) -> list[int]:
-    """What changes when a file does, and is quick to learn."""
+    """A key that changes when a file does, and is quick to get: its size and times. Empty if the file is missing."""
     try:
-        facts = os.stat(path)
+        status = os.stat(path)
     except OSError:
         return []
-    return [facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns]
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
 def content_key(image: Path) -> str:
+    """A key for the bytes of a file, whatever its name."""
     try:
         return hashlib.sha256(image.read_bytes()).hexdigest()[:32]
     except OSError as error:
         raise UserError(f"Cannot read the image {image}: {error.strerror}.") from error
 
 
-def fingerprint(network: torch.nn.Module, skip: str | tuple[()] = ()) -> str:
-    """A key for a network's weights, less those whose names start with `skip`."""
+def fingerprint(network: torch.nn.Module, skip: str | tuple[str, ...] = ()) -> str:
+    """A key for a network's weights, without those whose names start with `skip`."""
     digest = hashlib.sha256()
     for name, tensor in network.state_dict().items():
         if not name.startswith(skip):
             digest.update(tensor.detach().float().cpu().contiguous().numpy())
     return digest.hexdigest()
-
-
-def _digest(key: Any) -> str:
-    return hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:16]

@@ -11,6 +11,6 @@ _VOC_SPELLINGS = {
 
 
 def usual_name(label: str) -> str:
-    """COCO's spelling."""
+    """The label as COCO would spell it: in lower case, with spaces, and `airplane` for VOC's `aeroplane`."""
     name = label.casefold().replace("_", " ")
     return _VOC_SPELLINGS.get(name, name)

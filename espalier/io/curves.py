@@ -8,6 +8,9 @@ def read_curves(path: Path) -> list[dict[str, float]]:
     """The rows of a `metrics.csv`, without their empty cells."""
     if not path.exists():
         return []
-    whole_lines = path.read_text().rpartition("\n")[0]  # a kill may have cut the last one
-    rows = csv.DictReader(whole_lines.splitlines())
-    return [{key: float(value) for key, value in row.items() if value} for row in rows]
+    whole_lines = path.read_text().rpartition("\n")[0]  # a killed run may have left half a line
+    return [_as_numbers(row) for row in csv.DictReader(whole_lines.splitlines())]
+
+
+def _as_numbers(row: dict[str, str]) -> dict[str, float]:
+    return {key: float(cell) for key, cell in row.items() if cell}

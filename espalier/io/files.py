@@ -19,7 +19,6 @@ from espalier.errors import UserError
 
 MAX_NESTING = 130  # of YAML and XML: a tree of the greatest depth, with a list and a mapping at each level
 
-
 _DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding=["']([\w.-]+)""")
 
 
@@ -42,6 +41,7 @@ def mentions(path: Path, *words: str) -> bool:
 
 
 def read_text(path: Path) -> str:
+    """A UTF-8 file, without its byte order mark. Like all readers here, it raises a `UserError` if it fails."""
     try:
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
@@ -51,84 +51,121 @@ def read_text(path: Path) -> str:
 
 
 def read_lines(path: Path) -> list[tuple[int, str]]:
-    """The lines that hold something, stripped, each with its number for messages."""
+    """The lines that are not blank, stripped, each with its number for messages."""
     lines = enumerate(read_text(path).split("\n"), start=1)
     return [(number, line.strip()) for number, line in lines if line.strip()]
 
 
-def read_json(path: Path, **options: Any) -> Any:
+def read_json(path: Path, object_hook: Callable[[dict[str, Any]], object] | None = None) -> Any:
+    """The content of a JSON file. `object_hook` is that of `json.loads`."""
     try:
-        return json.loads(read_text(path), **options)
+        return json.loads(read_text(path), object_hook=object_hook)
     except json.JSONDecodeError as error:
         raise UserError(f"{path} is not valid JSON: {error}.") from error
     except RecursionError as error:
         raise UserError(f"{path} is nested too deeply to be a data file.") from error
 
 
+def read_yaml(path: Path) -> Any:
+    """A YAML file as dicts, lists and strings, or None if it is empty. See `read_yaml_nodes`."""
+    root = read_yaml_nodes(path)
+    return None if root is None else _yaml_value(root, path)
+
+
 def read_yaml_nodes(path: Path) -> yaml.Node | None:
-    """Every value stays text, so that a class called `no` or `007` keeps its name."""
-    text, depth = read_text(path), 0
+    """A YAML file as nodes, which know their lines. Every value stays text, so a class `no` or `007` keeps its name."""
+    text = read_text(path)
     try:
-        for event in yaml.parse(text, yaml.CBaseLoader):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if depth > MAX_NESTING:
-                raise UserError(f"{path} is nested more than {MAX_NESTING} deep.")
-            if isinstance(event, yaml.AliasEvent):  # a few of them can stand for billions of values
-                raise UserError(f"{path} uses the alias *{event.anchor}. Write it out, or put it in quotes.")
+        _check_yaml_size(text, path)
         return yaml.compose(text, yaml.CBaseLoader)
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
-        place, problem = (
-            f", line {mark.line + 1}" if mark else "",
-            getattr(error, "problem", None) or "it has an odd character",
-        )
-        cure = " Indent with spaces, not tabs." if "\t" in text else ""
-        raise UserError(f"{path}{place} is not valid YAML: {problem}.{cure}") from error
+        place = f"{path}, line {mark.line + 1}" if mark else str(path)
+        problem = getattr(error, "problem", None) or "it has an odd character"
+        advice = " Indent with spaces, not tabs." if "\t" in text else ""
+        raise UserError(f"{place} is not valid YAML: {problem}.{advice}") from error
 
 
-def read_yaml(path: Path) -> Any:
-    def plain(node: Any) -> Any:
-        if not isinstance(node, yaml.MappingNode):
-            return list(map(plain, node.value)) if isinstance(node, yaml.SequenceNode) else node and node.value
-        mapping: dict[str, Any] = {}
-        for key, child in node.value:
-            name, value = str(plain(key)), plain(child)
-            if mapping.setdefault(name, value) != value:
-                raise UserError(f"{path}, line {key.start_mark.line + 1}: {name} is given twice. Keep one.")
-        return mapping
+def _check_yaml_size(text: str, path: Path) -> None:
+    """Refuse YAML that would exhaust the stack or the memory when it is built."""
+    depth = 0
+    for event in yaml.parse(text, yaml.CBaseLoader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            depth += 1
+            _check_nesting(depth, path)
+        elif isinstance(event, yaml.CollectionEndEvent):
+            depth -= 1
+        elif isinstance(event, yaml.AliasEvent):  # a few of them can stand for billions of values
+            raise UserError(f"{path} uses the alias *{event.anchor}. Write it out, or put it in quotes.")
 
-    return plain(read_yaml_nodes(path))
+
+def _yaml_value(node: yaml.Node, path: Path) -> object:
+    if isinstance(node, yaml.ScalarNode):
+        return node.value
+    if isinstance(node, yaml.SequenceNode):
+        return [_yaml_value(child, path) for child in node.value]
+    mapping: dict[str, object] = {}
+    for key_node, value_node in node.value:
+        key = str(_yaml_value(key_node, path))
+        value = _yaml_value(value_node, path)
+        if key in mapping and mapping[key] != value:
+            raise UserError(f"{path}, line {key_node.start_mark.line + 1}: {key} is given twice. Keep one.")
+        mapping[key] = value
+    return mapping
 
 
 def read_xml_tree(path: Path, most_bytes: int) -> ElementTree.Element:
+    """The root of an XML file. A file of more than `most_bytes` is refused."""
     try:
         if path.stat().st_size > most_bytes:
             raise UserError(f"{path} is larger than {most_bytes:,} bytes: too large for this kind of XML file.")
         content = path.read_bytes()
-        # The parser knows no encoding of several bytes but Unicode's, so it is given text.
-        declared = _DECLARED_ENCODING.match(content)
-        unicode_form = "UTF-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "UTF-8"
-        encoding = declared[1].decode() if declared else unicode_form
-        events = ElementTree.iterparse(io.StringIO(content.decode(encoding).lstrip("\ufeff \t\r\n")), ("start", "end"))
-        depth = 0
-        for event, _ in events:
-            depth += 1 if event == "start" else -1
-            if depth > MAX_NESTING:
-                raise UserError(f"{path} is nested more than {MAX_NESTING} deep.")
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+
+    # The parser knows no encoding of several bytes but Unicode's, so it is given text.
+    encoding = _xml_encoding(content)
+    try:
+        text = content.decode(encoding).lstrip("\ufeff \t\r\n")
+        return _parse_xml(text, path)
     except (UnicodeError, LookupError) as error:
         raise UserError(f"{path} is not {encoding} text. Save it as UTF-8, or declare its encoding.") from error
     except ElementTree.ParseError as error:
         raise UserError(f"{path} is not valid XML: {error}.") from error
+
+
+def _xml_encoding(content: bytes) -> str:
+    if declared := _DECLARED_ENCODING.match(content):
+        return declared[1].decode()
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "UTF-16"
+    return "UTF-8"
+
+
+def _parse_xml(text: str, path: Path) -> ElementTree.Element:
+    events = ElementTree.iterparse(io.StringIO(text), ("start", "end"))
+    depth = 0
+    for event, _ in events:
+        if event == "start":
+            depth += 1
+            _check_nesting(depth, path)
+        else:
+            depth -= 1
     return events.root  # type: ignore[attr-defined]
+
+
+def _check_nesting(depth: int, path: Path) -> None:
+    if depth > MAX_NESTING:
+        raise UserError(f"{path} is nested more than {MAX_NESTING} deep.")
 
 
 @contextmanager
 def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
-    """A file that becomes `path` once it is whole. It is staged beside it: a rename is atomic only on one disk.
+    """Open a temporary file that replaces `path` when the block ends without an error.
 
-    A file that can be made again need not be `durable`, which saves waiting for the disk.
+    Args:
+        path: The temporary file lies beside it, because a rename is atomic only within one disk.
+        durable: Whether to wait until the disk has the data. A file that can be made again need not.
     """
     staged = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
     try:
@@ -154,7 +191,7 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode(errors="backslashreplace"))
 
 
-def write_json(path: Path, content: Any) -> None:
+def write_json(path: Path, content: object) -> None:
     write_text(path, json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
 
 

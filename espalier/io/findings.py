@@ -1,6 +1,7 @@
-"""What comes to light while data is read: notes, problems, and rows that cannot be used.
+"""What a reader finds out about its input: notes, problems, and rows that cannot be used.
 
-Like logging, this is ambient, so that a user's reader needs no extra argument for `espalier check` to list its notes.
+Like logging, this works through the context, not through arguments. So `espalier check` can list the notes of a user's
+own reader too.
 """
 
 from collections.abc import Iterable, Iterator
@@ -11,15 +12,15 @@ from dataclasses import dataclass, field
 from espalier.errors import UserError
 from espalier.io.console import say
 
-MOST_ODD_SHARE = 0.01  # of the rows of an input
+MOST_ODD_SHARE = 0.01  # of the rows of an input. With more, the input is refused
 
 
 @dataclass
 class Findings:
-    """What came to light while data was read."""
+    """What was found out while data was read."""
 
-    notes: list[str] = field(default_factory=list)  # what was said
-    problems: list[str] = field(default_factory=list)  # each thing that the user should mend
+    notes: list[str] = field(default_factory=list)  # what was printed
+    problems: list[str] = field(default_factory=list)  # each thing that the user should correct
     refusals: list[str] = field(default_factory=list)  # why training would stop
 
 
@@ -29,14 +30,14 @@ _recorded: ContextVar[list[str] | None] = ContextVar("recorded", default=None)
 
 @contextmanager
 def collecting() -> Iterator[Findings]:
-    """Inside, a mistake in a `skippable` part is kept and the work goes on, so that all of them come to light."""
-    found = Findings()
-    token = _collected.set(found)
+    """Collect all findings. Inside, a mistake in a `skippable` part is kept, and the work goes on to find the rest."""
+    findings = Findings()
+    token = _collected.set(findings)
     try:
-        yield found
+        yield findings
     except UserError as error:
-        if found.refusals:  # what was skipped for them is the likely cause of this one
-            raise UserError("\n".join(found.refusals)) from error
+        if findings.refusals:  # what was skipped for them is the likely cause of this error
+            raise UserError("\n".join(findings.refusals)) from error
         raise
     finally:
         _collected.reset(token)
@@ -48,27 +49,29 @@ def is_collecting() -> bool:
 
 @contextmanager
 def skippable() -> Iterator[None]:
+    """A part of the reading that `collecting` can do without. Outside `collecting`, its errors are raised as usual."""
     try:
         yield
     except UserError as error:
-        if (found := _collected.get()) is None:
+        findings = _collected.get()
+        if findings is None:
             raise
-        found.refusals.append(str(error))
+        findings.refusals.append(str(error))
 
 
 def note(message: str, problems: Iterable[str] = ()) -> None:
-    """Say how an input was read. `problems` are what the user should mend in it; `check` lists each of them."""
+    """Say how an input was read. `problems` are what the user should correct in it; `check` lists each of them."""
     say(message)
     if (recorded := _recorded.get()) is not None:
         recorded.append(message)
-    if (found := _collected.get()) is not None:
-        found.notes.append(message)
-        found.problems.extend(problems)
+    if (findings := _collected.get()) is not None:
+        findings.notes.append(message)
+        findings.problems.extend(problems)
 
 
 @contextmanager
 def recording_notes() -> Iterator[list[str]]:
-    """For a cache, which must repeat what was said when its entry was made."""
+    """Keep the notes that are made inside. A cache repeats them whenever it serves the entry."""
     notes: list[str] = []
     token = _recorded.set(notes)
     try:
@@ -80,11 +83,15 @@ def recording_notes() -> Iterator[list[str]]:
 class OddRows:
     """The rows of an input that cannot be used. A few are left out and counted; many mean that it is misread.
 
-    odd = OddRows(f"lines of {path}")
-    for number, line in lines:
-        with odd.skipping():
-            ...  # raises a UserError that names the line and the cause
-    odd.settle(len(lines))
+    Example:
+        odd = OddRows(f"lines of {path}")
+        for number, line in lines:
+            with odd.skipping():
+                ...  # raises a UserError that names the line and the cause
+        odd.settle(len(lines))
+
+    Args:
+        what: What the rows are called in a message, in the plural.
     """
 
     def __init__(self, what: str) -> None:
@@ -97,6 +104,7 @@ class OddRows:
 
     @contextmanager
     def skipping(self) -> Iterator[None]:
+        """Count a `UserError` that is raised inside as one odd row."""
         try:
             yield
         except UserError as error:
@@ -112,5 +120,5 @@ class OddRows:
             return
         with skippable():
             raise UserError(f"Cannot use {count}. The first: {self.causes[0]}")
-        if (found := _collected.get()) is not None:
-            found.problems.extend(self.causes[1:])
+        if (findings := _collected.get()) is not None:
+            findings.problems.extend(self.causes[1:])

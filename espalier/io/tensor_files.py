@@ -3,6 +3,7 @@
 import pickle
 import stat
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,19 @@ from espalier.io.files import replacing
 _SIGNS_OF_DAMAGE = (zipfile.BadZipFile, EOFError, OSError, RuntimeError, ValueError)
 
 
-def write_checkpoint(path: Path, content: dict[str, Any]) -> None:
+def write_checkpoint(path: Path, content: Mapping[str, object]) -> None:
+    """Save tensors and plain data. A crash leaves any earlier version of the file intact."""
     with replacing(path) as file:
         torch.save(content, file)
 
 
 def read_content(path: Path, mapped: bool = False) -> Any:
-    """What `write_checkpoint` wrote, or a refusal if any of it has changed since."""
+    """What `write_checkpoint` wrote, on the CPU. A file of which any byte has changed since is refused.
+
+    Args:
+        path: The file.
+        mapped: Whether the tensors are mapped from the file, so that only those in use take memory.
+    """
     damaged = f"{path} is damaged, or is not a checkpoint. Copy it again."
     try:
         if not _is_intact(path):
@@ -39,6 +46,8 @@ def _is_intact(path: Path) -> bool:
     """PyTorch stores a checksum for each tensor but never tests it. It misreads an entry that is not a plain file."""
     with zipfile.ZipFile(path) as archive:
         for entry in archive.infolist():
-            if entry.compress_type != zipfile.ZIP_STORED or entry.external_attr & stat.FILE_ATTRIBUTE_DIRECTORY:
+            is_compressed = entry.compress_type != zipfile.ZIP_STORED
+            is_folder = entry.external_attr & stat.FILE_ATTRIBUTE_DIRECTORY
+            if is_compressed or is_folder:
                 return False
         return archive.testzip() is None

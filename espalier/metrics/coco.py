@@ -1,4 +1,4 @@
-"""COCO's detection figures, equal to those of pycocotools."""
+"""COCO's detection metrics, equal to those of pycocotools."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,65 +8,115 @@ from faster_coco_eval import COCO, COCOeval_faster
 
 from espalier.records import Candidates, Records
 
-_SIZES = {"": 0, "_small": 1, "_medium": 2, "_large": 3}  # places on the evaluator's axis of object sizes
-Columns = dict[str, np.ndarray]
+type _Columns = dict[str, np.ndarray]  # the fields of COCO's annotations, each for many boxes
+type _Annotation = dict[str, Any]  # one box, as in COCO's JSON files
+
+# Indices on the axes of the evaluator's results.
+_IOU_50, _IOU_75 = 0, 5
+_ANY_SIZE, _SMALL, _MEDIUM, _LARGE = range(4)
+_TOP_1, _TOP_10, _TOP_100 = range(3)  # the detections that count in each image
+
+_CATEGORY_ID = 1  # the evaluator sees one class at a time
 
 
 class CocoScores(NamedTuple):
-    metrics: dict[str, float]  # without those for an object size that the truth lacks
-    ap: dict[str, float]  # for each class that has an object
+    metrics: dict[str, float]  # pycocotools' twelve, without those of an object size that the ground truth lacks
+    ap: dict[str, float]  # for each class that has an object: the mean over IoUs from 0.5 to 0.95
     ap50: dict[str, float]
 
 
-def coco_scores(truth: Records, found: Candidates, classes: Sequence[str]) -> CocoScores:
-    """Score `found` on `classes`. Objects of other classes are left out.
+def coco_scores(ground_truth: Records, detections: Candidates, classes: Sequence[str]) -> CocoScores:
+    """Score detections by COCO's rules.
 
-    Class by class, because the evaluator keeps lists for every pair of image and class: 25 million on ImageNet.
+    The classes are scored one by one, because the evaluator keeps lists for every pair of an image and a class. On
+    ImageNet those would be 25 million.
+
+    Args:
+        ground_truth: The images and their objects.
+        detections: Of the same images, in the same order.
+        classes: The names that the detections' class indices refer to. Objects of other classes are left out.
     """
-    table = truth.box_table()
-    objects = _columns(table.images, table.corners) | {"area": table.areas, "iscrowd": table.ignore.astype(int)}
-    guesses = _columns(found.images, found.boxes) | {"score": found.scores}
-    truth_index, wanted = {name: index for index, name in enumerate(truth.classes)}, set(truth.box_classes())
-    by_class = {
-        name: _class_figures(_rows(objects, table.classes == truth_index[name]), _rows(guesses, found.classes == index))
-        for index, name in enumerate(classes)
-        if name in wanted
-    }
-    names = next(iter(by_class.values()), {})
-    known = {name: [own[name] for own in by_class.values() if own[name] >= 0] for name in names}
+    objects = ground_truth.box_table()
+    object_columns = _columns(objects.images, objects.corners)
+    object_columns["area"] = objects.areas
+    object_columns["iscrowd"] = objects.ignore.astype(int)
+    detection_columns = _columns(detections.images, detections.boxes)
+    detection_columns["score"] = detections.scores
+
+    ground_truth_index = {name: index for index, name in enumerate(ground_truth.classes)}
+    classes_with_objects = set(ground_truth.box_classes())
+    by_class = {}
+    for index, name in enumerate(classes):
+        if name in classes_with_objects:
+            by_class[name] = _class_metrics(
+                _annotations(object_columns, objects.classes == ground_truth_index[name]),
+                _annotations(detection_columns, detections.classes == index),
+            )
+
     return CocoScores(
-        {name: float(np.mean(values)) for name, values in known.items() if values},
-        {label: own["map"] for label, own in by_class.items()},
-        {label: own["map50"] for label, own in by_class.items()},
+        metrics=_mean_over_classes(list(by_class.values())),
+        ap={name: metrics["map"] for name, metrics in by_class.items()},
+        ap50={name: metrics["map50"] for name, metrics in by_class.items()},
     )
 
 
-def _class_figures(objects: list[dict[str, Any]], guesses: list[dict[str, Any]]) -> dict[str, float]:
-    """In the order of pycocotools' summary; -1 where the class has no object of that size."""
-    images = [{"id": image} for image in sorted({row["image_id"] for row in objects + guesses})]
-    truth, results = (
-        COCO({"images": images, "categories": [{"id": 1}], "annotations": rows}) for rows in (objects, guesses)
-    )
-    evaluator = COCOeval_faster(truth, results, "bbox", print_function=lambda *_: None)
+def _mean_over_classes(class_metrics: list[dict[str, float]]) -> dict[str, float]:
+    """Each metric's mean over the classes that have a value for it."""
+    if not class_metrics:
+        return {}
+    means = {}
+    for key in class_metrics[0]:
+        values = [metrics[key] for metrics in class_metrics if metrics[key] >= 0]
+        if values:
+            means[key] = float(np.mean(values))
+    return means
+
+
+def _class_metrics(objects: list[_Annotation], detections: list[_Annotation]) -> dict[str, float]:
+    """In the order of pycocotools' summary. A value is -1 where the class has no object of that size."""
+    image_ids = sorted({annotation["image_id"] for annotation in objects + detections})
+    images = [{"id": image_id} for image_id in image_ids]
+
+    def data_set(annotations: list[_Annotation]) -> COCO:
+        return COCO({"images": images, "categories": [{"id": _CATEGORY_ID}], "annotations": annotations})
+
+    evaluator = COCOeval_faster(data_set(objects), data_set(detections), "bbox", print_function=lambda *_: None)
     evaluator.evaluate()
     evaluator.accumulate()
-    precision = evaluator.eval["precision"][:, :, 0, :, -1].mean(1)  # by IoU and size, at 100 detections
-    recall = evaluator.eval["recall"][:, 0].mean(0)  # by size, and at 1, 10 and 100 detections
-    metrics = {"map": precision[:, 0].mean(), "map50": precision[0, 0], "map75": precision[5, 0]}
-    metrics |= {f"map{size}": precision[:, place].mean() for size, place in _SIZES.items()}
-    metrics |= {"recall1": recall[0, 0], "recall10": recall[0, 1], "recall100": recall[0, 2]}
-    metrics |= {f"recall{size}": recall[place, 2] for size, place in _SIZES.items() if size}
-    return {name: float(value) for name, value in metrics.items()}
+    precision = evaluator.eval["precision"][:, :, 0, :, _TOP_100]  # (IoUs, recall levels, sizes)
+    ap = precision.mean(1)  # (IoUs, sizes)
+    recall = evaluator.eval["recall"][:, 0].mean(0)  # (sizes, numbers of detections)
+    metrics = {
+        "map": ap[:, _ANY_SIZE].mean(),
+        "map50": ap[_IOU_50, _ANY_SIZE],
+        "map75": ap[_IOU_75, _ANY_SIZE],
+        "map_small": ap[:, _SMALL].mean(),
+        "map_medium": ap[:, _MEDIUM].mean(),
+        "map_large": ap[:, _LARGE].mean(),
+        "recall1": recall[_ANY_SIZE, _TOP_1],
+        "recall10": recall[_ANY_SIZE, _TOP_10],
+        "recall100": recall[_ANY_SIZE, _TOP_100],
+        "recall_small": recall[_SMALL, _TOP_100],
+        "recall_medium": recall[_MEDIUM, _TOP_100],
+        "recall_large": recall[_LARGE, _TOP_100],
+    }
+    return {key: float(value) for key, value in metrics.items()}
 
 
-def _columns(images: np.ndarray, corners: np.ndarray) -> Columns:
-    """Ids count from 1, because the evaluator takes 0 for "unmatched"."""
+def _columns(images: np.ndarray, corners: np.ndarray) -> _Columns:
+    """The fields that objects and detections share. Ids count from 1, because the evaluator takes 0 for "unmatched"."""
     sides = corners[:, 2:] - corners[:, :2]
-    ids = {"id": np.arange(len(images)) + 1, "image_id": images + 1, "category_id": np.ones_like(images)}
-    return ids | {"bbox": np.hstack([corners[:, :2], sides]), "area": sides.prod(1)}
+    return {
+        "id": np.arange(len(images)) + 1,
+        "image_id": images + 1,
+        "category_id": np.full_like(images, _CATEGORY_ID),
+        "bbox": np.hstack([corners[:, :2], sides]),
+        "area": sides.prod(1),
+    }
 
 
-def _rows(columns: Columns, chosen: np.ndarray) -> list[dict[str, Any]]:
-    at = np.flatnonzero(chosen)
-    values = zip(*(column[at].tolist() for column in columns.values()), strict=True)
-    return [dict(zip(columns, row, strict=True)) for row in values]
+def _annotations(columns: _Columns, mask: np.ndarray) -> list[_Annotation]:
+    """A dict for each box that the mask selects."""
+    indices = np.flatnonzero(mask)
+    selected = [column[indices].tolist() for column in columns.values()]
+    return [dict(zip(columns, row, strict=True)) for row in zip(*selected, strict=True)]

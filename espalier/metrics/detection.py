@@ -71,7 +71,8 @@ class DetectionScores:
             return {name: self.coco.metrics[name] for name in ("map50", "map")}
         metrics = {"map50": self._voc_map50}
         if self.evaluator.protocol == "voc2007":
-            metrics["map50_11pt"] = float(np.mean([curve.eleven_points() for curve in self.curves.values()]))
+            class_aps = [curve.eleven_points() for curve in self.curves.values()]
+            metrics["map50_11pt"] = float(np.mean(class_aps))
         return metrics
 
     def all_metrics(self) -> dict[str, float]:

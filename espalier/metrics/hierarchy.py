@@ -1,31 +1,57 @@
 """Partial credit for a label that is right but general.
 
-All arrays are (images, depth), root first; paths are padded with -1. A prediction is its path for as long as the
-probability is above `threshold`, and at least the root.
+A path is a row of node indices that leads down the tree from the root, padded with -1. The functions here take:
+
+- `paths`, (images, depth): the most likely path of each image.
+- `probabilities`, (images, depth): the probability of each node on that path.
+- `true_paths`, (images, depth): the path to each image's label.
+- `threshold`: the predicted label is the last node of the path whose probability is above it, or else the root.
+
+The depth of a node is the length of its path, so the root has depth 1.
 """
 
+from typing import NamedTuple
+
 import numpy as np
+
+
+class _Depths(NamedTuple):
+    """Each is (images,)."""
+
+    predicted: np.ndarray
+    target: np.ndarray
+    common: np.ndarray  # of the lowest common ancestor of the two
 
 
 def hierarchical_scores(
     paths: np.ndarray, probabilities: np.ndarray, true_paths: np.ndarray, threshold: float
 ) -> tuple[float, float]:
-    """Mean depth(a) / depth(prediction) and depth(a) / depth(truth), with a their lowest common ancestor."""
-    depths, common = _depths(paths, probabilities, true_paths, threshold)
-    return float((common / depths).mean()), float((common / (true_paths >= 0).sum(1)).mean())
+    """Hierarchical precision and recall, as means over the images.
+
+    With a as the lowest common ancestor of the prediction and the target, precision is depth(a) / depth(prediction),
+    and recall is depth(a) / depth(target).
+    """
+    depths = _depths(paths, probabilities, true_paths, threshold)
+    precision = depths.common / depths.predicted
+    recall = depths.common / depths.target
+    return float(precision.mean()), float(recall.mean())
 
 
 def answers(
     paths: np.ndarray, probabilities: np.ndarray, true_paths: np.ndarray, threshold: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each prediction's depth, and whether it is the truth, or lies above or below it."""
-    depths, common = _depths(paths, probabilities, true_paths, threshold)
-    return depths, common == np.minimum(depths, (true_paths >= 0).sum(1))
+    """How specific each prediction is, and whether it is right.
+
+    Returns:
+        (images,) The depth of each prediction, and (images,) whether it is the target or lies above or below it.
+    """
+    depths = _depths(paths, probabilities, true_paths, threshold)
+    is_on_the_same_path = depths.common == np.minimum(depths.predicted, depths.target)
+    return depths.predicted, is_on_the_same_path
 
 
-def _depths(
-    paths: np.ndarray, probabilities: np.ndarray, true_paths: np.ndarray, threshold: float
-) -> tuple[np.ndarray, np.ndarray]:
-    predicted = (paths >= 0) & (probabilities > threshold)
-    predicted[:, 0] = True
-    return predicted.sum(1), (predicted & (paths == true_paths)).sum(1)
+def _depths(paths: np.ndarray, probabilities: np.ndarray, true_paths: np.ndarray, threshold: float) -> _Depths:
+    is_predicted = (paths >= 0) & (probabilities > threshold)
+    is_predicted[:, 0] = True
+    is_common = is_predicted & (paths == true_paths)
+    return _Depths(predicted=is_predicted.sum(1), target=(true_paths >= 0).sum(1), common=is_common.sum(1))

@@ -1,6 +1,9 @@
-"""Figures for tags. `truth` is (images, tags) of booleans; `chosen` is (images, k) of tags or `NO_TAG`.
+"""Metrics for tags. The functions here take:
 
-Where there are `weights` (draws, images), each figure comes once for each draw.
+- `targets`, (images, tags) of booleans: the tags that each image really has.
+- `predicted`, (images, k) of tag indices: those that a model gave each image. `NO_TAG` fills the unused places.
+- `scores`, (images, tags): how sure a model is of each tag.
+- `weights`, (draws, images), from `bootstrap_weights`: with these, each result gains a first axis of draws.
 """
 
 from typing import NamedTuple
@@ -10,111 +13,177 @@ from scipy.sparse import csr_array
 from scipy.stats import rankdata
 
 NO_TAG = -1
-HIDDEN_SHARE = 0.4
-MOST_PARTS = 20
+HIDDEN_SHARE = 0.4  # of an image's tags, in the completion protocol
+MOST_PARTS = 20  # that `random_parts` deals the images into
 
 
 class PerTag(NamedTuple):
-    """For each tag that some image has. One that is never chosen has precision 0."""
+    """One value for each tag that some image has. A tag that is never predicted has precision 0."""
 
     precision: np.ndarray
     recall: np.ndarray
 
     def f1(self) -> np.ndarray:
-        """Of the two means, as in the literature on Corel5k. It is not the mean of each tag's F1."""
+        """The F1 of the mean precision and the mean recall, as in the papers on Corel5k. It is not the mean F1."""
         return harmonic_mean(self.precision.mean(-1), self.recall.mean(-1))
 
 
 class PerImage(NamedTuple):
-    precision: np.ndarray
+    """Means over the images that have a tag."""
+
+    precision: np.ndarray  # over all k places, whether or not they are used
     recall: np.ndarray
-    coverage: np.ndarray  # the share of images with a hit
+    coverage: np.ndarray  # the share of images with at least one right tag
 
 
 class Overall(NamedTuple):
-    """Over all pairs of an image and a tag."""
+    """Micro averages: over all pairs of an image and a tag."""
 
     precision: float
     recall: float
     f1: float
 
 
+class _TagCounts(NamedTuple):
+    """Weighted numbers of images, for each tag that some image has."""
+
+    hits: np.ndarray  # that have the tag, and were given it
+    predictions: np.ndarray  # that were given it
+    positives: np.ndarray  # that have it
+
+
 def harmonic_mean(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """It is 0 where both are 0."""
     return 2 * first * second / np.maximum(first + second, 1e-12)
 
 
-def per_tag(chosen: np.ndarray, truth: np.ndarray, weights: np.ndarray | None = None) -> PerTag:
-    hits, guesses, counts = _totals(chosen, truth, np.ones(len(truth)) if weights is None else weights)
-    return PerTag(hits / np.maximum(guesses, 1e-12), hits / counts)
+def per_tag(predicted: np.ndarray, targets: np.ndarray, weights: np.ndarray | None = None) -> PerTag:
+    if weights is None:
+        weights = np.ones(len(targets))
+    counts = _tag_counts(predicted, targets, weights)
+    return PerTag(precision=counts.hits / np.maximum(counts.predictions, 1e-12), recall=counts.hits / counts.positives)
 
 
-def per_tag_in_parts(chosen: np.ndarray, truth: np.ndarray, parts: np.ndarray) -> PerTag:
-    """Each tag's mean over the parts (count, images) that have it: what it would score in a test of that size."""
-    hits, guesses, counts = _totals(chosen, truth, parts)
-    return PerTag(*((hits / np.maximum(total, 1)).sum(0) / (counts > 0).sum(0) for total in (guesses, counts)))
+def per_tag_in_parts(predicted: np.ndarray, targets: np.ndarray, parts: np.ndarray) -> PerTag:
+    """What each tag would score in a smaller test: its mean over those of the `random_parts` in which it occurs."""
+    counts = _tag_counts(predicted, targets, parts)
+    precision = counts.hits / np.maximum(counts.predictions, 1)
+    recall = counts.hits / np.maximum(counts.positives, 1)
+    parts_with_tag = (counts.positives > 0).sum(0)
+    return PerTag(precision.sum(0) / parts_with_tag, recall.sum(0) / parts_with_tag)
 
 
 def random_parts(images: int, size: int, seed: int, rounds: int = 8) -> np.ndarray:
-    """(count, images) of 0 and 1: in each round, the images dealt out into parts of about this size."""
-    count, rng = min(MOST_PARTS, max(1, round(images / size))), np.random.default_rng(seed)
-    return np.vstack([np.eye(count)[:, rng.permutation(images) % count] for _ in range(rounds)])
+    """Deal a number of images out into parts of about this size, anew in each round.
+
+    Returns:
+        (parts of all rounds, images), with 1 where a part holds an image and 0 elsewhere.
+    """
+    part_count = min(MOST_PARTS, max(1, round(images / size)))
+    rng = np.random.default_rng(seed)
+    memberships = []
+    for _ in range(rounds):
+        part_of_image = rng.permutation(images) % part_count
+        memberships.append(np.eye(part_count)[:, part_of_image])
+    return np.vstack(memberships)
 
 
-def _totals(chosen: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
-    """Of hits, guesses and true cases, for each tag that some image has."""
-    rows, ranks = np.nonzero(chosen != NO_TAG)
-    tags = chosen[rows, ranks]
-    is_hit, occurs = truth[rows, tags], truth.any(0)
-    places = (rows[is_hit], tags[is_hit]), (rows, tags), np.divmod(np.flatnonzero(truth), truth.shape[1])
-    return [(weights @ csr_array((np.ones(len(at[0])), at), truth.shape))[..., occurs] for at in places]
+def _tag_counts(predicted: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> _TagCounts:
+    occurs = targets.any(0)
+
+    def count(images: np.ndarray, tags: np.ndarray) -> np.ndarray:
+        pairs = csr_array((np.ones(len(images)), (images, tags)), targets.shape)
+        return (weights @ pairs)[..., occurs]
+
+    images, places = np.nonzero(predicted != NO_TAG)
+    tags = predicted[images, places]
+    is_hit = targets[images, tags]
+    true_images, true_tags = np.divmod(np.flatnonzero(targets), targets.shape[1])  # faster than `np.nonzero`
+    return _TagCounts(
+        hits=count(images[is_hit], tags[is_hit]),
+        predictions=count(images, tags),
+        positives=count(true_images, true_tags),
+    )
 
 
-def hit_counts(chosen: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """For each image."""
-    return (np.take_along_axis(truth, chosen, 1) & (chosen != NO_TAG)).sum(1)
+def hit_counts(predicted: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """(images,) How many of each image's predicted tags are right."""
+    is_hit = np.take_along_axis(targets, predicted, 1) & (predicted != NO_TAG)
+    return is_hit.sum(1)
 
 
-def overall(chosen: np.ndarray, truth: np.ndarray) -> Overall:
-    hits = hit_counts(chosen, truth).sum()
-    precision = hits / max(1, np.count_nonzero(chosen != NO_TAG))
-    recall = hits / max(1, np.count_nonzero(truth))
+def overall(predicted: np.ndarray, targets: np.ndarray) -> Overall:
+    hits = hit_counts(predicted, targets).sum()
+    precision = hits / max(1, np.count_nonzero(predicted != NO_TAG))
+    recall = hits / max(1, np.count_nonzero(targets))
     return Overall(float(precision), float(recall), float(harmonic_mean(precision, recall)))
 
 
-def per_image(chosen: np.ndarray, truth: np.ndarray, weights: np.ndarray | None = None) -> PerImage:
-    """Means over the images that have a tag. Precision is over all k places."""
-    counts, hits = np.count_nonzero(truth, 1), hit_counts(chosen, truth)
-    weights = (1.0 if weights is None else weights) * (counts > 0)
-    weights /= np.maximum(weights.sum(-1, keepdims=True), 1e-12)
-    return PerImage(weights @ hits / chosen.shape[1], weights @ (hits / np.maximum(counts, 1)), weights @ (hits > 0))
+def per_image(predicted: np.ndarray, targets: np.ndarray, weights: np.ndarray | None = None) -> PerImage:
+    if weights is None:
+        weights = np.ones(len(targets))
+    tag_counts = np.count_nonzero(targets, 1)
+    hits = hit_counts(predicted, targets)
+
+    shares = weights * (tag_counts > 0)  # an image without tags does not count
+    shares /= np.maximum(shares.sum(-1, keepdims=True), 1e-12)
+    return PerImage(
+        precision=shares @ hits / predicted.shape[1],
+        recall=shares @ (hits / np.maximum(tag_counts, 1)),
+        coverage=shares @ (hits > 0),
+    )
 
 
-def roc_auc(scores: np.ndarray, truth: np.ndarray) -> float:
-    """The mean over the tags that some images have and others lack."""
-    positives = truth.sum(0)
-    pairs = positives * (len(truth) - positives)
-    wins = (rankdata(scores, axis=0) * truth).sum(0) - positives * (positives + 1) / 2
-    return float(np.mean(wins[pairs > 0] / pairs[pairs > 0])) if pairs.any() else 0.5
+def roc_auc(scores: np.ndarray, targets: np.ndarray) -> float:
+    """The area under the ROC curve, as a mean over the tags that some images have and others lack.
+
+    For a tag, it is the share of all pairs of a positive and a negative image in which the positive scores higher.
+    """
+    positives = targets.sum(0)
+    pairs = positives * (len(targets) - positives)
+    has_pairs = pairs > 0
+    if not has_pairs.any():
+        return 0.5
+    rank_sums = (rankdata(scores, axis=0) * targets).sum(0)
+    ordered_pairs = rank_sums - positives * (positives + 1) / 2  # the U of Mann and Whitney
+    return float(np.mean(ordered_pairs[has_pairs] / pairs[has_pairs]))
 
 
-def mean_average_precision(scores: np.ndarray, truth: np.ndarray) -> float:
-    """For each tag that some image has, over the ranking of the images."""
-    scores, truth = scores[:, truth.any(0)], truth[:, truth.any(0)]
-    places = rankdata(-scores, "max", axis=0)
-    among_positives = rankdata(np.where(truth, -scores, np.inf), "max", axis=0)
-    return float(np.mean((among_positives / places * truth).sum(0) / truth.sum(0)))
+def mean_average_precision(scores: np.ndarray, targets: np.ndarray) -> float:
+    """The average precision of each tag's ranking of the images, as a mean over the tags that some image has."""
+    occurs = targets.any(0)
+    scores = scores[:, occurs]
+    targets = targets[:, occurs]
+
+    ranks = rankdata(-scores, "max", axis=0)
+    ranks_among_positives = rankdata(np.where(targets, -scores, np.inf), "max", axis=0)
+    precision = ranks_among_positives / ranks
+    average_precision = (precision * targets).sum(0) / targets.sum(0)
+    return float(np.mean(average_precision))
 
 
-def hide_tags(truth: np.ndarray, seed: int) -> np.ndarray:
-    """The completion protocol: which round(0.4 n) of each image's n tags are hidden. None if n is 1."""
-    rows, tags = truth.nonzero()
-    order = np.lexsort((np.random.default_rng(seed).random(len(rows)), rows))
-    is_hidden = np.arange(len(rows)) - np.searchsorted(rows, rows) < np.round(HIDDEN_SHARE * truth.sum(1))[rows]
-    hidden = np.zeros_like(truth)
-    hidden[rows[is_hidden], tags[order][is_hidden]] = True
+def hide_tags(targets: np.ndarray, seed: int) -> np.ndarray:
+    """Choose the tags that the completion protocol hides: round(0.4 n) of each image's n, so none if n is 1.
+
+    Returns:
+        (images, tags), true for the hidden ones.
+    """
+    images, tags = targets.nonzero()
+    random_keys = np.random.default_rng(seed).random(len(images))
+    shuffled_tags = tags[np.lexsort((random_keys, images))]  # within each image
+
+    place_in_image = np.arange(len(images)) - np.searchsorted(images, images)
+    hidden_counts = np.round(HIDDEN_SHARE * targets.sum(1))
+    is_hidden = place_in_image < hidden_counts[images]
+
+    hidden = np.zeros_like(targets)
+    hidden[images[is_hidden], shuffled_tags[is_hidden]] = True
     return hidden
 
 
 def bootstrap_weights(images: int, seed: int, draws: int = 1000) -> np.ndarray:
-    """The Bayesian bootstrap (Rubin, 1981). Resampling would drop rare tags' only images, and so shift the mean."""
+    """(draws, images) Random weights of the Bayesian bootstrap (Rubin, 1981).
+
+    The usual bootstrap resamples the images. That would often drop a rare tag's only image, and so shift the mean.
+    """
     return np.random.default_rng(seed).exponential(size=(draws, images))

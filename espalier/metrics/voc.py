@@ -9,84 +9,128 @@ from espalier.records import Candidates, Records
 from espalier.vision.boxes import iou_matrix
 
 MIN_IOU = 0.5
-NOTHING, IGNORED = -1, -2  # in place of an object
+
+# What `Matches.objects` holds in place of an object's index.
+NOTHING = -1  # the detection overlaps no object of its class enough
+IGNORED = -2  # it overlaps a difficult object or a crowd, so it is neither a hit nor a false positive
 
 
 class PrecisionRecall(NamedTuple):
-    """One point for each detection of a class, from the highest score down."""
+    """A class's precision-recall curve. It has one point for each detection, from the highest score down."""
 
     precision: np.ndarray
     recall: np.ndarray
 
     def at(self, recalls: np.ndarray) -> np.ndarray:
-        """The best precision at each of these recalls or beyond."""
-        envelope = np.maximum.accumulate(np.append(self.precision, 0)[::-1])[::-1]
-        return envelope[np.searchsorted(self.recall, recalls)]
+        """The interpolated precision: the best at each of these recalls or beyond, and 0 for one never reached."""
+        precision = np.append(self.precision, 0)
+        best_from_here_on = np.maximum.accumulate(precision[::-1])[::-1]
+        return best_from_here_on[np.searchsorted(self.recall, recalls)]
 
     def area(self) -> float:
-        """The rule of VOC 2010 and later."""
-        return float(np.diff(self.recall, prepend=0) @ self.at(self.recall))
+        """The average precision by the rule of VOC 2010 and later."""
+        recall_steps = np.diff(self.recall, prepend=0)
+        return float(recall_steps @ self.at(self.recall))
 
     def eleven_points(self) -> float:
-        """The rule of VOC 2007."""
+        """The average precision by the rule of VOC 2007."""
         return float(self.at(np.arange(0, 1.1, 0.1)).mean())
 
 
 class Matches(NamedTuple):
-    """The object that each candidate would claim. That does not depend on scores, so rescoring need not redo it."""
+    """The object that each of M detections is matched to. Scores play no part in it, so it holds after rescoring."""
 
-    objects: np.ndarray  # (M,) an index, NOTHING or IGNORED
-    classes: np.ndarray  # (M,)
-    object_counts: np.ndarray  # of each class
+    objects: np.ndarray  # (M,) a row of `Records.box_table`, or NOTHING or IGNORED
+    classes: np.ndarray  # (M,) of the detections
+    object_counts: np.ndarray  # (classes,) without the ignored objects
 
     def where(self, kept: np.ndarray) -> Matches:
+        """The matches that a mask or an array of indices selects."""
         return Matches(self.objects[kept], self.classes[kept], self.object_counts)
 
     def hits(self) -> np.ndarray:
-        """Which candidates, in their present order, are the first to claim an object."""
+        """(M,) The true positives: those that come first, in the present order, of all that match their object."""
+        _, first_rows = np.unique(self.objects, return_index=True)
         is_first = np.zeros(len(self.objects), bool)
-        is_first[np.unique(self.objects, return_index=True)[1]] = True
+        is_first[first_rows] = True
         return is_first & (self.objects >= 0)
 
     def curves(self, scores: np.ndarray) -> dict[int, PrecisionRecall]:
-        """For each class that has an object. A score of -inf drops its candidate."""
+        """The curve of each class that has an object, under `scores` (M,). A score of -inf drops its detection."""
         counted = np.flatnonzero((scores > -np.inf) & (self.objects != IGNORED))
-        ranked = self.where(counted[np.lexsort((-scores[counted], self.classes[counted]))])
-        by_class = np.split(ranked.hits(), np.searchsorted(ranked.classes, np.arange(1, len(self.object_counts))))
-        return {
-            index: PrecisionRecall(hits.cumsum() / np.arange(1, len(hits) + 1), hits.cumsum() / count)
-            for index, (hits, count) in enumerate(zip(by_class, self.object_counts, strict=True))
-            if count
-        }
+        by_class_and_score = np.lexsort((-scores[counted], self.classes[counted]))
+        ranked = self.where(counted[by_class_and_score])
+        class_starts = np.searchsorted(ranked.classes, np.arange(1, len(self.object_counts)))
+        hits_by_class = np.split(ranked.hits(), class_starts)
+
+        curves = {}
+        for index, (hits, object_count) in enumerate(zip(hits_by_class, self.object_counts, strict=True)):
+            if object_count:
+                true_positives = hits.cumsum()
+                ranks = np.arange(1, len(hits) + 1)
+                curves[index] = PrecisionRecall(true_positives / ranks, true_positives / object_count)
+        return curves
 
     def mean_area(self, scores: np.ndarray) -> float:
+        """The mAP under `scores` (M,), by the rule of VOC 2010 and later."""
         return float(np.mean([curve.area() for curve in self.curves(scores).values()]))
 
 
 def match(truth: Records, found: Candidates, classes: Sequence[str]) -> Matches:
-    """A candidate takes the object of its class that it overlaps most, whether or not another has taken it."""
-    index_of = {name: index for index, name in enumerate(classes)}
-    table = truth.box_table()
-    object_classes = np.array([index_of.get(name, -1) for name in truth.classes], np.int64)[table.classes]
-    first_object = np.searchsorted(table.images, np.arange(len(truth) + 1))
+    """Match each detection to the object of its class that it overlaps most, if their IoU is at least 0.5.
 
-    objects = np.full(len(found.scores), NOTHING)
-    for image in np.flatnonzero(np.diff(first_object)).tolist():
-        own, detections = slice(first_object[image], first_object[image + 1]), found.of(image)
-        overlaps = iou_matrix(detections.boxes, table.corners[own])
-        overlaps *= detections.classes[:, None] == object_classes[own]
-        best = own.start + overlaps.argmax(1)
-        claimed = np.where(overlaps.max(1) < MIN_IOU, NOTHING, np.where(table.ignore[best], IGNORED, best))
-        objects[found.starts[image] : found.starts[image + 1]] = claimed
-    counts = np.bincount(object_classes[(object_classes >= 0) & ~table.ignore], minlength=len(classes))
-    return Matches(objects, found.classes, counts)
+    Several detections may match one object. `Matches.hits` decides between them.
+
+    Args:
+        truth: The images and their objects.
+        found: The detections of the same images, in the same order.
+        classes: The names that the detections' class indices refer to. Objects of other classes are left out.
+    """
+    objects = truth.box_table()
+    index_of_name = {name: index for index, name in enumerate(classes)}
+    renumbered = np.array([index_of_name.get(name, -1) for name in truth.classes], np.int64)
+    object_classes = renumbered[objects.classes]
+    object_starts = np.searchsorted(objects.images, np.arange(len(truth) + 1))
+    images_with_objects = np.flatnonzero(np.diff(object_starts))
+
+    matched = np.full(len(found.scores), NOTHING)
+    for image in images_with_objects.tolist():
+        detections = found.of(image)
+        rows = slice(object_starts[image], object_starts[image + 1])
+        ious = iou_matrix(detections.boxes, objects.corners[rows])
+        ious *= detections.classes[:, None] == object_classes[rows]  # 0 between different classes
+
+        closest = rows.start + ious.argmax(1)
+        closest = np.where(objects.ignore[closest], IGNORED, closest)
+        matched[found.starts[image] : found.starts[image + 1]] = np.where(ious.max(1) < MIN_IOU, NOTHING, closest)
+
+    is_counted = (object_classes >= 0) & ~objects.ignore
+    object_counts = np.bincount(object_classes[is_counted], minlength=len(classes))
+    return Matches(matched, found.classes, object_counts)
 
 
-def image_scores(truth: Records, found: Candidates, matches: Matches, scores: np.ndarray) -> np.ndarray:
-    """A soft F1 for each image, with scores from 0 to 1. It is not a number where there is no object."""
-    table, weights = truth.box_table(), scores.clip(0, 1) * (matches.objects != IGNORED)
-    objects = np.bincount(table.images[~table.ignore], minlength=len(truth))
+def image_scores(ground_truth: Records, detections: Candidates, matches: Matches, scores: np.ndarray) -> np.ndarray:
+    """How well each image went, as a soft F1: 2 x (sum of the hits' scores) / (objects + sum of all squared scores).
+
+    Args:
+        ground_truth: The images and their objects.
+        detections: M detections of the same images.
+        matches: What `match` gave for the two.
+        scores: (M,) They are clipped to between 0 and 1.
+
+    Returns:
+        (images,) It is NaN for an image without objects.
+    """
+    image_count = len(ground_truth)
+    objects = ground_truth.box_table()
+    object_counts = np.bincount(objects.images[~objects.ignore], minlength=image_count)
+
+    images = detections.images
+    weights = scores.clip(0, 1) * (matches.objects != IGNORED)
     order = np.argsort(-scores, kind="stable")
-    hits = np.bincount(found.images[order], weights[order] * matches.where(order).hits(), len(truth))
-    claimed = np.bincount(found.images, weights**2, len(truth))
-    return np.where(objects > 0, 2 * hits / np.maximum(objects + claimed, 1), np.nan)
+    hit_weights = weights[order] * matches.where(order).hits()
+    soft_hits = np.bincount(images[order], hit_weights, image_count)
+    soft_detections = np.bincount(images, weights**2, image_count)
+
+    soft_f1 = 2 * soft_hits / np.maximum(object_counts + soft_detections, 1)
+    return np.where(object_counts > 0, soft_f1, np.nan)

@@ -1,4 +1,4 @@
-"""Darknet's own way to lay an image on a network's input, which weights from its files were trained with."""
+"""Darknet's own letterbox, which the weights in its files were trained with."""
 
 import numpy as np
 import torch
@@ -7,16 +7,37 @@ from torch.nn import functional as F
 
 from espalier.vision.transforms import ResizeTransform
 
+GREY = 127.5
+
 
 def darknet_letterbox(pixels: np.ndarray, width: int, height: int) -> tuple[Tensor, ResizeTransform]:
-    """To the last digit: the size is truncated, the corners are aligned, and an odd margin is half a pixel off."""
-    rows, columns = pixels.shape[:2]
-    is_wide = width * rows < height * columns
-    inner = (max(1, rows * width // columns), width) if is_wide else (height, max(1, columns * height // rows))
-    resized = F.interpolate(
-        torch.tensor(pixels).permute(2, 0, 1)[None].float(), inner, mode="bilinear", align_corners=True
-    )
-    canvas, top, left = torch.full((height, width, 3), 127.5), (height - inner[0]) // 2, (width - inner[1]) // 2
-    canvas[top : top + inner[0], left : left + inner[1]] = resized[0].permute(1, 2, 0)
-    across, down = inner[1] / width, inner[0] / height
-    return canvas, ResizeTransform((1 - across) / 2, (1 - down) / 2, across, down)
+    """Scale an image to fit inside a grey canvas, exactly as darknet does.
+
+    The image's new size is rounded down, and the interpolation aligns the corners. Where the margin is odd, the
+    transform is half a pixel off, as darknet's is.
+
+    Args:
+        pixels: (H, W, 3) RGB bytes.
+        width: Of the canvas.
+        height: Of the canvas.
+
+    Returns:
+        The canvas, (height, width, 3) as floats from 0 to 255, and where the image lies on it.
+    """
+    image_height, image_width = pixels.shape[:2]
+    is_wider_than_canvas = width * image_height < height * image_width
+    if is_wider_than_canvas:
+        new_width = width
+        new_height = max(1, image_height * width // image_width)
+    else:
+        new_width = max(1, image_width * height // image_height)
+        new_height = height
+
+    batch = torch.tensor(pixels).permute(2, 0, 1)[None].float()
+    resized = F.interpolate(batch, (new_height, new_width), mode="bilinear", align_corners=True)
+
+    top = (height - new_height) // 2
+    left = (width - new_width) // 2
+    canvas = torch.full((height, width, 3), GREY)
+    canvas[top : top + new_height, left : left + new_width] = resized[0].permute(1, 2, 0)
+    return canvas, ResizeTransform.centred(new_width / width, new_height / height)

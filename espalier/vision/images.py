@@ -38,7 +38,7 @@ SUFFIXES = (
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".wmv", ".3gp")
 RAW_SUFFIXES = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".rw2", ".raf", ".pef")
 MAX_PIXELS = 150_000_000
-# What makes each EXIF orientation upright. From 5 on, width and height swap.
+# The turn that makes an image upright, by its EXIF orientation.
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -48,6 +48,8 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_UPRIGHT = 1
+_SIDEWAYS = (5, 6, 7, 8)  # the orientations that swap width and height
 _DECODING_ERRORS = (
     OSError,
     ValueError,
@@ -63,37 +65,44 @@ pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=Fa
 
 
 class DecodedImage(NamedTuple):
-    pixels: np.ndarray  # (H, W, 3) RGB bytes, possibly fewer than `size` says
-    size: tuple[int, int]  # width and height of the upright file: the frame that boxes are in
-    tags: Sequence[str] = ()  # that it already has
+    pixels: np.ndarray  # (H, W, 3) RGB bytes. They may have been shrunk, and so be fewer than `size` says
+    size: tuple[int, int]  # width and height of the upright file. Boxes are measured in these pixels
+    tags: Sequence[str] = ()  # that the image already has
 
 
 def is_image(name: str) -> bool:
+    """Judged by the file's name alone."""
     return name.lower().endswith(SUFFIXES) and not name.startswith(".")
 
 
 def find_images(source: str) -> list[Path]:
-    """The images that a file name, a folder (at any depth) or a glob pattern stands for."""
+    """The images that a file name, a folder (at any depth) or a glob pattern stands for, sorted."""
     path = Path(source).expanduser()
     if path.is_file():
         return [path]
-    folder = next(filter(Path.is_dir, (path, *path.parents)))
-    pattern = Path("**") if folder == path else path.relative_to(folder)
-    files = files_below(folder, depth=None if "**" in pattern.parts else len(pattern.parts))
-    matches = sorted(folder / file for file in map(Path, files) if file.full_match(pattern))
-    found = [match for match in matches if is_image(match.name)]
-    unread = [match for match in matches if _needs_converting(match.name)]
-    if unread and not found:
-        raise UserError(f"source={source} matches no image. {unread[0]} {_needs_converting(unread[0].name)}")
-    if not found:
+    files = _matching_files(path)
+    images = [file for file in files if is_image(file.name)]
+    unreadable = [file for file in files if _conversion_advice(file.name)]
+    if unreadable and not images:
+        raise UserError(f"source={source} matches no image. {unreadable[0]} {_conversion_advice(unreadable[0].name)}")
+    if not images:
         raise UserError(f"source={source} matches no image. Name a file, a folder or a pattern like 'photos/*.jpg'.")
-    if unread:
-        note(f"Videos and raw camera files are not read: {some_of(map(str, unread), 3)}.")
-    return found
+    if unreadable:
+        note(f"Videos and raw camera files are not read: {some_of(map(str, unreadable), 3)}.")
+    return images
 
 
-def _needs_converting(name: str) -> str:
-    """The rest of a sentence about a file that users may take for an image, or nothing."""
+def _matching_files(path: Path) -> list[Path]:
+    """The files of a folder or a pattern. The folders at its front that exist are taken literally, even `in [1]`."""
+    folder = next(folder for folder in (path, *path.parents) if folder.is_dir())
+    pattern = Path("**") if folder == path else path.relative_to(folder)
+    depth = None if "**" in pattern.parts else len(pattern.parts)
+    files = map(Path, files_below(folder, depth))
+    return sorted(folder / file for file in files if file.full_match(pattern))
+
+
+def _conversion_advice(name: str) -> str:
+    """For a file that users may take for an image: the rest of a sentence that starts with its name. Else nothing."""
     if name.lower().endswith(VIDEO_SUFFIXES):
         return "is a video, and only still images are read. Extract its frames: ffmpeg -i VIDEO frame_%06d.jpg"
     if name.lower().endswith(RAW_SUFFIXES):  # Pillow would read the small preview inside some of them
@@ -102,9 +111,15 @@ def _needs_converting(name: str) -> str:
 
 
 def read_image(source: Path | BinaryIO, needed_side: int | None = None) -> DecodedImage:
-    """Decode an image upright, as RGB. It may be shrunk, quickly and without aliasing, down to `needed_side`."""
+    """Decode an image upright, as RGB. Raises a `UserError` that names the file if it cannot.
+
+    Args:
+        source: A file's path, or an open file.
+        needed_side: If it is given, a large image may be shrunk, quickly and without aliasing. Its shorter side stays
+            at least this long.
+    """
     name = str(source if isinstance(source, Path) else getattr(source, "name", "in memory"))
-    if advice := _needs_converting(name):
+    if advice := _conversion_advice(name):
         raise UserError(f"{name} {advice}")
     try:
         if not isinstance(source, Path):
@@ -118,25 +133,27 @@ def read_image(source: Path | BinaryIO, needed_side: int | None = None) -> Decod
         raise UserError(f"Cannot read the image {name}: {reason}. Replace it or leave it out.") from error
 
 
-def _decode(stream: BinaryIO, needed_side: int | None, may_be_cut: bool = True) -> DecodedImage:
+def _decode(stream: BinaryIO, needed_side: int | None, may_be_truncated: bool = True) -> DecodedImage:
     with Image.open(stream) as file:
         size = file.size
         _check_size(size)
         if has_deep_colour(file):
             return _upright(read_deep_colour(stream), _orientation(file), size, needed_side)
         if needed_side:
-            file.draft("RGB", (needed_side, needed_side))
+            file.draft("RGB", (needed_side, needed_side))  # a JPEG is then decoded at 1/2, 1/4 or 1/8 of its size
         try:
             file.load()
         except OSError as error:
-            if not (may_be_cut and file.format in ("JPEG", "MPO") and "truncated" in str(error)):
+            is_truncated_jpeg = file.format in ("JPEG", "MPO") and "truncated" in str(error)
+            if not (is_truncated_jpeg and may_be_truncated):
                 raise
             stream.seek(0)
-            return _decode(completed_jpeg(stream.read()), needed_side, may_be_cut=False)
+            return _decode(completed_jpeg(stream.read()), needed_side, may_be_truncated=False)
         return _upright(file, _orientation(file), size, needed_side)
 
 
 def decoded_from_pil(image: Image.Image, needed_side: int | None = None) -> DecodedImage:
+    """Like `read_image`, for an image that Pillow has opened."""
     _check_size(image.size)
     return _upright(image, _orientation(image), image.size, needed_side)
 
@@ -147,7 +164,7 @@ def _check_size(size: tuple[int, int]) -> None:
 
 
 def _upright(image: Image.Image, orientation: int, size: tuple[int, int], needed_side: int | None) -> DecodedImage:
-    """`size` is the file's: the image may have been decoded smaller."""
+    """Convert, turn and shrink an image. `size` is the file's: the image may have been decoded smaller."""
     image = _as_rgb(image)
     if orientation in _TURNS:
         image = image.transpose(_TURNS[orientation])
@@ -157,11 +174,11 @@ def _upright(image: Image.Image, orientation: int, size: tuple[int, int], needed
 
 
 def _upright_size(size: tuple[int, int], orientation: int) -> tuple[int, int]:
-    return size[::-1] if orientation in range(5, 9) else size
+    return size[::-1] if orientation in _SIDEWAYS else size
 
 
 def image_size(path: Path | BinaryIO) -> tuple[int, int] | None:
-    """Upright, from the header alone. None if that cannot be read."""
+    """The width and height of the upright image, from the header alone. None if that cannot be read."""
     try:
         with Image.open(path) as file:
             _check_size(file.size)
@@ -171,29 +188,33 @@ def image_size(path: Path | BinaryIO) -> tuple[int, int] | None:
 
 
 def _orientation(file: Image.Image) -> int:
-    """Pillow turns a TIFF itself. Its exif_transpose also rewrites the tags, and fails on odd ones."""
-    if file.format == "TIFF":
-        return 1
+    """The EXIF orientation. Pillow's `exif_transpose` is not used: it rewrites the tags, and fails on odd ones."""
+    if file.format == "TIFF":  # Pillow has turned it already
+        return _UPRIGHT
     try:
-        return file.getexif().get(ExifTags.Base.Orientation, 1)
+        return file.getexif().get(ExifTags.Base.Orientation, _UPRIGHT)
     except _DECODING_ERRORS:  # damaged EXIF says nothing about the pixels
-        return 1
+        return _UPRIGHT
 
 
 def record_size(root: Path, record: Record) -> tuple[int, int]:
-    """The image's, which must be the annotation's."""
+    """The width and height of a record's image. It raises the errors of `read_record_image`, but is faster."""
     size = image_size(root / record.file)
-    return size if size and record.size in (size, (0, 0)) else read_record_image(root, record, 1).size
+    if size and record.size in (size, (0, 0)):
+        return size
+    return read_record_image(root, record, needed_side=1).size  # which says what is wrong
 
 
 def read_record_image(root: Path, record: Record, needed_side: int | None = None) -> DecodedImage:
-    image = read_image(root / record.file, needed_side)
+    """Like `read_image`, but an image that has another size than its annotation states is refused."""
+    path = root / record.file
+    image = read_image(path, needed_side)
     if all(record.size) and record.size != image.size:
+        width, height = image.size
+        stated_width, stated_height = record.size
         raise UserError(
-            "{} is {} x {} when upright, but its annotation says {} x {}. ".format(
-                root / record.file, *image.size, *record.size
-            )
-            + "Its boxes would be misplaced: was it resized, or labelled without its EXIF rotation?"
+            f"{path} is {width} x {height} when upright, but its annotation says {stated_width} x {stated_height}. "
+            "Its boxes would be misplaced: was it resized, or labelled without its EXIF rotation?"
         )
     return image
 
@@ -202,5 +223,6 @@ def _as_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255
         image = Image.fromarray(as_bytes(np.asarray(image)))
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        background = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(background, image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")

@@ -16,7 +16,7 @@ FILLER = 128  # the grey that the decoder gives to blocks without data
 
 
 def completed_jpeg(content: bytes) -> io.BytesIO:
-    """The file with an end, unless more than its last few blocks are lost."""
+    """The file with an end marker added. Raises a `ValueError` if more than its last few blocks are lost."""
     completed = io.BytesIO(content + END_OF_IMAGE)
     if not _reaches_full_detail(content) or _lost_share(completed) > MOST_LOST_SHARE:
         raise ValueError("the file is cut short, and part of the image is missing")
@@ -24,16 +24,18 @@ def completed_jpeg(content: bytes) -> io.BytesIO:
 
 
 def _reaches_full_detail(content: bytes) -> bool:
-    """A progressive JPEG that is cut early has all its pixels, but blurred."""
+    """Whether the last scan is the finest. A progressive JPEG that is cut early has all its pixels, but blurred."""
     scan = content.rpartition(START_OF_SCAN)[2]
     header_length = int.from_bytes(scan[:2])
     if not 2 < header_length <= len(scan):
         return False
     last_coefficient, bit_range = scan[header_length - 2 : header_length]
-    return last_coefficient == LAST_COEFFICIENT and bit_range & 0x0F == 0  # down to the lowest bit
+    lowest_bit = bit_range & 0x0F
+    return last_coefficient == LAST_COEFFICIENT and lowest_bit == 0
 
 
 def _lost_share(completed: io.BytesIO) -> float:
+    """The share of the image that the decoder had to fill: the grey that reaches up from the bottom edge."""
     with Image.open(completed) as file:
         file.draft(None, (1, 1))  # a pixel for each block
         values = np.atleast_3d(np.asarray(file, int))
