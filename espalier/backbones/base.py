@@ -11,11 +11,11 @@ from espalier.io.cache import Cache
 
 
 class Probe(NamedTuple):
-    """What one layer makes of whole images."""
+    """One layer's features of whole images."""
 
     values: Tensor  # (B, channels)
-    depth: float  # 1 at the last layer
-    is_pooled: bool  # a mean over the image, not a class token
+    depth: float  # the share of the layers up to this one: 1 at the last
+    is_pooled: bool  # true for a mean over the image, and false for a class token
 
 
 class Backbone(nn.Module):
@@ -39,30 +39,43 @@ class Backbone(nn.Module):
     @property
     def input_mean(self) -> Tensor:
         """(3, 1, 1): the colour that is 0 after the backbone's own preprocessing."""
-        found = [module.mean for module in self.children() if isinstance(module, Standardise)]
-        return found[0] if found else next(self.parameters()).new_full((3, 1, 1), 0.5)
+        for module in self.children():
+            if isinstance(module, Standardise):
+                return module.mean
+        return next(self.parameters()).new_full((3, 1, 1), 0.5)
 
     def feature_maps(self, images: Tensor) -> list[Tensor]:
         """Feature maps from fine to coarse. The last is what `forward` returns, and by default the only one."""
         return [self(images)]
 
     def summary(self, images: Tensor) -> Tensor:
-        """(B, summary_size): each image as a whole."""
+        """(B, summary_size): the features of each image as a whole. By default, the mean of its feature map."""
         return self(images).mean((2, 3))
 
     def probes(self, images: Tensor) -> list[Probe]:
-        return [Probe(self.summary(images), 1.0, True)]
+        """The features of whole images at several depths. By default there is only the `summary`."""
+        return [Probe(self.summary(images), depth=1.0, is_pooled=True)]
 
     @property
     def summary_size(self) -> int:
         return self.channels
 
+    @property
+    def starts_pretrained(self) -> bool:
+        return self.weights not in (None, "none")
+
     def load_pretrained(self, cache: Cache) -> None:
-        """Whatever `weights` names: `pretrained`, a file, or `none`."""
-        if self.weights not in (None, "none"):
+        """Load what `weights` names: `pretrained`, a file, or `none`."""
+        if self.starts_pretrained:
             self.load_weights(str(self.weights), cache)
 
     def load_weights(self, weights: str, cache: Cache) -> None:
+        """A subclass writes this if it has pretrained weights.
+
+        Args:
+            weights: `pretrained`, or the path of a file.
+            cache: Keeps what is downloaded.
+        """
         raise NotImplementedError
 
     def prepare_for_sgd(self) -> None:
@@ -89,16 +102,17 @@ class BackboneWithDenseLayers(Backbone):
 
     dense: nn.Sequential  # takes a flattened feature map of `grid` x `grid` cells
     grid: int
-    dense_outputs: int
+    dense_outputs: int  # the width of the last dense layer
 
 
 def as_input(images: Tensor, backbone: nn.Module) -> Tensor:
     """RGB bytes (B, H, W, 3) as the backbone takes them: (B, 3, H, W) from 0 to 1, channels last."""
-    return images.permute(0, 3, 1, 2).to(next(backbone.parameters()).dtype).div_(255)
+    dtype = next(backbone.parameters()).dtype
+    return images.permute(0, 3, 1, 2).to(dtype).div_(255)
 
 
 class Standardise(nn.Module):
-    """The preprocessing that weights were trained with, kept with them."""
+    """Subtracts a mean colour and divides by a standard deviation. Both are stored with the weights."""
 
     mean: Tensor
     std: Tensor

@@ -20,9 +20,8 @@ def use_cpu_layers(network: nn.Module, tile: int = USUAL_TILE) -> None:
     """
     for name, layer in list(network.named_modules()):
         if type(layer) is nn.Conv2d and _suits_winograd(layer):
-            network.set_submodule(
-                name, WinogradConv.replacing(layer, tile if layer.kernel_size == (3, 3) else USUAL_TILE)
-            )
+            layer_tile = tile if layer.kernel_size == (3, 3) else USUAL_TILE
+            network.set_submodule(name, WinogradConv.replacing(layer, layer_tile))
         elif type(layer) is nn.MaxPool2d and _halves_the_map(layer):
             network.set_submodule(name, LeanMaxPool())
 
@@ -34,4 +33,6 @@ def _suits_winograd(conv: nn.Conv2d) -> bool:
 
 
 def _halves_the_map(pool: nn.MaxPool2d) -> bool:
-    return (pool.kernel_size, pool.stride, pool.padding, pool.dilation, pool.ceil_mode) == (2, 2, 0, 1, False)
+    has_2x2_windows = pool.kernel_size == 2 and pool.stride == 2
+    is_plain = pool.padding == 0 and pool.dilation == 1 and not pool.ceil_mode
+    return has_2x2_windows and is_plain

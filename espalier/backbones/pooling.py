@@ -1,4 +1,4 @@
-"""Adaptive average pooling whose gradient is deterministic on a GPU. PyTorch's own is not."""
+"""Pooling that computes the same as PyTorch's, but repeatably or in less memory."""
 
 from typing import Any
 
@@ -8,17 +8,25 @@ from torch.nn import functional as F
 
 
 def average_pool(maps: Tensor, grid: int) -> Tensor:
-    """(B, C, H, W) to (B, C, grid, grid), with the windows of `adaptive_avg_pool2d`."""
+    """Pool (B, C, H, W) to (B, C, grid, grid), like `adaptive_avg_pool2d`.
+
+    As two matrix products, its gradient is deterministic on a GPU. That of PyTorch's own is not.
+    """
     height, width = maps.shape[2:]
     if height == width == grid:
         return maps
-    return _window_means(height, grid).to(maps) @ maps @ _window_means(width, grid).to(maps).T
+    row_means = _window_means(height, grid).to(maps)
+    column_means = _window_means(width, grid).to(maps)
+    return row_means @ maps @ column_means.T
 
 
 def _window_means(length: int, grid: int) -> Tensor:
-    """(grid, length): each row averages the cells that its share of the length touches."""
-    cells, windows = torch.arange(length), torch.arange(grid)[:, None]
-    is_inside = ((cells + 1) * grid > windows * length) & (cells * grid < (windows + 1) * length)
+    """(grid, length): row i averages the cells that touch the i-th of `grid` equal windows."""
+    cells = torch.arange(length)
+    windows = torch.arange(grid)[:, None]
+    ends_after_window_start = (cells + 1) * grid > windows * length
+    starts_before_window_end = cells * grid < (windows + 1) * length
+    is_inside = ends_after_window_start & starts_before_window_end
     return is_inside / is_inside.sum(1, keepdim=True)
 
 
@@ -36,12 +44,16 @@ class _LeanPool(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
-        pooled, places = F.max_pool2d(x, 2, return_indices=True)
-        ctx.save_for_backward(places.int())
-        ctx.layout = x.shape, x.stride()
+        pooled, argmax = F.max_pool2d(x, 2, return_indices=True)
+        ctx.save_for_backward(argmax.int())
+        ctx.input_shape = x.shape
+        ctx.input_strides = x.stride()
         return pooled
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        like_input, places = gradient.new_empty_strided(*ctx.layout), ctx.saved_tensors[0].long()
-        return torch.ops.aten.max_pool2d_with_indices_backward(gradient, like_input, 2, 2, 0, 1, False, places)
+        (argmax,) = ctx.saved_tensors
+        like_input = gradient.new_empty_strided(ctx.input_shape, ctx.input_strides)
+        return torch.ops.aten.max_pool2d_with_indices_backward(
+            gradient, like_input, kernel_size=2, stride=2, padding=0, dilation=1, ceil_mode=False, indices=argmax.long()
+        )

@@ -10,45 +10,50 @@ PRECISIONS = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16, "16-mixed"
 _SHORT_NAMES = {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"}
 
 
-def choose_accelerator(asked: str) -> str:
-    if asked == "auto":
+def choose_accelerator(setting: str) -> str:
+    """`cpu` or `cuda`, for a setting that may also be `auto` or `gpu`."""
+    if setting == "auto":
         return "cuda" if torch.cuda.is_available() else "cpu"
-    if asked not in ("cpu", "cuda", "gpu"):
-        raise UserError(f"The accelerator is auto, cpu or cuda, not {asked}.")
-    if asked != "cpu" and not torch.cuda.is_available():
-        raise UserError(f"The accelerator {asked} was asked for, but PyTorch sees no GPU. Use auto or cpu.")
-    return "cpu" if asked == "cpu" else "cuda"
+    if setting == "cpu":
+        return "cpu"
+    if setting not in ("cuda", "gpu"):
+        raise UserError(f"The accelerator is auto, cpu or cuda, not {setting}.")
+    if not torch.cuda.is_available():
+        raise UserError(f"The accelerator {setting} was asked for, but PyTorch sees no GPU. Use auto or cpu.")
+    return "cuda"
 
 
 def has_bf16(accelerator: str) -> bool:
-    """In hardware, that is. Emulated bf16 is some twenty times slower than float32."""
+    """Whether the hardware computes in bf16. Emulated bf16 is some twenty times slower than float32."""
     if accelerator == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
-def choose_precision(asked: str | int, accelerator: str) -> str:
-    """One of `PRECISIONS`."""
-    if asked == "auto":
+def choose_precision(setting: str | int, accelerator: str) -> str:
+    """A key of `PRECISIONS`, for a setting that may also be `auto`, `32`, `16` or `bf16`."""
+    if setting == "auto":
         return "bf16-mixed" if has_bf16(accelerator) else "32-true"
-    precision = _full_name(asked)
+    precision = _full_name(setting)
     if precision not in PRECISIONS:
         choices = ", ".join(["auto", *PRECISIONS])
-        raise UserError(f"The precision is one of {choices}, not {asked}.{did_you_mean(precision, PRECISIONS)}")
+        raise UserError(f"The precision is one of {choices}, not {setting}.{did_you_mean(precision, PRECISIONS)}")
     return precision
 
 
 def keep_float32_exact(precision: str) -> None:
-    """From Ampere on, a GPU's float32 convolutions keep only 10 bits of each input, unless told otherwise."""
+    """Turn TF32 off if float32 was asked for. With it, a GPU's convolutions keep only 10 bits of each input."""
     torch.backends.cudnn.allow_tf32 = not is_float32(precision)
 
 
-def is_float32(asked: object) -> bool:
-    return PRECISIONS.get(_full_name(asked)) == torch.float32
+def is_float32(setting: object) -> bool:
+    """Whether a precision setting names float32. `auto` does not."""
+    return PRECISIONS.get(_full_name(setting)) == torch.float32
 
 
-def _full_name(precision: object) -> str:
-    return _SHORT_NAMES.get(str(precision), str(precision))
+def _full_name(setting: object) -> str:
+    name = str(setting)
+    return _SHORT_NAMES.get(name, name)
 
 
 def usable_cores() -> int:

@@ -1,38 +1,45 @@
-"""Talk between the ranks."""
+"""Exchanging small values between the ranks, the processes of a distributed run. It also works with only one."""
 
 from datetime import timedelta
 from functools import cache
-from typing import Any
 
 import torch
 from torch import distributed
 
-PATIENCE = timedelta(days=7)  # one rank may work alone for hours. A dead one is noticed at once: its socket closes
+TIMEOUT = timedelta(days=7)  # one rank may work alone for hours. A dead one is noticed at once: its socket closes
 
 
 def rank_and_count() -> tuple[int, int]:
-    return (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
-
-
-@cache
-def cpu_group(world: object) -> Any:
-    """Beside the group of the gradients, which has a short timeout, and on GPUs would need their memory."""
-    return distributed.new_group(backend="gloo", timeout=PATIENCE)
-
-
-def gather[Item](share: Item) -> list[Item]:
-    """Every rank's `share`, on every rank."""
+    """This process's rank, counted from 0, and the number of ranks."""
     if not distributed.is_initialized():
-        return [share]
-    shares: list[Any] = [None] * distributed.get_world_size()
-    distributed.all_gather_object(shares, share, cpu_group(distributed.group.WORLD))
-    return shares
+        return 0, 1
+    return distributed.get_rank(), distributed.get_world_size()
+
+
+def gather[Item](item: Item) -> list[Item]:
+    """Every rank's `item`, in the order of the ranks. Every rank must call this, so it also serves as a barrier."""
+    if not distributed.is_initialized():
+        return [item]
+    items = [item] * distributed.get_world_size()  # each is replaced
+    distributed.all_gather_object(items, item, _cpu_group(distributed.group.WORLD))
+    return items
 
 
 def largest(*numbers: int) -> list[int]:
-    """Of each, over the ranks. It never waits for a GPU."""
+    """The maximum of each number over the ranks. Every rank must call this. It never waits for a GPU."""
     if not distributed.is_initialized():
         return list(numbers)
     values = torch.tensor(numbers)
-    distributed.all_reduce(values, distributed.ReduceOp.MAX, cpu_group(distributed.group.WORLD))
+    distributed.all_reduce(values, distributed.ReduceOp.MAX, _cpu_group(distributed.group.WORLD))
     return values.tolist()
+
+
+@cache
+def _cpu_group(world: distributed.ProcessGroup | None) -> distributed.ProcessGroup:
+    """A second group of all ranks. The gradients' group has a short timeout, and on GPUs it would need their memory.
+
+    `world` only keys the cache, so that a later run in this process gets a new group.
+    """
+    group = distributed.new_group(backend="gloo", timeout=TIMEOUT)
+    assert isinstance(group, distributed.ProcessGroup)  # every rank is a member
+    return group

@@ -9,6 +9,14 @@ from espalier.vision.darknet_letterbox import darknet_letterbox
 from espalier.vision.images import read_image
 from espalier.vision.transforms import ResizeTransform, resize_all, with_area
 
+# The content of `model.json`. These keys say how an image is fed:
+#   inputs: the shape (1, H, W, 3) of each input, by its name
+#   fit: a key of `_FITTING`
+#   shrink_to: the `needed_side` of `read_image`, or None
+#   step: for the fit `area`, what the sides are multiples of
+#   as_darknet: present and true if the letterbox is darknet's own
+type ModelJson = dict[str, Any]
+
 _DECODING = "Decode the image as RGB bytes, upright by its EXIF orientation."
 _SHRINKING = (
     "Shrink a large image as Pillow does: open a JPEG with draft('RGB', (shrink_to, shrink_to)); then, if the "
@@ -33,27 +41,32 @@ _DARKNET_FITTING = (
 
 
 class Prepared(NamedTuple):
-    feed: dict[str, np.ndarray]
-    transform: ResizeTransform  # of the image in the input
-    size: tuple[int, int]  # of the upright file
+    """An image that is ready for an exported model."""
+
+    feed: dict[str, np.ndarray]  # RGB bytes (1, H, W, 3), by the input's name
+    transform: ResizeTransform  # where the image lies in the input
+    size: tuple[int, int]  # width and height of the upright file
 
 
-def prepare(path: Path, facts: dict[str, Any]) -> Prepared:
+def prepare(path: Path, facts: ModelJson) -> Prepared:
+    """Read an image file, and resize it for the model whose `model.json` holds `facts`."""
     image = read_image(path, facts["shrink_to"])
     if facts["fit"] == "area":
-        sides = {name: shape[1] for name, shape in facts["inputs"].items()}
-        feed = {name: with_area(image.pixels, side, facts["step"])[None] for name, side in sides.items()}
+        feed = {}
+        for name, (_, side, _, _) in facts["inputs"].items():
+            feed[name] = with_area(image.pixels, side, facts["step"])[None]
         return Prepared(feed, ResizeTransform(), image.size)
 
     _, height, width, _ = facts["inputs"]["image"]
     if facts.get("as_darknet"):
         canvas, transform = darknet_letterbox(image.pixels, width, height)
-        return Prepared({"image": canvas[None].round().byte().numpy()}, transform, image.size)
-    images, (transform,) = resize_all([image], width, facts["fit"])
-    return Prepared({"image": images}, transform, image.size)
+        batch = canvas[None].round().byte().numpy()
+    else:
+        batch, (transform,) = resize_all([image], width, facts["fit"])
+    return Prepared({"image": batch}, transform, image.size)
 
 
-def preparation_steps(facts: dict[str, Any]) -> list[str]:
+def preparation_steps(facts: ModelJson) -> list[str]:
     """What `prepare` does, in words, for those who have only the exported files."""
     steps = [_DECODING]
     if facts["shrink_to"]:

@@ -46,7 +46,7 @@ def say_error(message: str) -> None:
 
 
 def progress(
-    items: Iterable[object] | None, title: str, *, total: int | None = None, initial: int = 0, unit: str = "it"
+    items: Iterable[object] | None, title: str, *, total: float | None = None, initial: int = 0, unit: str = "it"
 ) -> tqdm:
     """A progress bar. It does not appear for quick work, and it writes seldom to a log file.
 

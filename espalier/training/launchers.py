@@ -1,7 +1,5 @@
 """Telling Lightning who has started the ranks, and how many."""
 
-from typing import Any
-
 import torch
 from pytorch_lightning.plugins.environments import (
     ClusterEnvironment,
@@ -13,8 +11,10 @@ from pytorch_lightning.plugins.environments import (
 from espalier.distributed import cluster
 from espalier.errors import UserError
 
+type Devices = int | str | list[int]  # as Lightning takes them: a number, `auto`, or their indices
 
-class OneGpuATask(SLURMEnvironment):
+
+class OneGpuPerTask(SLURMEnvironment):
     """With `--gpus-per-task=1` a task sees only its own GPU. To Lightning it then is a node with one device."""
 
     def local_rank(self) -> int:
@@ -28,23 +28,24 @@ class OneGpuATask(SLURMEnvironment):
 
 
 def lightning_environment(accelerator: str) -> ClusterEnvironment:
+    """The plugin for the launcher that started this process. Without a launcher, Lightning starts the ranks."""
     if cluster.under_torchrun():
         return TorchElasticEnvironment()
     if not cluster.under_srun():
         return LightningEnvironment()
     sees_one_gpu = accelerator == "cuda" and torch.cuda.device_count() == 1
-    kind = OneGpuATask if sees_one_gpu else SLURMEnvironment
+    environment_class = OneGpuPerTask if sees_one_gpu else SLURMEnvironment
     try:
         # Lightning's requeue would leave a checkpoint of its own, and later load it over the best weights.
-        return kind(auto_requeue=False)
+        return environment_class(auto_requeue=False)
     except RuntimeError as error:
         raise UserError(str(error)) from error
 
 
-def launched_devices(environment: ClusterEnvironment, devices: Any, nodes: int) -> dict[str, Any]:
-    """The trainer's `devices` and `num_nodes`. Those of the launcher replace the defaults."""
-    if isinstance(environment, OneGpuATask):
-        devices, nodes = 1, environment.world_size()
-    elif (devices, nodes) == (1, 1):
-        devices, nodes = cluster.launched_shape() or (1, 1)
+def launched_devices(environment: ClusterEnvironment, devices: Devices, nodes: int) -> dict[str, Devices]:
+    """The trainer's arguments `devices` and `num_nodes`. If both settings are left at 1, the launcher decides."""
+    if isinstance(environment, OneGpuPerTask):
+        return {"devices": 1, "num_nodes": environment.world_size()}
+    if devices == 1 and nodes == 1 and (shape := cluster.launched_shape()):
+        return {"devices": shape.ranks_per_node, "num_nodes": shape.nodes}
     return {"devices": devices, "num_nodes": nodes}

@@ -1,35 +1,40 @@
 """Progress bars that count optimiser steps over the whole run."""
 
-from typing import Any
-
 from pytorch_lightning import Callback, LightningModule, Trainer
 
 from espalier.io.console import progress
 
 
 class Progress(Callback):
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.training = progress(None, "Training", total=trainer.max_steps, initial=trainer.global_step, unit="step")
+    """One bar for training, and one for each validation and for the test."""
 
-    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
-        if (loss := trainer.callback_metrics.get("loss/total")) is not None:
-            self.training.set_postfix_str(f"loss {loss:.3f}", refresh=False)
-        self.training.update(trainer.global_step - self.training.n)
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._training_bar = progress(
+            None, "Training", total=trainer.max_steps, initial=trainer.global_step, unit="step"
+        )
+
+    def on_train_batch_end(self, trainer: Trainer, *_: object) -> None:
+        loss = trainer.callback_metrics.get("loss/total")
+        if loss is not None:
+            self._training_bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
+        new_steps = trainer.global_step - self._training_bar.n  # 0 while gradients are being accumulated
+        self._training_bar.update(new_steps)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.training.close()
+        self._training_bar.close()
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.scoring = progress(None, "Validating", total=sum(trainer.num_val_batches), unit="batch")
+        self._evaluation_bar = progress(None, "Validating", total=sum(trainer.num_val_batches), unit="batch")
 
     def on_test_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.scoring = progress(None, "Testing", total=sum(trainer.num_test_batches), unit="batch")
+        # Not in `on_test_start`, where the stages run with bars of their own.
+        self._evaluation_bar = progress(None, "Testing", total=sum(trainer.num_test_batches), unit="batch")
 
-    def on_validation_batch_end(self, *_: Any, **__: Any) -> None:
-        self.scoring.update()
+    def on_validation_batch_end(self, *_: object, **__: object) -> None:
+        self._evaluation_bar.update()
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.scoring.close()
+        self._evaluation_bar.close()
 
     on_test_batch_end = on_validation_batch_end
     on_test_end = on_validation_end

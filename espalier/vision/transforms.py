@@ -75,7 +75,7 @@ class ResizeTransform(NamedTuple):
     def apply(self, pixels: np.ndarray, side: int, fit: Fit) -> np.ndarray:
         """Draw an image (H, W, 3) on a canvas (side, side, 3).
 
-        `fit` decides only what fills the margin. As in darknet, that is grey for a letterbox, and else the image's edge.
+        `fit` decides only what fills the margin. As in darknet, it is grey for a letterbox, and else the image's edge.
         """
         image_height, image_width = pixels.shape[:2]
         scale_x = self.width * side / image_width

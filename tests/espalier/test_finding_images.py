@@ -11,6 +11,7 @@ from espalier.vision.image_index import ImageIndex, images_below, is_data_folder
 from espalier.vision.images import find_images
 
 LIST = Path("set/tags.csv")
+FOLDER_PATHS = st.lists(st.sampled_from(["a", "b", "é"]), max_size=3).map(tuple)
 
 
 def touch(*files):
@@ -20,10 +21,12 @@ def touch(*files):
 
 
 def listed(folder):
-    """Training and prediction must see the same files."""
+    """The images that training sees in a folder. Prediction must see the same, through the folder or a pattern."""
+    for_training = images_below(Path(folder))
     for source in (folder, f"{folder}/**/*.jpg"):
-        assert sorted(path.relative_to(folder).as_posix() for path in find_images(source)) == images_below(Path(folder))
-    return images_below(Path(folder))
+        for_prediction = [path.relative_to(folder).as_posix() for path in find_images(source)]
+        assert sorted(for_prediction) == for_training
+    return for_training
 
 
 @pytest.mark.parametrize(
@@ -66,8 +69,8 @@ def test_a_row_of_a_missing_folder_is_not_given_to_a_namesake(prefix):
 
 
 def test_a_renamed_folder_is_found_from_the_whole_list():
-    found = ImageIndex(["images/a.jpg", "images/b.jpg"]).find_all(["img/a.jpg", "img/b.jpg"], LIST)
-    assert list(found.values()) == ["images/a.jpg", "images/b.jpg"]
+    index = ImageIndex(["images/a.jpg", "images/b.jpg"])
+    assert list(index.find_all(["img/a.jpg", "img/b.jpg"], LIST).values()) == ["images/a.jpg", "images/b.jpg"]
 
 
 def test_two_images_of_a_list_never_become_one():
@@ -82,7 +85,7 @@ def test_a_name_that_leads_to_a_file_outside_the_source_stays_with_it():
     assert ImageIndex([str(Path("set/new/a.jpg").absolute())]).find("a.jpg", LIST) is None
 
 
-@given(st.sets(st.lists(st.sampled_from(["a", "b", "é"]), max_size=3).map(tuple), min_size=2))
+@given(st.sets(FOLDER_PATHS, min_size=2))
 def test_a_moved_tree_of_equal_names_is_matched_file_by_file(folders):
     files = ["/".join([*folder, "frame.jpg"]) for folder in sorted(folders)]
     names = ["D:\\old\\" + file.upper().replace("/", "\\") for file in files]
@@ -125,14 +128,16 @@ def test_a_pattern_reaches_only_as_deep_as_it_says():
     "outputs", [("config.yaml", "checkpoints/last.ckpt"), ("predictions.json",), ("problems.csv", "report.html")]
 )
 def test_the_outputs_of_earlier_releases_are_not_data(outputs):
-    touch("set/cat/a.jpg", *(f"set/runs/one/{name}" for name in (*outputs, "pictures/a.jpg")))
+    touch("set/cat/a.jpg", "set/runs/one/pictures/a.jpg")
+    touch(*(f"set/runs/one/{name}" for name in outputs))
     assert listed("set") == ["cat/a.jpg"]
     assert not is_data_folder(Path("set/runs"))
 
 
-def test_only_our_own_entries_of_a_marked_folder_are_passed_over():
+@pytest.mark.parametrize("outputs", [["pictures"], {"pictures": "predict"}])
+def test_only_our_own_entries_of_a_marked_folder_are_passed_over(outputs):
     touch("set/trip/a.jpg", "set/trip/day 2/b.jpg", "set/trip/pictures/a.jpg", "set/trip/predictions.json")
-    Path("set/trip/.espalier").write_text(json.dumps({"command": "predict", "outputs": ["pictures"]}))
+    Path("set/trip/.espalier").write_text(json.dumps({"outputs": outputs}))
     assert listed("set") == ["trip/a.jpg", "trip/day 2/b.jpg"]
     assert listed("set/trip") == ["a.jpg", "day 2/b.jpg"]
     assert not is_data_folder(Path("set/trip/pictures"))

@@ -23,6 +23,14 @@ def encoded(image, kind="JPEG", **options):
     return content.getvalue()
 
 
+def decoded(content, **options):
+    return read_image(io.BytesIO(content), **options)
+
+
+def pixels_after_saving(values, kind):
+    return decoded(encoded(Image.fromarray(values), kind)).pixels
+
+
 @pytest.mark.parametrize(
     ("values", "kind"),
     [
@@ -36,15 +44,15 @@ def encoded(image, kind="JPEG", **options):
     ],
 )
 def test_deep_values_fill_the_range_of_bytes(values, kind):
-    pixels = read_image(io.BytesIO(encoded(Image.fromarray(values), kind))).pixels
+    pixels = pixels_after_saving(values, kind)
     np.testing.assert_allclose(pixels[..., 0], RAMP, atol=1)
 
 
 def test_values_that_are_no_numbers_are_black_unless_all_are():
     values = np.array([[np.nan, 0.2, 0.8]], np.float32)
-    assert read_image(io.BytesIO(encoded(Image.fromarray(values), "TIFF"))).pixels[0, :, 0].tolist() == [0, 51, 204]
+    assert pixels_after_saving(values, "TIFF")[0, :, 0].tolist() == [0, 51, 204]
     with pytest.raises(UserError, match="finite"):
-        read_image(io.BytesIO(encoded(Image.fromarray(values * np.nan), "TIFF")))
+        pixels_after_saving(values * np.nan, "TIFF")
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif"])
@@ -58,11 +66,11 @@ def test_deep_colours_keep_their_brightness_and_order(name, factor):
 @pytest.mark.parametrize("progressive", [False, True])
 def test_a_jpeg_may_lack_its_last_bytes_but_not_half_of_them(progressive):
     content = encoded(NOISE, progressive=progressive)
-    whole = read_image(io.BytesIO(content)).pixels
+    whole = decoded(content).pixels
     for lost in (1, 2, 25, 400):
-        np.testing.assert_array_equal(read_image(io.BytesIO(content[:-lost])).pixels[:200], whole[:200])
+        np.testing.assert_array_equal(decoded(content[:-lost]).pixels[:200], whole[:200])
     with pytest.raises(UserError, match="cut short"):
-        read_image(io.BytesIO(content[: len(content) // 2]), needed_side=1)
+        decoded(content[: len(content) // 2], needed_side=1)
     assert not ImageFile.LOAD_TRUNCATED_IMAGES
 
 
@@ -77,19 +85,21 @@ def test_a_phones_heic_is_turned_once():
     path = FIXTURES / "turned.heic"  # 128 x 64, white on the left, to be turned clockwise
     image = read_image(path)
     assert image.size == image_size(path) == (64, 128)
-    assert image.pixels[:60].min() > 230 > 25 > image.pixels[68:].max()
+    assert image.pixels[:60].min() > 230
+    assert image.pixels[68:].max() < 25
     with pytest.raises(UserError, match="Cannot read"):
-        read_image(io.BytesIO(path.read_bytes()[:-20]))
+        decoded(path.read_bytes()[:-20])
 
 
 @given(st.sampled_from(["JPEG", "PNG", "TIFF", "WEBP", "GIF", "BMP"]), st.integers(0, 400), st.binary(max_size=4))
 def test_a_damaged_file_gives_an_image_or_a_message(kind, place, damage):
     content = encoded(NOISE.resize((16, 16)), kind)
     try:
-        image = read_image(io.BytesIO(content[:place] + damage + content[place + 4 :]))
+        image = decoded(content[:place] + damage + content[place + 4 :])
     except UserError:
         return
-    assert image.pixels.shape == (*image.size[::-1], 3)
+    width, height = image.size
+    assert image.pixels.shape == (height, width, 3)
 
 
 def test_videos_and_raw_files_are_named_as_such(capsys):
@@ -108,7 +118,8 @@ def test_videos_and_raw_files_are_named_as_such(capsys):
 
 @pytest.mark.parametrize("size", [(3000, 2), (2, 3000), (1000, 1), (1, 1), (1, 100)])
 def test_a_drawing_of_a_thin_image_can_be_shrunk_and_saved(size):
-    image = DecodedImage(np.zeros((*size[::-1], 3), np.uint8), size)
+    width, height = size
+    image = DecodedImage(np.zeros((height, width, 3), np.uint8), size)
     drawn = draw_marks(image, [Mark((0, 0, *size), "cat", ["cat"]), Mark((1, 1, 0, 0), "reversed", [])])
     drawn.thumbnail((480, 480))
     assert min(Image.open(io.BytesIO(encoded(drawn))).size) >= 29

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from espalier.errors import UserError
 from espalier.records import Record
@@ -23,19 +23,23 @@ from espalier.vision.transforms import ResizeTransform
 def test_every_kind_of_image_becomes_rgb_whatever_its_name(image, kind, colour):
     image.save("a.JPEG", kind)
     decoded = read_image(Path("a.JPEG"))
-    assert (decoded.size, decoded.pixels.shape) == ((8, 6), (6, 8, 3))
+    assert decoded.size == (8, 6)
+    assert decoded.pixels.shape == (6, 8, 3)
     np.testing.assert_allclose(decoded.pixels[0, 0], colour, atol=2)
 
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tif"])
 def test_images_are_upright_even_when_shrunk(name):
-    image, exif = Image.new("RGB", (400, 200)), Image.Exif()
+    image = Image.new("RGB", (400, 200))
     image.paste("white", (0, 0, 200, 200))
-    exif[0x0112] = 6  # turn a quarter clockwise: the white half goes to the top
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6  # turn a quarter clockwise: the white half goes to the top
     image.save(name, exif=exif)
     decoded = read_image(Path(name), needed_side=50)
-    assert (decoded.size, decoded.pixels.shape) == ((200, 400), (100, 50, 3))
-    assert decoded.pixels[:45].min() > 240 > 15 > decoded.pixels[55:].max()
+    assert decoded.size == (200, 400)
+    assert decoded.pixels.shape == (100, 50, 3)
+    assert decoded.pixels[:45].min() > 240
+    assert decoded.pixels[55:].max() < 15
     with pytest.raises(UserError, match="200 x 400 when upright, but its annotation says 400 x 200"):
         read_record_image(Path(), Record(name, size=(400, 200)))
 
@@ -43,7 +47,7 @@ def test_images_are_upright_even_when_shrunk(name):
 @pytest.mark.parametrize("orientation", range(10))
 def test_every_orientation_is_turned_as_pillow_does(orientation):
     exif = Image.Exif()
-    exif[0x0112] = orientation
+    exif[ExifTags.Base.Orientation] = orientation
     Image.effect_noise((5, 3), 50).convert("RGB").save("a.png", exif=exif)
     with Image.open("a.png") as file:
         upright = ImageOps.exif_transpose(file)
@@ -72,8 +76,12 @@ def test_a_source_is_a_file_a_folder_or_a_pattern():
 
 
 def test_a_letterbox_is_centred_on_grey_and_can_be_undone():
-    transform, box = ResizeTransform.fitting((100, 50), "letterbox"), np.array([[10.0, 0, 60, 50]])
+    size = (100, 50)
+    transform = ResizeTransform.fitting(size, "letterbox")
     canvas = transform.apply(np.full((50, 100, 3), 255, np.uint8), 100, "letterbox")
     assert canvas[:, 50, 0].tolist() == [128] * 25 + [255] * 50 + [128] * 25
-    np.testing.assert_allclose(transform.to_canvas(box, (100, 50)), [[0.1, 0.25, 0.6, 0.75]])
-    np.testing.assert_allclose(transform.to_image(transform.to_canvas(box, (100, 50)), (100, 50)), box)
+
+    box = np.array([[10.0, 0, 60, 50]])
+    on_canvas = transform.to_canvas(box, size)
+    np.testing.assert_allclose(on_canvas, [[0.1, 0.25, 0.6, 0.75]])
+    np.testing.assert_allclose(transform.to_image(on_canvas, size), box)

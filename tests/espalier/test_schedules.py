@@ -21,7 +21,8 @@ def test_a_full_run_has_darknets_schedule():
 
 
 def test_a_short_run_has_all_of_it_too():
-    assert [DARKNET.rate_factor(step, 100) for step in (4, 9, 79, 80, 90)] == pytest.approx([0.5**4, 1, 1, 0.1, 0.01])
+    factors = [DARKNET.rate_factor(step, 100) for step in (4, 9, 79, 80, 90)]
+    assert factors == pytest.approx([0.5**4, 1, 1, 0.1, 0.01])
 
 
 @pytest.mark.parametrize(("epoch", "max_steps", "steps"), [(30, None, 4800), (25_000, None, 500_200), (2, 1000, 1000)])
@@ -41,36 +42,44 @@ def test_the_rate_scales_with_the_batch(stated_for, power, lr):
 
 
 def test_only_convolution_weights_decay():
-    head, norm = twins.random_head(0), torch.nn.BatchNorm2d(3)
+    head = twins.random_head(0)
+    norm = torch.nn.BatchNorm2d(3)
     optimizer = DARKNET.build(torch.nn.Sequential(norm, head), TRAINER)["optimizer"]
-    decayed = [parameter for group in optimizer.param_groups if group["weight_decay"] for parameter in group["params"]]
+    (decayed,) = [group["params"] for group in optimizer.param_groups if group["weight_decay"]]
     assert list(map(id, decayed)) == [id(head.box_weight), id(head.class_weight)]
 
 
 @pytest.mark.parametrize(("step", "share"), [(0, 1), (9, 0.5), (10**6, 0.01)])
 def test_the_average_starts_fast_and_includes_batch_norm_statistics(step, share):
-    live = torch.nn.BatchNorm1d(1)
-    average = copy.deepcopy(live)
-    live.bias.data += 1
-    live.running_mean += 1
-    update_average(average, live, step, decay=0.99)
-    assert [average.bias.item(), average.running_mean.item()] == pytest.approx([share, share])
+    model = torch.nn.BatchNorm1d(1)
+    ema_model = copy.deepcopy(model)
+    model.bias.data += 1
+    model.running_mean += 1
+    update_average(ema_model, model, step, decay=0.99)
+    assert ema_model.bias.item() == pytest.approx(share)
+    assert ema_model.running_mean.item() == pytest.approx(share)
 
 
 @pytest.mark.parametrize("name", ["test_resnet", "test_efficientnet", "resnetv2_18", "test_vit"])
+@torch.no_grad()
 def test_rescaling_for_sgd_keeps_a_backbones_outputs(name):
-    backbone, images = TimmBackbone(name=name, weights="pretrained"), torch.rand(4, 3, 64, 64)
+    backbone = TimmBackbone(name=name, weights="pretrained")
+    images = torch.rand(4, 3, 64, 64)
     convolutions = [module for module in backbone.modules() if isinstance(module, torch.nn.Conv2d)]
-    with torch.no_grad():
-        for convolution in convolutions:
-            convolution.weight *= 10
-        for module in backbone.modules():
-            if isinstance(module, torch.nn.BatchNorm2d):
-                module.momentum = 1
-                module.weight.fill_(1)
-        backbone(images)
-        before, sizes = backbone.eval()(images), [convolution.weight.norm() for convolution in convolutions]
-        backbone.prepare_for_sgd()
-        torch.testing.assert_close(backbone(images), before, rtol=0.01, atol=0.01)
-    shrunk = [convolution.weight.norm() < size / 2 for convolution, size in zip(convolutions, sizes, strict=True)]
-    assert any(shrunk) == (name != "test_vit")
+    for convolution in convolutions:
+        convolution.weight *= 10
+    for module in backbone.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1
+            module.weight.fill_(1)
+    backbone(images)  # batch norm takes over the statistics of these images
+    backbone.eval()
+    outputs = backbone(images)
+    norms = [convolution.weight.norm() for convolution in convolutions]
+
+    backbone.prepare_for_sgd()
+
+    torch.testing.assert_close(backbone(images), outputs, rtol=0.01, atol=0.01)
+    shrunk = [convolution.weight.norm() < norm / 2 for convolution, norm in zip(convolutions, norms, strict=True)]
+    has_batch_norm = name != "test_vit"
+    assert any(shrunk) == has_batch_norm
