@@ -170,7 +170,7 @@ def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
     staged = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.part")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with staged.open("wb") as file:
+        with _writing(staged) as file:
             yield file
             file.flush()
             if durable:
@@ -184,6 +184,19 @@ def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             staged.unlink()
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[BinaryIO]:
+    """Like `open`. But closing writes what is buffered, and on a full disk that must not hide an earlier error."""
+    file = path.open("wb")
+    try:
+        yield file
+    except BaseException:
+        with suppress(OSError):
+            file.close()
+        raise
+    file.close()
 
 
 def write_text(path: Path, text: str) -> None:
