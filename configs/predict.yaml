@@ -19,6 +19,6 @@ run:
 # This block is not for the command line. It holds the writer of each format, and the defaults that suit scoring.
 # With a format, only the classes that had training boxes are predicted, unless you set classes.
 results:
-  defaults: {threshold: 0.005, nms: classes}
+  defaults: {threshold: 0.005, nms: classes, max_detections: 100, as_eval: true}
   coco: espalier.data.formats.result_writers.CocoWriter
   voc: espalier.data.formats.result_writers.VocWriter

@@ -26,10 +26,11 @@ from espalier.io.console import is_first_rank
 from espalier.loading.batch_size import grown_batch_size
 from espalier.settings.components import build
 from espalier.settings.composition import compose
+from espalier.settings.run import run_settings
 from espalier.training import lifecycle
 from espalier.training.datamodule import DataModule
 from espalier.training.launchers import launched_devices, lightning_environment
-from espalier.training.trainer import check_trainer_settings, sync_batch_norm
+from espalier.training.trainer import sync_batch_norm
 from tests.mishaps import FailInValidation, Pause, planted
 from tests.running import CHECKOUT, command, metrics, refusal, run, tiny
 from tests.slurm import wait_for
@@ -98,7 +99,7 @@ def test_the_defaults_on_many_gpus(experiment, images, ranks, batch, rate, steps
     base = config["data"]["base_batch_size"]
     assert grown_batch_size(base, ranks, images) == batch
     assert build(config["model"], "model").settings.optimizer.peak_rate(batch, batch / base) == pytest.approx(rate)
-    assert check_trainer_settings(config).steps(math.ceil(images / batch), batch / base) == steps
+    assert run_settings(config).trainer.steps(math.ceil(images / batch), batch / base) == steps
 
 
 @given(st.integers(1, 128), st.integers(1, 300), st.integers(1, 10**7))

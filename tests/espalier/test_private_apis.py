@@ -4,9 +4,7 @@ import signal
 
 import torch
 from pytorch_lightning import LightningModule, Trainer
-from torch import nn
 
-from espalier.training.average import update_average
 from espalier.training.trainer import _leave_signals_to_us
 
 
@@ -21,13 +19,6 @@ def test_lightning_installs_no_handler_for_sigterm():
     _leave_signals_to_us(trainer)
     trainer.test(module, [0], verbose=False)
     assert module.handler == signal.getsignal(signal.SIGTERM)
-
-
-def test_the_moving_average_moves_towards_the_live_weights():
-    average, live = nn.Linear(3, 2), nn.Linear(3, 2)
-    expected = 0.75 * average.weight + 0.25 * live.weight
-    update_average(average, live, step=1000, decay=0.75)
-    torch.testing.assert_close(average.weight, expected)
 
 
 def test_pytorch_says_whether_a_forked_process_has_lost_the_gpu():

@@ -131,7 +131,7 @@ def test_a_finished_run_is_never_overwritten(tiny_data, trained, capsys):
     [
         ("experiment=yolo900", "Did you mean yolo9000?"),
         ("trainer.max_step=5", "Did you mean trainer.max_steps?"),
-        ("+trainer.profile=simple", "Did you mean profiler?"),
+        ("+trainer.profile=simple", "Did you mean trainer.profiler?"),
         ("+data.shuffle=true", "data.shuffle"),
         ("data.root=nowhere", "nowhere is not a folder"),
         ("data.root=.", "holds no box set"),
@@ -200,7 +200,7 @@ def test_a_cluster_job_must_ask_for_the_sample(capsys, monkeypatch):
 def test_recipes(monkeypatch, words, recipe, root, width):
     configs = []
     monkeypatch.setenv("ESPALIER_DATA", "/sets")
-    monkeypatch.setattr("espalier.training.lifecycle.train", lambda config, name: configs.append(config))
+    monkeypatch.setattr("espalier.training.lifecycle.train", configs.append)
     run("train", *words)
     (config,) = configs
     assert (config["recipe"], config["data"]["root"], config["backbone"]["width"]) == (recipe, root, width)
