@@ -24,13 +24,13 @@ from espalier.distributed import cluster
 from espalier.io.cache import Cache
 from espalier.io.console import is_first_rank
 from espalier.loading.batch_size import grown_batch_size
-from espalier.settings.components import build
 from espalier.settings.composition import compose
 from espalier.settings.run import run_settings
 from espalier.training import lifecycle
 from espalier.training.datamodule import DataModule
 from espalier.training.launchers import launched_devices, lightning_environment
 from espalier.training.trainer import sync_batch_norm
+from espalier.training.wiring import build_method
 from tests.mishaps import FailInValidation, Pause, planted
 from tests.running import CHECKOUT, command, metrics, refusal, run, tiny
 from tests.slurm import wait_for
@@ -98,7 +98,7 @@ def test_the_defaults_on_many_gpus(experiment, images, ranks, batch, rate, steps
     config = compose([f"experiment={experiment}", "data.root=."])
     base = config["data"]["base_batch_size"]
     assert grown_batch_size(base, ranks, images) == batch
-    assert build(config["model"], "model").settings.optimizer.peak_rate(batch, batch / base) == pytest.approx(rate)
+    assert build_method(config).settings.optimizer.peak_rate(batch, batch / base) == pytest.approx(rate)
     assert run_settings(config).trainer.steps(math.ceil(images / batch), batch / base) == steps
 
 
@@ -125,7 +125,7 @@ def test_shared_batch_norm_keeps_timms_activations(asked, batch, is_synced):
     expected = network(images)
     gpus = SimpleNamespace(world_size=8, accumulate_grad_batches=1)
     gpus.strategy = SimpleNamespace(root_device=torch.device("cuda"))
-    sync_batch_norm(network, compose([f"+trainer.sync_batchnorm={asked}"]), gpus, batch)
+    sync_batch_norm(network, run_settings(compose([f"+trainer.sync_batchnorm={asked}"])).trainer, gpus, batch)
     assert any(isinstance(module, torch.nn.SyncBatchNorm) for module in network.modules()) == is_synced
     assert_close(network.eval()(images), expected)
 
