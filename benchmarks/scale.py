@@ -5,80 +5,121 @@ import os
 import subprocess
 import time
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import psutil
 from PIL import Image
-from pytorch_lightning import Callback
+from pytorch_lightning import Callback, Trainer
 
 from benchmarks.measure import python
 from yolo9000.hierarchy.synsets import COCO_SYNSETS
 
-LABELLED, BOXED, BOXES = 1_300_000, 118_000, 860_000
+IMAGENET_IMAGES = 1_300_000
+IMAGENET_CLASSES = 1000
+COCO_IMAGES = 118_000
+COCO_BOXES = 860_000
+DISTINCT_IMAGES = 50
 MEASURED_STEP = 2
 
 
 class FirstStep(Callback):
-    def __init__(self, file: str) -> None:
-        self.file, self.reached = Path(file), 0.0
+    """Writes the time of the first step, and the memory in use a little later, to a file. Then it ends the run."""
 
-    def on_train_batch_start(self, trainer: Any, *_: Any) -> None:
-        self.reached = self.reached or time.time()
+    def __init__(self, file: str) -> None:
+        self.file = Path(file)
+        self.first_step_time = 0.0
+
+    def on_train_batch_start(self, trainer: Trainer, *_: object) -> None:
+        if not self.first_step_time:
+            self.first_step_time = time.time()
         if trainer.global_step == MEASURED_STEP:
-            own = psutil.Process().memory_full_info().pss
-            workers = sum(child.memory_full_info().pss for child in psutil.Process().children(recursive=True))
-            self.file.write_text(json.dumps([self.reached, own, workers]))
+            process = psutil.Process()
+            trainer_bytes = process.memory_full_info().pss
+            worker_bytes = sum(child.memory_full_info().pss for child in process.children(recursive=True))
+            self.file.write_text(json.dumps([self.first_step_time, trainer_bytes, worker_bytes]))
             raise SystemExit(0)
 
 
 def main(root: Path, accelerator: str, scratch: Path) -> None:
     print("Target: the first step within 15 s, warm. Memory is the processes' proportional share")
     for share in (0.1, 1):
-        (folder := scratch / str(share)).mkdir()
-        _make_up(root, folder, share)
-        for cache in ("cold", "warm"):
-            words = f"data.root={folder} cache.dir={folder}/cache run.dir={folder}/{cache} backbone.weights=none"
-            words += f" data.workers=8 data.batch_size=8 data.train_sizes=[416] trainer.accelerator={accelerator}"
-            words += f" +callbacks.first._target_={__name__}.FirstStep +callbacks.first.file={folder}/first.json"
-            start = time.time()
-            subprocess.run(python("train.py", *words.split()), check=True, capture_output=True)
-            reached, own, workers = json.loads((folder / "first.json").read_text())
+        folder = scratch / str(share)
+        folder.mkdir()
+        _write_data(root, folder, share)
+        for cache_state in ("cold", "warm"):
+            seconds, trainer_bytes, worker_bytes = _measure(folder, folder / cache_state, accelerator)
             print(
-                f"  {share * LABELLED:>9,.0f} paths, {share * BOXES:>7,.0f} boxes, {cache}: {reached - start:5.1f} s; "
-                f"{own / 1e9:.1f} GB in the trainer, {workers / 1e9:.1f} GB in its workers",
+                f"  {share * IMAGENET_IMAGES:>9,.0f} paths, {share * COCO_BOXES:>7,.0f} boxes, {cache_state}: "
+                f"{seconds:5.1f} s; {trainer_bytes / 1e9:.1f} GB in the trainer, "
+                f"{worker_bytes / 1e9:.1f} GB in its workers",
                 flush=True,
             )
 
 
-def _make_up(root: Path, folder: Path, share: float) -> None:
-    """Images are hard links to a few real ones. Boxes have polygons, which make up most of a real file."""
-    rng = np.random.default_rng(0)
+def _measure(folder: Path, run_folder: Path, accelerator: str) -> tuple[float, int, int]:
+    """The seconds to the first step, and the bytes of the trainer and of its workers."""
+    settings = [
+        f"data.root={folder}",
+        f"cache.dir={folder}/cache",
+        f"run.dir={run_folder}",
+        "backbone.weights=none",
+        "data.workers=8",
+        "data.batch_size=8",
+        "data.train_sizes=[416]",
+        f"trainer.accelerator={accelerator}",
+        f"+callbacks.first._target_={__name__}.FirstStep",
+        f"+callbacks.first.file={folder}/first.json",
+    ]
+    start = time.time()
+    subprocess.run(python("train.py", *settings), check=True, capture_output=True)
+    first_step_time, trainer_bytes, worker_bytes = json.loads((folder / "first.json").read_text())
+    return first_step_time - start, trainer_bytes, worker_bytes
+
+
+def _write_data(root: Path, folder: Path, share: float) -> None:
+    """With this share of the real sets' sizes. The images are hard links to a few real ones."""
     (folder / "nltk_data").symlink_to(root.resolve() / "nltk_data")
-    sources = [str(folder / f"{number}.jpg") for number in range(50)]
-    for source, photo in zip(sources, sorted((root / "coco/train2017").iterdir()), strict=False):
-        Image.open(photo).resize((640, 480)).save(source)
+    originals = [str(folder / f"{number}.jpg") for number in range(DISTINCT_IMAGES)]
+    for original, photo in zip(originals, sorted((root / "coco/train2017").iterdir()), strict=False):
+        Image.open(photo).resize((640, 480)).save(original)
 
-    def link(place: Path, names: list[str]) -> None:
-        place.mkdir(parents=True)
-        for number, name in enumerate(names):
-            os.link(sources[number % len(sources)], f"{place}/{name}")
-
+    images_per_class = round(share * IMAGENET_IMAGES / IMAGENET_CLASSES)
     for line in (root / "imagenet/LOC_synset_mapping.txt").read_text().splitlines():
-        link(
-            folder / "imagenet/train" / line[:9],
-            [f"{line[:9]}_{at}.JPEG" for at in range(round(share * LABELLED / 1000))],
-        )
+        wordnet_id = line.split()[0]
+        names = [f"{wordnet_id}_{number}.JPEG" for number in range(images_per_class)]
+        _link_images(originals, folder / "imagenet/train" / wordnet_id, names)
+
+    rng = np.random.default_rng(0)
     (folder / "coco/annotations").mkdir(parents=True)
-    for split, part in (("train2017", share), ("val2017", share / 24)):
-        names, count = [f"{number:012}.jpg" for number in range(round(part * BOXED))], round(part * BOXES)
-        link(folder / "coco" / split, names)
-        boxes, polygon = rng.uniform(5, [320, 240] * 2, (count, 4)).round(2).tolist(), [[123.45] * 56]
-        annotations = [
-            {"id": at, "image_id": at % len(names), "category_id": at % 80, "bbox": box, "segmentation": polygon}
-            for at, box in enumerate(boxes)
-        ]
-        images = [{"id": at, "file_name": name, "width": 640, "height": 480} for at, name in enumerate(names)]
-        categories = [{"id": at, "name": name} for at, name in enumerate(COCO_SYNSETS)]
-        content = {"images": images, "annotations": annotations, "categories": categories}
+    for split, split_share in (("train2017", share), ("val2017", share / 24)):
+        names = [f"{number:012}.jpg" for number in range(round(split_share * COCO_IMAGES))]
+        _link_images(originals, folder / "coco" / split, names)
+        content = _coco_content(names, round(split_share * COCO_BOXES), rng)
         (folder / f"coco/annotations/instances_{split}.json").write_text(json.dumps(content))
+
+
+def _link_images(originals: list[str], folder: Path, names: list[str]) -> None:
+    folder.mkdir(parents=True)
+    for number, name in enumerate(names):
+        os.link(originals[number % len(originals)], f"{folder}/{name}")
+
+
+def _coco_content(names: list[str], box_count: int, rng: np.random.Generator) -> dict[str, object]:
+    """The boxes have polygons, which make up most of a real file."""
+    boxes = rng.uniform(5, [320, 240, 320, 240], (box_count, 4)).round(2).tolist()
+    polygon = [[123.45] * 56]
+    annotations = [
+        {
+            "id": number,
+            "image_id": number % len(names),
+            "category_id": number % len(COCO_SYNSETS),
+            "bbox": box,
+            "segmentation": polygon,
+        }
+        for number, box in enumerate(boxes)
+    ]
+    return {
+        "images": [{"id": number, "file_name": name, "width": 640, "height": 480} for number, name in enumerate(names)],
+        "annotations": annotations,
+        "categories": [{"id": number, "name": name} for number, name in enumerate(COCO_SYNSETS)],
+    }

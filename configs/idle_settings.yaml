@@ -6,7 +6,7 @@ rules:
     because: the backbone does not learn. Set model.frozen=false
   - when: model.head
     is: kernel
-    idle: [data.size, data.cropping, model.optimizer, model.regions]
+    idle: [data.size, data.cropping, data.custom_augmentation, model.optimizer, model.regions]
     because: that head takes no steps, and sees whole images at the sizes of model.kernel.views
   - when: model.head
     is: softmax

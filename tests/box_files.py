@@ -55,14 +55,18 @@ def read(files):
 
 def findings(files):
     """The set, and what `check` would be told of it."""
-    with collecting() as found:
-        return read(files), found
+    with collecting() as collected:
+        return read(files), collected
 
 
 def boxes(records):
     return [(box.label, *(round(value, 2) for value in box[1:5])) for record in records for box in record.boxes]
 
 
-def images(found):
-    """Of each split, from the set's folder."""
-    return [[str(part.path(row).relative_to("set")) for row in range(len(part or ()))] for part in found[:3]]
+def images(box_set):
+    """The paths of each split, from the set's folder."""
+
+    def paths(records):
+        return [str(records.path(row).relative_to("set")) for row in range(len(records))]
+
+    return [paths(part) if part else [] for part in box_set.parts]

@@ -8,9 +8,9 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch.utils.data import DataLoader
 
 from espalier.errors import NoDataError, UserError
-from espalier.loading.batch_size import MIN_STEPS_AN_EPOCH, LoaderSettings
-from espalier.loading.batches import TrainBatch
-from espalier.loading.data_sets import DetectionData, Split
+from espalier.loading.batch_size import MIN_STEPS_PER_EPOCH, LoaderSettings
+from espalier.loading.batches import EvalBatch, TrainBatch
+from espalier.loading.data_sets import DetectionData
 from espalier.loading.sampling import MixedStream
 from espalier.loading.splitting import Source, Splitter
 from espalier.records import Records, Splits
@@ -20,16 +20,17 @@ from espalier.training.datamodule import DataModule
 from ..augmentation import Augmentation, recolour_batch
 from ..box_sets import BoxSet, read_box_set
 from ..label_sets import read_label_set
+from ..plug_ins import CustomAugmentationSettings, CustomReaderSettings
 from ..reading.locate import named_folder
 from ..sample.files import TREE_FILE, sample_root
-from ..splits import NO_SPLITS, SplitSettings, check_boxes, describe_splits
+from ..splits import NO_SPLITS, SplitSettings, describe_splits, require_boxes
 from .joint_batches import EvalBatches, TrainBatches
 
 SMALLEST_BATCH = 8
 EVAL_PIXELS = {"cpu": 2 * 544**2, "cuda": 32 * 544**2}  # in one evaluation batch
 
 
-class JointSettings(LoaderSettings, SplitSettings):
+class JointSettings(LoaderSettings, SplitSettings, CustomAugmentationSettings, CustomReaderSettings):
     root: str | None
     boxes: Path | None
     box_format: str | None
@@ -45,133 +46,154 @@ class JointSettings(LoaderSettings, SplitSettings):
     augmentation: Augmentation
 
     def need_pixels(self) -> list[str]:
-        """The keys of those settings that cannot be applied to a frozen backbone's cached maps."""
+        """The keys of the settings in use that cannot be applied to a frozen backbone's cached feature maps."""
         is_in_use = {
             "data.train_sizes": set(self.train_sizes) != {self.size},
             "data.augmentation.hue": self.augmentation.hue != 0,
             "data.augmentation.saturation": self.augmentation.saturation != 1,
             "data.augmentation.exposure": self.augmentation.exposure != 1,
+            "data.custom_augmentation": self.custom_augmentation is not None,
         }
-        return [key for key, is_used in is_in_use.items() if is_used]
+        return [key for key in is_in_use if is_in_use[key]]
 
 
 class JointDataModule(DataModule):
-    def __init__(self, seed: int, splitter: Splitter, **settings: Any) -> None:
+    data: DetectionData
+
+    def __init__(self, seed: int, splitter: Splitter, **config: Any) -> None:
         super().__init__(splitter)
-        self.settings = given = JointSettings(**settings)
-
-        is_sample = given.root is None and given.boxes is None
-        if is_sample and given.labels not in (None, "none"):
-            raise NoDataError("A detector needs boxes too. Set data.boxes, or use experiment=darknet19.")
-        root = sample_root(splitter.cache) if is_sample else named_folder("data.root", given.root)
-        if given.boxes and not given.boxes.exists():
-            raise UserError(f"data.boxes={given.boxes} does not exist.")
-        key, place = ("data.boxes", given.boxes) if given.boxes else ("data.root", root or Path())
-        found = read_box_set(place, key, given.box_format, given.year)
-        if given.memorise:
-            splits = {"boxes": _memorised(found.train, given.memorise)}
-        else:
-            splits = splitter(self._sources(found, root, seed))
-        boxes, labels = splits["boxes"], splits.get("labels", NO_SPLITS)
-        check_boxes(boxes, found.train.root, splitter.used_splits)
-        classes = sorted({name for records in (*boxes, *labels) for name in records.all_classes()})
-        tree_file = root / TREE_FILE if is_sample and root else None
-        typical_size = int(np.median(given.train_sizes))
-        self.data = DetectionData(
-            boxes,
-            labels,
-            tuple(classes),
-            tree_file,
-            typical_size,
-            given.size,
-            given.fit,
-            root,
-            found.protocol,
-            found.supercategories,
-            found.category_ids,
-            given.need_pixels(),
-        )
-
         self.seed = seed
-        self.configure_loaders(given.model_copy(update={"base_batch_size": self._base_batch_size()}))
+        self.settings = settings = JointSettings(**config)
+        self.custom_augmentation = settings.build_augmentation()
+
+        root: Path | None
+        if settings.root is None and settings.boxes is None:
+            if settings.labels not in (None, "none"):
+                raise NoDataError("A detector needs boxes too. Set data.boxes, or use experiment=darknet19.")
+            root = sample_root(splitter.cache)
+            tree_file = root / TREE_FILE
+        else:
+            root = named_folder("data.root", settings.root)
+            tree_file = None
+
+        box_set = self._read_boxes(root)
+        if settings.memorise:
+            splits = {"boxes": _memorised(box_set.train, settings.memorise)}
+        else:
+            splits = splitter(self._sources(box_set, root))
+        boxes = splits["boxes"]
+        labels = splits.get("labels", NO_SPLITS)
+        require_boxes(boxes, box_set.train.root, splitter.used_splits)
+        classes = {name for records in (*boxes, *labels) for name in records.all_classes()}
+
+        self.data = DetectionData(
+            boxes=boxes,
+            labels=labels,
+            classes=tuple(sorted(classes)),
+            tree_file=tree_file,
+            train_size=int(np.median(settings.train_sizes)),
+            size=settings.size,
+            fit=settings.fit,
+            root=root,
+            protocol=box_set.protocol,
+            supercategories=box_set.supercategories,
+            category_ids=box_set.category_ids,
+            settings_that_need_pixels=settings.need_pixels(),
+        )
+        self.configure_loaders(settings.model_copy(update={"base_batch_size": self._base_batch_size()}))
+
+    def _read_boxes(self, root: Path | None) -> BoxSet:
+        settings = self.settings
+        if settings.boxes and not settings.boxes.exists():
+            raise UserError(f"data.boxes={settings.boxes} does not exist.")
+        place = settings.boxes or root or Path()
+        if custom_reader := settings.build_reader(box_format=settings.box_format):
+            return custom_reader(place, settings.year)
+        key = "data.boxes" if settings.boxes else "data.root"
+        return read_box_set(place, key, settings.box_format, settings.year, self.splitter.cache)
+
+    def _sources(self, box_set: BoxSet, root: Path | None) -> dict[str, Source]:
+        settings = self.settings
+        train, val, test = box_set.parts
+        if val and settings.draw == "plain" and box_set.protocol != "coco":  # formats 1 and 2 pooled any VOC set's
+            train = Records.join([train, val])
+            val = None
+        sources = {"boxes": settings.source(train, val, test, self.seed)}
+
+        if settings.labels != "none" and settings.labels_per_box > 0:
+            label_set = read_label_set(root, settings.labels, settings.max_label_classes, self.splitter.cache)
+            if label_set:
+                sources["labels"] = settings.source(*label_set, self.seed)
+        return sources
 
     def _base_batch_size(self) -> int:
-        """Darknet's 64 would leave a small set few steps."""
+        """Halved for a small set, to which darknet's 64 would leave few steps."""
         size = self.settings.base_batch_size
-        while size >= 2 * SMALLEST_BATCH and self.epoch_length < size * MIN_STEPS_AN_EPOCH:
+        while size >= 2 * SMALLEST_BATCH and self.epoch_length < size * MIN_STEPS_PER_EPOCH:
             size //= 2
         return size
 
     @property
     def stream(self) -> MixedStream:
-        return MixedStream(
-            len(self.data.boxes.train), len(self.data.labels.train), self.settings.labels_per_box, self.seed
-        )
+        box_count = len(self.data.boxes.train)
+        label_count = len(self.data.labels.train)
+        return MixedStream(box_count, label_count, self.settings.labels_per_box, self.seed)
 
     @property
     def epoch_length(self) -> int:
         return self.stream.epoch_length
 
-    def _sources(self, found: BoxSet, root: Path | None, seed: int) -> dict[str, Source]:
-        given, train, val = self.settings, found.train, found.val
-        if val and given.draw == "plain" and found.protocol != "coco":  # those runs pooled the lists of any VOC set
-            train, val = Records.join([train, val]), None
-        sources = {"boxes": given.source(train, val, found.test, seed)}
-        wants_labels = given.labels != "none" and given.labels_per_box
-        if wants_labels and (parts := read_label_set(root, given.labels, given.max_label_classes, self.splitter.cache)):
-            sources["labels"] = given.source(*parts, seed)
-        return sources
-
     def describe(self) -> str:
-        boxes, labels = self.data.boxes, self.data.labels
+        boxes = self.data.boxes
+        labels = self.data.labels
         if self.settings.memorise:
-            return f"Memorising {len(boxes.train)} images: validation and test figures are on those same images."
-        without_labels = "No label-only images: training on boxes alone. To add some, set data.labels."
+            return f"Memorising {len(boxes.train)} images: validation and test metrics are of those same images."
+        lines = [describe_splits("Boxes", boxes)]
+        if labels.train:
+            lines.append(describe_splits("Labels only", labels))
+        else:
+            lines.append("No label-only images: training on boxes alone. To add some, set data.labels.")
         with_boxes = set(boxes.train.box_classes())
         without_boxes = set(labels.train.label_classes()) - with_boxes
-        lines = [
-            describe_splits("Boxes", boxes),
-            describe_splits("Labels only", labels) if len(labels.train) else without_labels,
-            f"Classes: {len(with_boxes):,} with boxes and {len(without_boxes):,} without boxes.",
-        ]
+        lines.append(f"Classes: {len(with_boxes):,} with boxes and {len(without_boxes):,} without boxes.")
         return "\n".join(lines)
 
     def train_dataloader(self) -> DataLoader:
-        given, data = self.settings, self.data
-        class_index = {name: index for index, name in enumerate(data.classes)}
         batches = TrainBatches(
-            data.boxes.train,
-            data.labels.train,
-            class_index,
-            given.augmentation,
-            given.fit,
-            given.max_boxes,
-            self.method.features_for_batches(),
-            leaves_colours=self.feeds_a_gpu,
+            boxes=self.data.boxes.train,
+            labels=self.data.labels.train,
+            class_index={name: index for index, name in enumerate(self.data.classes)},
+            augmentation=self.settings.augmentation,
+            fit=self.settings.fit,
+            max_boxes=self.settings.max_boxes,
+            features=self.method.features_for_batches(),
+            gpu_recolours=self.feeds_a_gpu,
+            custom_augmentation=self.custom_augmentation,
         )
-        return self.run_loader(batches, self.stream, given.train_sizes)
+        return self.run_loader(batches, self.stream, self.settings.train_sizes)
 
-    def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+    def on_after_batch_transfer(self, batch: TrainBatch | EvalBatch, dataloader_idx: int) -> TrainBatch | EvalBatch:
         if isinstance(batch, TrainBatch) and batch.colours is not None:
             return TrainBatch(recolour_batch(batch.images, batch.colours), batch.targets)
         return batch
 
     def val_dataloader(self) -> list[DataLoader]:
-        return [self._eval_loader("val", "boxes"), self._eval_loader("val", "labels")]
+        return [self._eval_loader(self.data.boxes.val, "boxes"), self._eval_loader(self.data.labels.val, "labels")]
 
     def test_dataloader(self) -> list[DataLoader]:
-        return [self._eval_loader("test", "boxes"), self._eval_loader("test", "labels")]
+        return [self._eval_loader(self.data.boxes.test, "boxes"), self._eval_loader(self.data.labels.test, "labels")]
 
-    def _eval_loader(self, split: Split, source: Literal["boxes", "labels"]) -> DataLoader:
-        records, size = getattr(getattr(self.data, source), split), self.settings.size
-        length = max(1, EVAL_PIXELS[self.trainer.strategy.root_device.type] // size**2)
-        maps = self.method.features_for_batches()
-        batches = EvalBatches(records, source, size, self.settings.fit, maps)
-        # Workers would be started before the test's maps are in the cache.
-        return self.shared_loader(batches, len(records), length, in_workers=not maps)
+    def _eval_loader(self, records: Records, source: Literal["boxes", "labels"]) -> DataLoader:
+        size = self.settings.size
+        batch_size = max(1, EVAL_PIXELS[self.trainer.strategy.root_device.type] // size**2)
+        features = self.method.features_for_batches()
+        batches = EvalBatches(records, source, size, self.settings.fit, features)
+        # Workers would be started before the test split's feature maps are in the cache.
+        return self.shared_loader(batches, len(records), batch_size, in_workers=not features)
 
 
 def _memorised(train: Records, count: int) -> Splits:
-    table = train.box_table()
-    few = train.take(np.unique(table.images[~table.ignore])[:count])
-    return Splits(few, few, few)
+    """The first `count` images that have a box, as all three splits."""
+    boxes = train.box_table()
+    images = train.take(np.unique(boxes.images[~boxes.ignore])[:count])
+    return Splits(images, images, images)

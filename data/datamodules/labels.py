@@ -1,6 +1,7 @@
 """The datamodule of the classifier: images with one label each."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,20 +18,22 @@ from espalier.loading.splitting import Splitter
 from espalier.records import Records
 from espalier.settings.validation import InputSize
 from espalier.training.datamodule import DataModule
-from espalier.vision.images import read_image
 
-from ..augmentation import Cropping, Recolouring, recolour
+from ..augmentation import Cropping, Recolouring
 from ..formats import imagenet
 from ..label_sets import read_label_set
+from ..plug_ins import CustomAugmentationSettings
 from ..reading.locate import named_folder
+from ..reading.parts import Parts
 from ..sample.files import TREE_FILE, sample_root
 from ..splits import NO_SPLITS, SplitSettings, describe_splits
+from .cropped_images import CroppedImages
 from .joint_batches import EvalBatches
 
 EVAL_BATCH = 16
 
 
-class LabelSettings(LoaderSettings, SplitSettings):
+class LabelSettings(LoaderSettings, SplitSettings, CustomAugmentationSettings):
     root: str | None
     labels: str | None
     max_label_classes: PositiveInt
@@ -41,42 +44,62 @@ class LabelSettings(LoaderSettings, SplitSettings):
 
 @dataclass(frozen=True)
 class LabelBatches(Dataset):
-    records: Records
-    classes: np.ndarray  # of each image
-    settings: LabelSettings
+    images: CroppedImages
+    classes: np.ndarray  # the class index of each record
 
     def __getitem__(self, plan: BatchPlan) -> TrainBatch:
-        images, cropping = [], self.settings.cropping
-        for _, row, seed in plan.draws:
-            rng, image = np.random.default_rng(seed), read_image(self.records.path(row), cropping.needs(plan.size))
-            images.append(recolour(cropping(image.pixels, plan.size, rng), self.settings.recolouring.draw_colours(rng)))
-        classes, none = (
-            torch.from_numpy(self.classes[[draw.row for draw in plan.draws]]),
-            torch.zeros(0, dtype=torch.long),
+        rows = [draw.row for draw in plan.draws]
+        targets = Targets(
+            boxes=torch.zeros(0, 4),
+            box_classes=torch.zeros(0, dtype=torch.long),
+            box_images=torch.zeros(0, dtype=torch.long),
+            label_classes=torch.from_numpy(self.classes[rows]),
+            label_images=torch.arange(len(rows)),
         )
-        targets = Targets(torch.zeros(0, 4), none, none, classes, torch.arange(len(classes)))
-        return TrainBatch(torch.from_numpy(np.stack(images)), targets)
+        return TrainBatch(torch.from_numpy(self.images(plan)), targets)
 
 
 class LabelDataModule(DataModule):
-    def __init__(self, seed: int, splitter: Splitter, **settings: Any) -> None:
+    data: DetectionData
+
+    def __init__(self, seed: int, splitter: Splitter, **config: Any) -> None:
         super().__init__(splitter)
-        self.settings = given = LabelSettings(**settings)
-        is_sample = given.root is None and given.labels is None
-        root = sample_root(splitter.cache) if is_sample else named_folder("data.root", given.root)
-        parts = read_label_set(root, given.labels, given.max_label_classes, splitter.cache)
+        self.seed = seed
+        self.settings = settings = LabelSettings(**config)
+        self.custom_augmentation = settings.build_augmentation()
+
+        root: Path | None
+        if settings.root is None and settings.labels is None:
+            root = sample_root(splitter.cache)
+            tree_file = root / TREE_FILE
+        else:
+            root = named_folder("data.root", settings.root)
+            tree_file = None
+
+        labels = splitter({"labels": settings.source(*self._read_labels(root), seed)})["labels"]
+        classes = {name for records in labels for name in records.label_classes()}
+        self.data = DetectionData(
+            boxes=NO_SPLITS,
+            labels=labels,
+            classes=tuple(sorted(classes)),
+            tree_file=tree_file,
+            train_size=settings.size,
+            size=settings.size,
+            fit="crop",
+            root=root,
+        )
+        self.configure_loaders(settings)
+
+    def _read_labels(self, root: Path | None) -> Parts:
+        max_classes = self.settings.max_label_classes
+        parts = read_label_set(root, self.settings.labels, max_classes, self.splitter.cache)
         if parts is None and root and imagenet.has_class_folders(root):
-            parts = read_label_set(None, str(root), given.max_label_classes, splitter.cache)
+            parts = read_label_set(None, str(root), max_classes, self.splitter.cache)
         if parts is None:
             raise NoDataError(
                 f"data.root={root} holds no ImageNet, nor folders of images that are named after their classes."
             )
-        labels = splitter({"labels": given.source(*parts, seed)})["labels"]
-        classes = sorted({name for records in labels for name in records.label_classes()})
-        tree_file = root / TREE_FILE if is_sample and root else None
-        self.data = DetectionData(NO_SPLITS, labels, tuple(classes), tree_file, given.size, given.size, "crop", root)
-        self.seed = seed
-        self.configure_loaders(given)
+        return parts
 
     @property
     def epoch_length(self) -> int:
@@ -86,10 +109,13 @@ class LabelDataModule(DataModule):
         return describe_splits("Labels", self.data.labels) + f"\nClasses: {len(self.data.classes):,} without boxes."
 
     def train_dataloader(self) -> DataLoader:
-        records, index = self.data.labels.train, {name: index for index, name in enumerate(self.data.classes)}
-        classes = np.array([index.get(name, -1) for name in records.classes])[records.first_labels()]
-        stream = MixedStream(len(records), 0, 0, self.seed)
-        return self.run_loader(LabelBatches(records, classes, self.settings), stream, [self.data.size])
+        records = self.data.labels.train
+        class_index = {name: index for index, name in enumerate(self.data.classes)}
+        # The records number the classes in an order of their own, and may know some that no image is left of.
+        renumbered = np.array([class_index.get(name, -1) for name in records.classes])
+        images = CroppedImages(records, self.settings.cropping, self.custom_augmentation, self.settings.recolouring)
+        batches = LabelBatches(images, renumbered[records.first_labels()])
+        return self.run_loader(batches, MixedStream(len(records), 0, 0, self.seed), [self.data.size])
 
     def val_dataloader(self) -> DataLoader:
         return self._eval_loader(self.data.labels.val)

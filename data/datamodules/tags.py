@@ -17,19 +17,20 @@ from espalier.loading.sampling import BatchPlan, MixedStream
 from espalier.loading.splitting import Splitter
 from espalier.records import Records
 from espalier.training.datamodule import DataModule, Rows
-from espalier.vision.images import read_image
 
 from ..augmentation import Cropping
+from ..plug_ins import CustomAugmentationSettings, CustomReaderSettings
 from ..reading.locate import named_folder
 from ..sample.files import sample_root
 from ..splits import SplitSettings, describe_splits
-from ..tag_sets import read_tag_set
+from ..tag_sets import TagSet, read_tag_set, tags_from_boxes
+from .cropped_images import CroppedImages
 
 MAX_TAGS = 10_000  # scores are tables of images by tags
 EVAL_BATCH = 32
 
 
-class TagSettings(LoaderSettings, SplitSettings):
+class TagSettings(LoaderSettings, SplitSettings, CustomAugmentationSettings, CustomReaderSettings):
     root: str | None
     kind: str | None
     labels: Path | None
@@ -41,81 +42,85 @@ class TagSettings(LoaderSettings, SplitSettings):
 
 @dataclass(frozen=True)
 class TagBatches(Dataset):
-    records: Records
-    cropping: Cropping
+    images: CroppedImages
 
     def __getitem__(self, plan: BatchPlan) -> TagBatch:
-        rows = [draw.row for draw in plan.draws]
-        crops = [
-            self.cropping(
-                read_image(self.records.path(row), self.cropping.needs(plan.size)).pixels,
-                plan.size,
-                np.random.default_rng(seed),
-            )
-            for _, row, seed in plan.draws
-        ]
-        return TagBatch(rows, torch.from_numpy(np.stack(crops)))
+        return TagBatch([draw.row for draw in plan.draws], torch.from_numpy(self.images(plan)))
 
 
 class TagDataModule(DataModule):
     """Images without a tag are set aside: that nobody has tagged them says nothing of what they show."""
 
-    def __init__(self, seed: int, splitter: Splitter, **settings: Any) -> None:
+    data: TagData
+
+    def __init__(self, seed: int, splitter: Splitter, **config: Any) -> None:
         super().__init__(splitter)
-        self.settings = given = TagSettings(**settings)
-        root = named_folder("data.root", given.root) or (given.labels and given.labels.parent)
-        found = read_tag_set(root or sample_root(splitter.cache), given.kind, given.labels, given.year)
-        train, val, test = (records and _tagged(records) for records in (found.train, found.val, found.test))
-        self.untagged = {
-            "training": len(found.train) - len(train or ()),
-            "validation": len(found.val or ()) - len(val or ()),
-            "test": len(found.test or ()) - len(test or ()),
-        }
-        if not train or (test is not None and not test):
-            raise UserError(f"No {'test' if train else 'training'} image of {found.train.root} has a tag.")
-        if given.limit:
-            train = _spread(train, given.limit)
-            val = val and _spread(val, given.limit)
-            test = test and _spread(test, given.limit)
+        self.seed = seed
+        self.settings = settings = TagSettings(**config)
+        self.custom_augmentation = settings.build_augmentation()
 
-        if val and given.draw == "plain":  # those runs pooled the two
-            train, val = Records.join([train, val]), None
+        tag_set = self._read_tags()
+        self.untagged_counts = [int((~_has_tags(part)).sum()) if part else 0 for part in tag_set.parts]
+        parts = tag_set.parts.apply(_tagged)
+        if not parts.train:
+            raise UserError(f"No training image of {parts.train.root} has a tag.")
+        if parts.test is not None and not parts.test:
+            raise UserError(f"No test image of {parts.train.root} has a tag.")
+        if limit := settings.limit:
+            parts = parts.apply(lambda records: _evenly_spread(records, limit))
 
-        splits = splitter({"tags": given.source(train, val, test, seed)})["tags"]
+        train, val, test = parts
+        if val and settings.draw == "plain":  # runs of formats 1 and 2 pooled the two
+            train = Records.join([train, val])
+            val = None
+        splits = splitter({"tags": settings.source(train, val, test, seed)})["tags"]
+
         tags = sorted({*splits.train.label_classes(), *splits.val.label_classes()})
         if "train" in splitter.used_splits and not 2 <= len(tags) <= MAX_TAGS:
             raise UserError(f"{train.root} has {len(tags):,} different tags. There must be from 2 to {MAX_TAGS:,}.")
-        self.data = TagData(splits, tuple(tags), given.size, found.spellings)
-        self.seed = seed
-        self.configure_loaders(given)
+        self.data = TagData(splits, tuple(tags), settings.size, tag_set.spellings)
+        self.configure_loaders(settings)
+
+    def _read_tags(self) -> TagSet:
+        settings = self.settings
+        root = named_folder("data.root", settings.root)
+        if root is None:
+            root = settings.labels.parent if settings.labels else sample_root(self.splitter.cache)
+        if custom_reader := settings.build_reader(kind=settings.kind, labels=settings.labels):
+            return tags_from_boxes(custom_reader(root, settings.year))
+        return read_tag_set(root, settings.kind, settings.labels, settings.year, self.splitter.cache)
 
     def describe(self) -> str:
         lines = [describe_splits(f"{len(self.data.tags):,} tags", self.data.splits)]
-        train, val, test = self.untagged.values()
+        train, val, test = self.untagged_counts
         if train or val or test:
-            training = f"{train:,} training, {val:,} validation" if val else f"{train:,} training"
-            lines.append(f"{training} and {test:,} test images have no tag, and are left out.")
+            counts = f"{train:,} training, {val:,} validation" if val else f"{train:,} training"
+            lines.append(f"{counts} and {test:,} test images have no tag, and are left out.")
         return "\n".join(lines)
 
     def train_dataloader(self) -> DataLoader:
         records = self.data.splits.train
-        batches = TagBatches(records, self.settings.cropping)
+        batches = TagBatches(CroppedImages(records, self.settings.cropping, self.custom_augmentation))
         return self.run_loader(batches, MixedStream(len(records), 0, 0, self.seed), [self.data.size])
 
     def val_dataloader(self) -> DataLoader:
-        return self._rows(self.data.splits.val)
+        return self._row_loader(self.data.splits.val)
 
     def test_dataloader(self) -> DataLoader:
-        return self._rows(self.data.splits.test)
+        return self._row_loader(self.data.splits.test)
 
-    def _rows(self, records: Records) -> DataLoader:
+    def _row_loader(self, records: Records) -> DataLoader:
         return self.shared_loader(Rows(), len(records), EVAL_BATCH, in_workers=False)
 
 
+def _has_tags(records: Records) -> np.ndarray:
+    return records.labels.ends > records.labels.starts
+
+
 def _tagged(records: Records) -> Records:
-    return records.take(np.flatnonzero(records.labels.ends > records.labels.starts))
+    return records.take(np.flatnonzero(_has_tags(records)))
 
 
-def _spread(records: Records, most: int) -> Records:
+def _evenly_spread(records: Records, count: int) -> Records:
     """Corel5k is sorted by subject, so its first images are all alike."""
-    return records.take(np.unique(np.linspace(0, len(records) - 1, most).astype(int)))
+    return records.take(np.unique(np.linspace(0, len(records) - 1, count).astype(int)))

@@ -10,13 +10,15 @@ from espalier.loading.splitting import Source, Splitter
 from espalier.records import Records
 from espalier.training.datamodule import BoxDataModule
 
-from ..formats.voc_splits import choose_year, read_lists
+from ..formats.voc_splits import choose_year, protocol_of_year, read_lists
+from ..plug_ins import CustomReaderSettings
 from ..reading.locate import named_folder
+from ..reading.parts import Parts
 from ..sample.files import sample_root
-from ..splits import SplitSettings, check_boxes, describe_splits, hold_out
+from ..splits import SplitSettings, describe_splits, hold_out, require_boxes
 
 
-class VocSettings(LoaderSettings, SplitSettings):
+class VocSettings(LoaderSettings, SplitSettings, CustomReaderSettings):
     root: str | None
     year: int | None
     split: Literal["official", "halves"]
@@ -24,23 +26,36 @@ class VocSettings(LoaderSettings, SplitSettings):
 
 
 class VocDataModule(BoxDataModule):
-    def __init__(self, seed: int, splitter: Splitter, **settings: Any) -> None:
+    def __init__(self, seed: int, splitter: Splitter, **config: Any) -> None:
         super().__init__(splitter)
-        given = VocSettings(**settings)
-        year, folder = choose_year(named_folder("data.root", given.root) or sample_root(splitter.cache), given.year)
-        train, val, test = read_lists(folder, given.limit)
-        if given.split == "halves":
-            everything = Records.join([part for part in (train, val, test) if part])
-            train, test = hold_out(everything, len(everything) // 2, seed, given.draw)
-            source = Source(everything, None, None, given.source(train, None, test, seed).draw)
-        else:
-            source = given.source(train, val, test, seed)
-        splits = splitter({"boxes": source})["boxes"]
-        check_boxes(splits, folder, splitter.used_splits)
-        classes = sorted({name for records in splits for name in records.box_classes()})
-        self.data = BoxData(splits, tuple(classes), "voc2007" if year == 2007 else "voc")
         self.seed = seed
-        self.configure_loaders(given)
+        self.settings = settings = VocSettings(**config)
+
+        folder = named_folder("data.root", settings.root) or sample_root(splitter.cache)
+        if custom_reader := settings.build_reader():
+            box_set = custom_reader(folder, settings.year)
+            parts = box_set.parts.apply(lambda records: records.take(range(len(records))[: settings.limit]))
+            protocol = box_set.protocol
+            category_ids = dict(box_set.category_ids)
+        else:
+            year, folder = choose_year(folder, settings.year)
+            parts = read_lists(folder, settings.limit)
+            protocol = protocol_of_year(year)
+            category_ids = {}
+
+        splits = splitter({"boxes": self._source(parts)})["boxes"]
+        require_boxes(splits, folder, splitter.used_splits)
+        classes = {name for records in splits for name in records.box_classes()}
+        self.data = BoxData(splits, tuple(sorted(classes)), protocol, category_ids)
+        self.configure_loaders(settings)
+
+    def _source(self, parts: Parts) -> Source:
+        if self.settings.split == "official":
+            return self.settings.source(*parts, self.seed)
+        all_images = Records.join([part for part in parts if part])
+        train, test = hold_out(all_images, len(all_images) // 2, self.seed, self.settings.draw)
+        halves = self.settings.source(train, None, test, self.seed)
+        return Source(all_images, None, None, halves.draw)  # the halves are drawn, and not parts of the set's own
 
     def describe(self) -> str:
         return describe_splits("Boxes", self.data.splits) + f"\nClasses: {len(self.data.classes):,} with boxes."

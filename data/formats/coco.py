@@ -12,14 +12,13 @@ from espalier.errors import UserError
 from espalier.io.files import read_json
 from espalier.records import Box, Record, Records
 
-from ..reading.box_checks import BoxAccount, is_flagged
-from ..reading.box_shapes import Corners, around_points, around_turned
+from ..reading.box_shapes import Corners, around_points, around_rotated
+from ..reading.object_log import IGNORE_FLAGS, ObjectLog, cause_of, is_flagged
 
-Entry = dict[str, Any]
+type Entry = dict[str, Any]  # an image, an annotation or a category
 
-_IGNORE_FLAGS = ("iscrowd", "ignore", "difficult")
 _OBJECT_KEYS = {"id", "image_id", "category_id", "bbox", "bbox_mode", "area", "segmentation", "attributes", "rotation"}
-_OBJECT_KEYS.update(_IGNORE_FLAGS)
+_OBJECT_KEYS.update(IGNORE_FLAGS)
 _IMAGE_KEYS = {"id", "file_name", "width", "height", "license", "coco_url", "flickr_url", "date_captured", "extra"}
 _CORNERS_MODE, _SIZES_MODE = 0, 1  # of detectron2's `bbox_mode`
 _COMPRESSED_RUNS = re.compile("[0-o]*[0-O]")  # pycocotools reads past the end of any other text
@@ -29,32 +28,32 @@ class CocoSet(NamedTuple):
     records: Records
     image_ids: dict[str, str]  # by file
     category_ids: dict[str, str]  # by name
-    supercategories: dict[str, str]
+    supercategories: dict[str, str]  # by name
 
 
-def read_coco(file: Path, images: Path) -> CocoSet:
-    """Result files refer to images and classes by id."""
+def read_coco(file: Path, image_folder: Path) -> CocoSet:
+    """The records of an instances file, and the ids by which result files refer to its images and classes."""
     content = read_json(file, object_hook=_without_mask)
     if not isinstance(content, dict):
         raise UserError(f"{file} is not a COCO instances file, which has images, annotations and categories.")
-    account = BoxAccount(file)
+    log = ObjectLog(file)
     try:
-        found = CocoSet(
-            Records.pack(images, _records(content, account)),
-            {_file(image): id_text(image["id"]) for image in content["images"]},
-            {_name(category): id_text(category["id"]) for category in content["categories"]},
-            _supercategories(content["categories"]),
+        coco_set = CocoSet(
+            records=Records.pack(image_folder, _records(content, log)),
+            image_ids={_file(image): id_text(image["id"]) for image in content["images"]},
+            category_ids={_name(category): id_text(category["id"]) for category in content["categories"]},
+            supercategories=_supercategories(content["categories"]),
         )
     except KeyError as error:
         raise UserError(f"{file} is not a COCO instances file: an entry has no {error}.") from error
     except (TypeError, ValueError, AttributeError, OverflowError) as error:
         raise UserError(f"{file} is not a valid COCO instances file: {error}.") from error
-    account.settle()
-    return found
+    log.report()
+    return coco_set
 
 
 def read_ids(file: Path) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Of each image and each class, as numbers or as text, just as the file has them. It need have no boxes."""
+    """The id of each image and of each class, as a number or as text, just as the file has it. It may lack boxes."""
     content = read_json(file, object_hook=_without_mask)
     try:
         image_ids = {_file(image): image["id"] for image in content["images"]}
@@ -64,9 +63,11 @@ def read_ids(file: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     return image_ids, category_ids
 
 
-def id_text(value: Any) -> str:
-    """Results that were saved from an array have 18.0 for 18."""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+def id_text(value: object) -> str:
+    """The form in which ids are compared. Results that were saved from an array have 18.0 for 18."""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value)
 
 
 def _without_mask(entry: Entry) -> Entry:
@@ -81,7 +82,7 @@ def _has_bbox(annotation: Entry) -> bool:
 
 
 def _attributes(annotation: Entry) -> Entry:
-    """CVAT's."""
+    """CVAT keeps an object's rotation and flags here."""
     attributes = annotation.get("attributes")
     return attributes if isinstance(attributes, dict) else {}
 
@@ -90,46 +91,47 @@ def _rotation(annotation: Entry) -> Any:
     return annotation.get("rotation") or _attributes(annotation).get("rotation")
 
 
-def _records(content: Entry, account: BoxAccount) -> Iterator[Record]:
+def _records(content: Entry, log: ObjectLog) -> Iterator[Record]:
     """Ids may be numbers or strings, and may differ between the splits."""
-    names = {category: _name(entry) for category, entry in _by_id(content, "categories").items()}
+    class_names = {category_id: _name(category) for category_id, category in _by_id(content, "categories").items()}
     images = _by_id(content, "images")
-    sizes = {image: _size(entry) for image, entry in images.items()}
-    boxes: dict[str, list[Box]] = {image: [] for image in images}
+    sizes = {image_id: _size(image) for image_id, image in images.items()}
+    boxes: dict[str, list[Box]] = {image_id: [] for image_id in images}
     for number, annotation in enumerate(content["annotations"], start=1):
-        account.objects += 1
+        log.object_count += 1
         try:
-            image, category = id_text(annotation["image_id"]), id_text(annotation["category_id"])
-            if image not in images:
-                raise ValueError(f"it refers to image {image}, which is not listed")
-            if category not in names:
-                raise ValueError(f"it refers to category {category}, which is not listed")
-            boxes[image].append(_box(annotation, names[category], sizes[image], account))
-        except KeyError as error:
-            account.odd.add(f"{account.source}, annotation {number}: it has no {error}.")
-        except (TypeError, ValueError, OverflowError) as error:
-            account.odd.add(f"{account.source}, annotation {number}: {error}.")
-    # By id, because that is how pycocotools orders detections of equal score.
-    for image, entry in sorted(images.items(), key=lambda item: (len(item[0]), item[0])):
-        for key in entry.keys() - _IMAGE_KEYS:
-            account.pass_over(f"images.{key}", entry[key])
-        yield Record(_file(entry), tuple(boxes[image]), size=sizes[image])
+            image_id = id_text(annotation["image_id"])
+            category_id = id_text(annotation["category_id"])
+            if image_id not in images:
+                raise ValueError(f"it refers to image {image_id}, which is not listed")
+            if category_id not in class_names:
+                raise ValueError(f"it refers to category {category_id}, which is not listed")
+            boxes[image_id].append(_box(annotation, class_names[category_id], sizes[image_id], log))
+        except (KeyError, TypeError, ValueError, OverflowError) as error:
+            log.odd_objects.add(f"{log.source}, annotation {number}: {cause_of(error)}.")
+
+    # In the numeric order of the ids, because that is how pycocotools orders detections of equal score.
+    for image_id in sorted(images, key=lambda text: (len(text), text)):
+        image = images[image_id]
+        for key in image.keys() - _IMAGE_KEYS:
+            log.add_unused(f"images.{key}", image[key])
+        yield Record(_file(image), tuple(boxes[image_id]), size=sizes[image_id])
 
 
-def _box(annotation: Entry, label: str, size: tuple[int, int], account: BoxAccount) -> Box:
+def _box(annotation: Entry, label: str, size: tuple[int, int], log: ObjectLog) -> Box:
     if not annotation.keys() <= _OBJECT_KEYS or "attributes" in annotation:
         annotation = _attributes(annotation) | annotation
         for key in annotation.keys() - _OBJECT_KEYS:
-            account.pass_over(key, annotation[key])
+            log.add_unused(key, annotation[key])
     if outline := annotation.get("segmentation"):
         corners = _around_mask(outline)
-        account.reshaped["polygons and masks"] += 1
+        log.converted["polygons and masks"] += 1
     else:
         corners = _bbox(annotation)
         if degrees := float(annotation.get("rotation") or 0):
-            corners = around_turned(corners, degrees, size)
-            account.reshaped["rotated boxes"] += 1
-    is_ignored = any(map(is_flagged, filter(None, map(annotation.get, _IGNORE_FLAGS))))
+            corners = around_rotated(corners, degrees, size)
+            log.converted["rotated boxes"] += 1
+    is_ignored = any(is_flagged(annotation[flag]) for flag in IGNORE_FLAGS if annotation.get(flag))
     return Box(label, *corners, is_ignored, float(annotation.get("area") or 0))
 
 
@@ -172,8 +174,8 @@ def _supercategories(categories: list[Entry]) -> dict[str, str]:
     # Roboflow puts a placeholder above all classes. If it has the name of one of them, that class is no parent.
     names = [_name(category) for category in categories]
     placeholders = {_name(category) for category in categories if category.get("supercategory") == "none"}
-    namesakes = {name for name in placeholders if names.count(name) > 1}
-    return {name: "" if parent in namesakes else parent for name, parent in parents.items()}
+    ambiguous = {name for name in placeholders if names.count(name) > 1}
+    return {name: "" if parent in ambiguous else parent for name, parent in parents.items()}
 
 
 def _size(image: Entry) -> tuple[int, int]:

@@ -4,17 +4,16 @@ import re
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from espalier.errors import UserError, some_of
-from espalier.io.cache import file_stamp
+from espalier.io.cache import Cache, file_stamp
 from espalier.io.files import mentions
 from espalier.io.findings import note
 from espalier.loading.indexing import indexed
 from espalier.records import Record, Records
 
-from ..reading.box_checks import warn
 from ..reading.locate import annotation_candidates, find_images, subfolders
+from ..reading.object_log import warn
 from ..reading.split_names import IMAGE_FOLDERS, SPLITS, is_split_name, split_of, split_of_folder
 from .coco import CocoSet, read_coco
 
@@ -35,8 +34,8 @@ def official_files(folder: Path) -> dict[str, Path]:
     """By split, of the newest year that has any."""
     for year in YEARS:
         files = {split: folder / "annotations" / f"instances_{split}{year}.json" for split in SPLITS}
-        if found := {split: file for split, file in files.items() if file.is_file()}:
-            return found
+        if existing := {split: file for split, file in files.items() if file.is_file()}:
+            return existing
     return {}
 
 
@@ -44,10 +43,10 @@ def usual_files(folder: Path) -> dict[str, Path]:
     """By split, the files whose names say that they are COCO's. A lone file is `train`."""
     if official := official_files(folder):
         return official
-    files = {folder / name: "train" for name in _LONE_FILES}
+    split_of_file = {folder / name: "train" for name in _LONE_FILES}
     for word in ("train", "val", "valid", "test"):
-        files |= {folder / layout.format(word): str(split_of(word)) for layout in _NAMED_LAYOUTS}
-    return {split: file for file, split in files.items() if file.is_file() and not is_another_format(file)}
+        split_of_file |= {folder / layout.format(word): str(split_of(word)) for layout in _NAMED_LAYOUTS}
+    return {split: file for file, split in split_of_file.items() if file.is_file() and not is_another_format(file)}
 
 
 def is_another_format(file: Path) -> bool:
@@ -67,12 +66,13 @@ def coco_files(folder: Path) -> list[Path]:
 
 
 def split_files(folder: Path) -> dict[str, Path]:
-    """The annotation files of `train`, `val` and `test`, as far as there are any. Others are named."""
+    """The annotation files of `train`, `val` and `test`, as far as there are any. Unused ones are reported."""
     chosen = usual_files(folder)
     others: dict[str, list[Path]] = {}
     for file in coco_files(folder):
         if file not in chosen.values():
-            others.setdefault(split_of_folder(str(file.relative_to(folder))) or "train", []).append(file)
+            split = split_of_folder(str(file.relative_to(folder))) or "train"
+            others.setdefault(split, []).append(file)
     for split, files in others.items():
         listed = some_of(str(file.relative_to(folder)) for file in files)
         if split in chosen:
@@ -84,38 +84,45 @@ def split_files(folder: Path) -> dict[str, Path]:
     return {split: chosen[split] for split in SPLITS if split in chosen}
 
 
-def read_split(folder: Path, file: Path) -> CocoSet:
-    """With the paths that its images have here."""
+def read_split(folder: Path, file: Path, cache: Cache | None = None) -> CocoSet:
+    """One annotation file of the set in `folder`, with the paths that its images have on this computer."""
 
-    def read() -> tuple[Records, Any]:
-        whole = read_coco(file, folder)
-        return whole.records, whole[1:]
+    def read() -> tuple[Records, list[dict[str, str]]]:
+        coco_set = read_coco(file, folder)
+        return coco_set.records, [coco_set.image_ids, coco_set.category_ids, coco_set.supercategories]
 
-    records, ids = indexed(folder, [str(file), file_stamp(file)], read)
+    records, (image_ids, category_ids, supercategories) = indexed(cache, folder, [str(file), file_stamp(file)], read)
     names = [name.decode(errors="surrogateescape") for name in records.names()]
-    if twice := [name for name, count in Counter(names).items() if count > 1]:
-        problems = [f"{file} lists {name} more than once, so each entry has only some of its boxes." for name in twice]
-        note(f"{len(twice):,} images have several ids. {problems[0]}", problems)
-    root, found = _images(folder, file, names)
-    if any(found.get(name, name) != name for name in names):
-        renamed = Records.pack(root, (Record(found.get(name, name)) for name in names))
-        records = replace(records, files=renamed.files)
-    return CocoSet(replace(records, root=root), *ids)
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        problem = "{} lists {} more than once, so each entry has only some of its boxes."
+        problems = [problem.format(file, name) for name in repeated]
+        note(f"{len(repeated):,} images have several ids. {problems[0]}", problems)
+
+    image_folder, path_of_name = _locate_images(folder, file, names)
+    paths = [path_of_name.get(name, name) for name in names]
+    if paths != names:
+        records = replace(records, files=Records.pack(image_folder, map(Record, paths)).files)
+    return CocoSet(replace(records, root=image_folder), image_ids, category_ids, supercategories)
 
 
-def _images(folder: Path, file: Path, names: list[str]) -> tuple[Path, dict[str, str]]:
-    """The folder of the images, and the path from there of each name that has one."""
-    word = file.stem.removeprefix("instances_")
-    split = split_of(file.stem) or (split_of(file.parent.name) if is_split_name(file.parent.name) else None)
-    usual = [folder / word, folder / "images" / word, folder / "images"]
-    for place in (*usual, file.parent, folder):
+def _locate_images(folder: Path, file: Path, names: list[str]) -> tuple[Path, dict[str, str]]:
+    """The folder of the images, and the path from there of each name that has an image."""
+    split = split_of(file.stem)
+    if split is None and is_split_name(file.parent.name):
+        split = split_of(file.parent.name)
+    subset = file.stem.removeprefix("instances_")  # such as train2017
+    usual_places = [folder / subset, folder / "images" / subset, folder / "images"]
+    for place in (*usual_places, file.parent, folder):
         if any((place / name).is_file() for name in names[:PROBED_IMAGES]):
             return place, find_images(place, names, file, split)
 
-    own = [place for place in subfolders(folder) if split and split_of(place.name) == split]
-    for place in (*own, *(file.parent / name for name in IMAGE_FOLDERS), *usual, folder):
-        if found := find_images(place, names, file, split):
-            return place, found
-    if existing := next(filter(Path.is_dir, usual), None):
-        return existing, {}  # screening names each image that is missing
-    raise UserError(f"The images for {file} are missing. Put them in {folder / (word if split else 'images')}.")
+    # The names do not lead to the files as they stand. Each likely folder is searched for paths that end alike.
+    split_folders = [place for place in subfolders(folder) if split and split_of(place.name) == split]
+    beside_file = [file.parent / name for name in IMAGE_FOLDERS]
+    for place in (*split_folders, *beside_file, *usual_places, folder):
+        if paths := find_images(place, names, file, split):
+            return place, paths
+    for place in usual_places:
+        if place.is_dir():
+            return place, {}  # the integrity check names each image that is missing
+    raise UserError(f"The images for {file} are missing. Put them in {folder / (subset if split else 'images')}.")

@@ -14,11 +14,13 @@ from espalier.vision.image_index import ImageIndex, images_below
 LAYOUT = "corel5k_train_annot.mat, corel5k_train_annot.hvecs or train.json"
 WORD_FILES = ("corel5k_words.txt", "corel5k_dictionary.txt")
 PEEKED_BYTES = 1_000_000
-Tagged = list[tuple[str, list[str]]]
+
+type TaggedImages = list[tuple[str, list[str]]]  # each image's name and tags
 
 
 def is_corel(folder: Path) -> bool:
-    if (file := _label_file(folder, "train")) and file.suffix == ".json":  # COCO sets have a train.json too
+    file = _label_file(folder, "train")
+    if file and file.suffix == ".json":  # COCO sets have a train.json too
         with file.open("rb") as stream:
             return b'"image_name"' in stream.read(PEEKED_BYTES)
     return bool(file) or (folder / "corel5k_train_list.txt").is_file()
@@ -44,22 +46,30 @@ def _label_file(folder: Path, split: str) -> Path | None:
     return next((folder / name for name in names if (folder / name).is_file()), None)
 
 
-def _read_json(file: Path) -> Tagged:
+def _read_json(file: Path) -> TaggedImages:
     try:
         tagged = [(str(sample["image_name"]), sample["image_labels"]) for sample in read_json(file)["samples"]]
-        if all(isinstance(tags, list) and all(isinstance(tag, str) for tag in tags) for _, tags in tagged):
+        if all(_is_list_of_text(tags) for _, tags in tagged):
             return tagged
     except KeyError, TypeError:
         pass
     raise UserError(f'{file} should be like {{"samples": [{{"image_name": "1.jpeg", "image_labels": ["sky"]}}]}}.')
 
 
-def _read_matrix(file: Path, split: str, folder: Path) -> Tagged:
-    def lines(*names: str) -> list[str]:
-        places = [place / name for place in (file.parent, folder) for name in names]
-        return [line for _, line in read_lines(next(filter(Path.is_file, places), places[0]))]
+def _is_list_of_text(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(item, str) for item in value)
 
-    names, words = lines(f"corel5k_{split}_list.txt"), lines(*WORD_FILES)
+
+def _read_matrix(file: Path, split: str, folder: Path) -> TaggedImages:
+    """A table of 0 and 1, with a row for each image of a list and a column for each word of another."""
+
+    def read_list(*file_names: str) -> list[str]:
+        candidates = [place / name for place in (file.parent, folder) for name in file_names]
+        list_file = next(filter(Path.is_file, candidates), candidates[0])
+        return [line for _, line in read_lines(list_file)]
+
+    names = read_list(f"corel5k_{split}_list.txt")
+    words = read_list(*WORD_FILES)
     try:
         table = _read_mat(file) if file.suffix == ".mat" else _read_hvecs(file)
     except (OSError, ValueError, IndexError, TypeError, NotImplementedError, io.matlab.MatReadError) as error:
@@ -69,7 +79,10 @@ def _read_matrix(file: Path, split: str, folder: Path) -> Tagged:
             f"{file} has {table.shape[0]:,} rows of {table.shape[1]:,} tags, "
             f"but the lists beside it have {len(names):,} images and {len(words):,} words."
         )
-    return [(name, [words[tag] for tag in np.flatnonzero(row > 0)]) for name, row in zip(names, table, strict=True)]
+    tagged = []
+    for name, row in zip(names, table, strict=True):
+        tagged.append((name, [words[column] for column in np.flatnonzero(row > 0)]))
+    return tagged
 
 
 def _read_mat(file: Path) -> np.ndarray:

@@ -1,7 +1,6 @@
 """The labels of ILSVRC's validation images, which all lie in one folder."""
 
 import csv
-import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +13,8 @@ from espalier.io.files import read_lines
 from espalier.records import Box, Record, Records
 from espalier.vision.image_index import images_below
 
-from .voc import read_xml
+from ..reading.box_shapes import checked_corners
+from .voc_xml import read_xml
 
 KAGGLE_SOLUTION = "LOC_val_solution.csv"
 SOLUTION_COLUMNS = ("imageid", "predictionstring")
@@ -23,40 +23,48 @@ DEVKIT_PLACES = ("ILSVRC2012_devkit_t12", "ILSVRC2012_devkit_t12/ILSVRC2012_devk
 
 
 def read_validation(folder: Path, images: Path, names: list[str]) -> Records:
-    """The `names` in `images`, labelled by the first of these in `folder`: Kaggle's table, the boxes, or the devkit."""
+    """The labels come from the first of these that is there: Kaggle's table, the official boxes, or the devkit.
+
+    Args:
+        folder: ImageNet's top folder.
+        images: The folder of the validation images.
+        names: Their file names.
+    """
     if (folder / KAGGLE_SOLUTION).is_file():
         return read_solution(folder / KAGGLE_SOLUTION, images, names)
     for place in ANNOTATION_PLACES:
         if any((folder / place).glob("ILSVRC2012_val_*.xml")):
-            return Records.pack(images, _annotated(folder / place, names))
+            return Records.pack(images, _from_xml_files(folder / place, names))
     for place in DEVKIT_PLACES:
         if (folder / place / "data").is_dir():
-            return Records.pack(images, _labelled(folder / place / "data", names))
+            return Records.pack(images, _from_devkit(folder / place / "data", names))
     raise UserError(
         f"The validation images in {images} have no labels. Sort them into a folder for each class. For ImageNet, "
         f"unpack ILSVRC2012_bbox_val_v3.tgz or the devkit in {folder}, or put Kaggle's {KAGGLE_SOLUTION} there."
     )
 
 
-def _annotated(annotations: Path, names: list[str]) -> Iterator[Record]:
+def _from_xml_files(annotations: Path, names: list[str]) -> Iterator[Record]:
     for name in progress(names, "Reading ImageNet's boxes"):
         file = annotations / f"{Path(name).stem}.xml"
-        if not file.is_file() or not (boxes := read_xml(file, name).boxes):
+        boxes = read_xml(file, name).boxes if file.is_file() else ()
+        if not boxes:
             raise UserError(f"The validation image {name} has no object in {file}. Unpack the boxes again.")
         # The files have VOC's form, but count from 0 where VOC counts from 1.
         moved = tuple(Box(box.label, box.x1 + 1, box.y1 + 1, box.x2 + 1, box.y2 + 1) for box in boxes)
         yield Record(name, moved, (boxes[0].label,))
 
 
-def _labelled(devkit: Path, names: list[str]) -> Iterator[Record]:
+def _from_devkit(devkit: Path, names: list[str]) -> Iterator[Record]:
     """Line n of the ground truth holds the class number of image n, and `meta.mat` the WordNet id of each number."""
-    numbers = [line for _, line in read_lines(devkit / "ILSVRC2012_validation_ground_truth.txt")]
+    class_numbers = [line for _, line in read_lines(devkit / "ILSVRC2012_validation_ground_truth.txt")]
     try:
         synsets = io.loadmat(devkit / "meta.mat", simplify_cells=True)["synsets"]
-        ids = {int(synset["ILSVRC2012_ID"]): str(synset["WNID"]) for synset in synsets}
+        wordnet_ids = {int(synset["ILSVRC2012_ID"]): str(synset["WNID"]) for synset in synsets}
         for name in names:
-            line = int(Path(name).stem.removeprefix("ILSVRC2012_val_"))
-            yield Record(name, labels=(ids[int(numbers[line - 1])],))
+            image_number = int(Path(name).stem.removeprefix("ILSVRC2012_val_"))
+            class_number = int(class_numbers[image_number - 1])
+            yield Record(name, labels=(wordnet_ids[class_number],))
     except (OSError, ValueError, LookupError, io.matlab.MatReadError) as error:
         raise UserError(f"The devkit in {devkit} does not fit these validation images: {error}.") from error
 
@@ -84,10 +92,12 @@ def _solution_rows(file: Path) -> list[tuple[int, str, str]]:
     columns = [0, 1]
     for number, line in read_lines(file):
         # A spreadsheet may have saved it with semicolons or tabs, which no name or number here contains.
-        cells = [cell.strip() for cell in next(csv.reader([re.sub("[;\t]", ",", line)], skipinitialspace=True))]
+        with_commas = re.sub("[;\t]", ",", line)
+        cells = [cell.strip() for cell in next(csv.reader([with_commas], skipinitialspace=True))]
         titles = [re.sub("[^a-z]", "", cell.lower()) for cell in cells]
         if set(SOLUTION_COLUMNS) <= set(titles):
-            rows, columns = [], [titles.index(title) for title in SOLUTION_COLUMNS]  # anything above was a title
+            columns = [titles.index(title) for title in SOLUTION_COLUMNS]
+            rows.clear()  # anything above the header was a caption
         elif any(cells):
             name, prediction = (cells[column] if column < len(cells) else "" for column in columns)
             rows.append((number, name, prediction))
@@ -98,11 +108,10 @@ def _solution_rows(file: Path) -> list[tuple[int, str, str]]:
 
 def _boxes(words: list[str]) -> tuple[Box, ...]:
     if not words or len(words) % 5:
-        raise ValueError
+        raise ValueError("a box has five words")
     boxes = []
     for start in range(0, len(words), 5):
-        x1, y1, x2, y2 = map(float, words[start + 1 : start + 5])
-        if not (0 <= x2 - x1 < math.inf and 0 <= y2 - y1 < math.inf):
-            raise ValueError
-        boxes.append(Box(words[start], x1, y1, x2 + 1, y2 + 1))
+        label, *numbers = words[start : start + 5]
+        x1, y1, x2, y2 = checked_corners(*map(float, numbers))
+        boxes.append(Box(label, x1, y1, x2 + 1, y2 + 1))
     return tuple(boxes)

@@ -15,7 +15,7 @@ SAMPLED_FILES = 5  # of each suffix in each folder
 SAMPLED_BYTES = 65_536
 _CONVERT = "which Espalier does not read. Export the set as COCO, VOC or YOLO"
 _MOVE = "but not where they are looked for. Set data.boxes to the folder that holds them and the images"
-# The suffixes, a pattern in the file's start, and what that shows. The first that fits counts.
+# Each sign has the suffixes of a file, a pattern in its first bytes, and what that shows. The first that fits counts.
 _SIGNS = (
     (".tfrecord .tfrecords .record", rb"", f"is a TFRecord file, {_CONVERT}"),
     (".parquet", rb"", f"is a Parquet table, {_CONVERT}"),
@@ -39,22 +39,25 @@ _SIGNS = (
 
 
 def refuse_other_formats(place: Path) -> None:
-    """For a place in which no reader found a set."""
-    files = [place] if place.is_file() else _some_files(place)
+    """For a place in which no reader found a set. Does nothing if no other format is recognised either."""
+    files = [place] if place.is_file() else _sample_files(place)
     for file in files:
-        signs = [sign for sign in _SIGNS if file.suffix.lower() in sign[0].split()]
-        head = head_of(file, SAMPLED_BYTES) if signs else b""
-        for _, pattern, finding in signs:
+        signs = [(pattern, finding) for suffixes, pattern, finding in _SIGNS if file.suffix.lower() in suffixes.split()]
+        if not signs:
+            continue
+        head = head_of(file, SAMPLED_BYTES)
+        for pattern, finding in signs:
             if re.search(pattern, head):
                 raise UserError(f"{file} {finding}.")
 
 
-def _some_files(folder: Path) -> list[Path]:
-    seen: Counter[tuple[str, str]] = Counter()
+def _sample_files(folder: Path) -> list[Path]:
+    counts: Counter[tuple[str, str]] = Counter()
     files = []
     for file in sorted(files_below(folder, LAYOUT_DEPTH)):
-        kind = (file.rpartition("/")[0], file.rpartition(".")[2])
-        seen[kind] += 1
-        if seen[kind] <= SAMPLED_FILES:
+        parent = file.rpartition("/")[0]
+        suffix = file.rpartition(".")[2]
+        counts[parent, suffix] += 1
+        if counts[parent, suffix] <= SAMPLED_FILES:
             files.append(folder / file)
     return files

@@ -1,9 +1,9 @@
 """Predictions as COCO results and as the VOC devkit's files."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from espalier.errors import UserError, some_of
 from espalier.inference.writers import Write
@@ -15,45 +15,53 @@ from espalier.vision.image_index import ImageIndex
 
 from .coco import read_ids
 
+type Id = int | str
+
 
 class CocoWriter:
-    """Ids come from an instances file. Without one, an image's is its name, and a class's is as in training."""
+    """One JSON list of detections, which refer to images and classes by id.
+
+    Args:
+        paths: The images. Without `annotations`, an image's id is its name.
+        classes: The model's classes. Without other ids, they count from 1 in alphabetical order.
+        category_ids: The id of each class in the training data, if it had any.
+        annotations: A COCO instances file, whose ids are then used.
+    """
 
     output = "results.json"
 
     def __init__(
         self, paths: Sequence[Path], classes: Sequence[str], category_ids: Mapping[str, str], annotations: Path | None
     ) -> None:
-        ids = category_ids or {name: str(number) for number, name in enumerate(sorted(classes), 1)}
-        self.categories: dict[str, Any] = {usual_name(name): _number_or_text(text) for name, text in ids.items()}
+        self.image_ids: dict[str, Id]  # by the image's path
+        ids_by_class: dict[str, Id]
         if annotations is None:
-            self.images = {path: _number_or_text(stem) for path, stem in _stems(paths).items()}
-            return
-        images, categories = read_ids(annotations)
-        index, self.categories = ImageIndex(images), {usual_name(name): one for name, one in categories.items()}
-        found = index.find_all((str(path.absolute()) for path in paths), annotations)
-        files = {str(path): found[str(path.absolute())] for path in paths}
-        if unlisted := [path for path, file in files.items() if file is None]:
-            raise UserError(f"{annotations} does not list {some_of(unlisted)}.")
-        self.images = {path: images[str(file)] for path, file in files.items()}
+            self.image_ids = {path: _as_id(stem) for path, stem in _stems(paths).items()}
+            ids_by_class = {name: _as_id(text) for name, text in category_ids.items()}
+            if not ids_by_class:
+                ids_by_class = {name: number for number, name in enumerate(sorted(classes), start=1)}
+        else:
+            ids_by_file, ids_by_class = read_ids(annotations)
+            self.image_ids = _listed_ids(paths, ids_by_file, annotations)
+        self.category_ids = {usual_name(name): category_id for name, category_id in ids_by_class.items()}
 
     @contextmanager
     def writing(self, folder: Path) -> Iterator[Write]:
         labels_without_id: set[str] = set()
 
         def write(prediction: Prediction) -> None:
-            for found in prediction.get("objects", ()):
-                label = usual_name(found["label"])
-                if label not in self.categories:
+            for detection in prediction.get("objects", ()):
+                label = usual_name(detection["label"])
+                if label not in self.category_ids:
                     labels_without_id.add(label)
                     continue
-                x1, y1, x2, y2 = found["box"]
+                x1, y1, x2, y2 = detection["box"]
                 append(
                     {
-                        "image_id": self.images[prediction["image"]],
-                        "category_id": self.categories[label],
+                        "image_id": self.image_ids[prediction["image"]],
+                        "category_id": self.category_ids[label],
                         "bbox": [x1, y1, round(x2 - x1, 1), round(y2 - y1, 1)],
-                        "score": found["score"],
+                        "score": detection["score"],
                     }
                 )
 
@@ -65,12 +73,15 @@ class CocoWriter:
 
 
 class VocWriter:
+    """A text file for each class. VOC has no ids, so the last two arguments, which every such writer gets, are idle."""
+
     output = "results"
 
     def __init__(
         self, paths: Sequence[Path], classes: Sequence[str], category_ids: Mapping[str, str], annotations: Path | None
     ) -> None:
-        self.images, self.classes = _stems(paths), classes
+        self.image_ids = _stems(paths)
+        self.classes = classes
 
     @contextmanager
     def writing(self, folder: Path) -> Iterator[Write]:
@@ -78,29 +89,49 @@ class VocWriter:
         lines: dict[str, list[str]] = {name: [] for name in self.classes}
 
         def write(prediction: Prediction) -> None:
-            image = self.images[prediction["image"]]
-            for found in prediction.get("objects", ()):
-                x1, y1, x2, y2 = found["box"]
-                line = f"{image} {found['score']} {x1 + 1:.1f} {y1 + 1:.1f} {x2} {y2}\n"  # VOC counts pixels from 1
-                lines.setdefault(found["label"], []).append(line)
+            image_id = self.image_ids[prediction["image"]]
+            for detection in prediction.get("objects", ()):
+                x1, y1, x2, y2 = detection["box"]
+                corners = f"{x1 + 1:.1f} {y1 + 1:.1f} {x2} {y2}"  # VOC counts pixels from 1
+                lines.setdefault(detection["label"], []).append(f"{image_id} {detection['score']} {corners}\n")
 
         yield write
-        names = {"".join(one if one.isalnum() or one == "-" else "_" for one in label): label for label in lines}
-        if len(names) < len(lines):
-            raise UserError(
-                f"The labels {some_of(lines.keys() - set(names.values()))} and others make the same file names."
-            )
-        for name, label in names.items():
-            write_text(folder / self.output / f"comp4_det_test_{name}.txt", "".join(lines[label]))
+        label_of_file = {_voc_file_name(label): label for label in lines}
+        if clashing := lines.keys() - set(label_of_file.values()):
+            raise UserError(f"The labels {some_of(clashing)} and others make the same file names.")
+        for file_name, label in label_of_file.items():
+            write_text(folder / self.output / file_name, "".join(lines[label]))
+
+
+def _voc_file_name(label: str) -> str:
+    safe_label = re.sub(r"[^\w-]", "_", label)
+    return f"comp4_det_test_{safe_label}.txt"
+
+
+def _listed_ids(paths: Sequence[Path], ids_by_file: Mapping[str, Id], annotations: Path) -> dict[str, Id]:
+    """The id that the file `annotations` gives to each image, by its path."""
+    matches = ImageIndex(ids_by_file).find_all((str(path.absolute()) for path in paths), annotations)
+    ids = {}
+    unlisted = []
+    for path in paths:
+        if file := matches[str(path.absolute())]:
+            ids[str(path)] = ids_by_file[file]
+        else:
+            unlisted.append(str(path))
+    if unlisted:
+        raise UserError(f"{annotations} does not list {some_of(unlisted)}.")
+    return ids
 
 
 def _stems(paths: Sequence[Path]) -> dict[str, str]:
-    owners: dict[str, Path] = {}
+    """The name of each image without its suffix, by its path."""
+    path_of_stem: dict[str, Path] = {}
     for path in paths:
-        if owners.setdefault(path.stem, path) != path:
-            raise UserError(f"{owners[path.stem]} and {path} would have the same id in the results. Rename one.")
-    return {str(path): stem for stem, path in owners.items()}
+        first = path_of_stem.setdefault(path.stem, path)
+        if first != path:
+            raise UserError(f"{first} and {path} would have the same id in the results. Rename one.")
+    return {str(path): stem for stem, path in path_of_stem.items()}
 
 
-def _number_or_text(text: str) -> int | str:
+def _as_id(text: str) -> Id:
     return int(text) if text.isdecimal() else text

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,18 +16,20 @@ from espalier.loading.result_files import ResultFiles
 from espalier.records import Detections
 from espalier.vision.images import is_image
 
-from ..reading.box_checks import are_fractions, look_like_corners
+from ..reading.box_checks import look_like_corners, look_like_fractions
 from ..reading.locate import entries
+from ..reading.object_log import cause_of
 from .coco import id_text
 
 
 def read_results(path: Path, classes: Sequence[str], category_ids: Mapping[str, str]) -> ResultFiles:
+    """Read a COCO results file, or one or a folder of VOC's files. `category_ids` are the ground truth's, by class."""
     if not path.exists():
         raise UserError(f"There is no {path}. Name a COCO results file, or a folder of VOC's per-class text files.")
     results = CocoResults(path, classes, category_ids) if path.suffix.lower() == ".json" else VocResults(path, classes)
     if not len(results.images):
         raise UserError(f"{path} holds no detections.")
-    if are_fractions(results.found.boxes):
+    if look_like_fractions(results.found.boxes):
         raise UserError(f"Most boxes in {path} are no larger than a pixel. Write them in pixels, not in fractions.")
     if isinstance(results, CocoResults) and look_like_corners(results.found.boxes):
         note(f"Every bbox in {path} could be corners. It is read as x, y, width, height, as COCO defines it.")
@@ -38,42 +40,40 @@ class CocoResults(ResultFiles):
     """A list of {"image_id", "category_id", "bbox": [x, y, width, height], "score"}. Other keys are kept."""
 
     def __init__(self, path: Path, classes: Sequence[str], category_ids: Mapping[str, str]) -> None:
-        self.name = path.name
-        listed = read_json(path)
-        if not isinstance(listed, list):
+        self.file_name = path.name
+        content = read_json(path)
+        if not isinstance(content, list):
             raise UserError(f"{path} should be a list of entries with image_id, category_id, bbox and score.")
         # VOC has no ids. Its results in this format count the classes from 1, in alphabetical order.
-        index = {category_ids.get(name, str(number + 1)): number for number, name in enumerate(classes)}
-        odd = OddRows(f"entries of {path}")
+        class_of_id = {category_ids.get(name, str(index + 1)): index for index, name in enumerate(classes)}
+
+        odd_entries = OddRows(f"entries of {path}")
         self.entries: list[dict[str, Any]] = []
         self.images = []
-        rows = []
-        for number, entry in enumerate(listed, start=1):
+        rows = []  # x1, y1, x2, y2, score, class
+        for number, entry in enumerate(content, start=1):
             try:
                 image = id_text(entry["image_id"])
-                row = (*_box_and_score(entry), _class_index(id_text(entry["category_id"]), index))
-            except KeyError as error:
-                odd.add(f"{path}, entry {number}: it has no {error}.")
+                row = (*_box_and_score(entry), _class_index(id_text(entry["category_id"]), class_of_id))
             except TypeError:
-                odd.add(f"{path}, entry {number}: expected image_id, category_id, bbox and score.")
-            except (ValueError, OverflowError) as error:
-                odd.add(f"{path}, entry {number}: {error}.")
+                odd_entries.add(f"{path}, entry {number}: expected image_id, category_id, bbox and score.")
+            except (KeyError, ValueError, OverflowError) as error:
+                odd_entries.add(f"{path}, entry {number}: {cause_of(error)}.")
             else:
                 self.entries.append(entry)
                 self.images.append(image)
                 rows.append(row)
-        odd.settle(len(listed))
-        numbers = np.array(rows, float).reshape(-1, 6)
-        self.found = Detections(numbers[:, :4], numbers[:, 4], numbers[:, 5].astype(int))
+        odd_entries.settle(len(content))
+        table = np.array(rows, float).reshape(-1, 6)
+        self.found = Detections(boxes=table[:, :4], scores=table[:, 4], classes=table[:, 5].astype(int))
+
+    def destination(self, folder: Path) -> Path:
+        return folder / self.file_name
 
     def write(self, folder: Path, scores: np.ndarray) -> None:
         pairs = zip(self.entries, scores.tolist(), strict=True)
-        write_text(
-            folder / self.name, json.dumps([entry | {"score": score} for entry, score in pairs if score > -math.inf])
-        )
-
-    def destination(self, folder: Path) -> Path:
-        return folder / self.name
+        rescored = [entry | {"score": score} for entry, score in pairs if score > -math.inf]
+        write_text(self.destination(folder), json.dumps(rescored))
 
 
 def _box_and_score(entry: dict[str, Any]) -> tuple[float, ...]:
@@ -89,66 +89,81 @@ def _box_and_score(entry: dict[str, Any]) -> tuple[float, ...]:
     return x, y, x + width, y + height, score
 
 
-def _class_index(category: str, index: Mapping[str, int]) -> int:
-    if category in index:
-        return index[category]
-    may_be_index = category.isdecimal() and int(category) <= len(index)
-    hint = ". The detector may have written the index of each class, from 0, in place of its id" if may_be_index else ""
-    raise ValueError(f"the ground truth's category ids do not include {category}{hint}")
+def _class_index(category_id: str, class_of_id: Mapping[str, int]) -> int:
+    if category_id in class_of_id:
+        return class_of_id[category_id]
+    cause = f"the ground truth's category ids do not include {category_id}"
+    if category_id.isdecimal() and int(category_id) <= len(class_of_id):
+        cause += ". The detector may have written the index of each class, from 0, in place of its id"
+    raise ValueError(cause)
+
+
+class _VocFile(NamedTuple):
+    name: str
+    class_index: int
+    rows: list[list[str]]  # image, score, x1, y1, x2, y2, as the file has them
 
 
 class VocResults(ResultFiles):
     """Files named like comp4_det_test_dog.txt or dog.txt, with lines of `image score x1 y1 x2 y2`."""
 
     def __init__(self, path: Path, classes: Sequence[str]) -> None:
-        files = [file for file in (entries(path) if path.is_dir() else [path]) if file.suffix.lower() == ".txt"]
-        indices = [_class_of(file, classes) for file in files]
-        odd = OddRows(f"lines in {path}")
-        self.files = {file.name: self._rows(file, odd) for file in files}
-        rows = [row for rows in self.files.values() for row in rows]
-        odd.settle(len(odd.causes) + len(rows))
-        self._refuse_two_detectors(path, indices)
-        if files and (absent := [name for index, name in enumerate(classes) if index not in indices]):
+        candidates = entries(path) if path.is_dir() else [path]
+        class_of_file = {file: _class_of(file, classes) for file in candidates if file.suffix.lower() == ".txt"}
+        odd_lines = OddRows(f"lines in {path}")
+        self.files = [_VocFile(file.name, index, _voc_rows(file, odd_lines)) for file, index in class_of_file.items()]
+        rows = [row for file in self.files for row in file.rows]
+        odd_lines.settle(len(odd_lines.causes) + len(rows))
+        self._refuse_two_detectors(path)
+        covered = set(class_of_file.values())
+        if covered and (absent := [name for index, name in enumerate(classes) if index not in covered]):
             note(f"{path} has no file for {some_of(absent)}. Those classes count as never detected.")
 
-        ids = {name: _image_id(name) for name in {row[0] for row in rows}}
-        self.images = [ids[row[0]] for row in rows]
-        numbers = np.array([row[1:] for row in rows], float).reshape(-1, 5)
-        counts = [len(rows) for rows in self.files.values()]
-        self.found = Detections(numbers[:, 1:] - (1, 1, 0, 0), numbers[:, 0], np.repeat(np.array(indices, int), counts))
+        image_ids = {name: _image_id(name) for name in {row[0] for row in rows}}
+        self.images = [image_ids[row[0]] for row in rows]
+        table = np.array([row[1:] for row in rows], float).reshape(-1, 5)
+        file_classes = np.array([file.class_index for file in self.files], int)
+        self.found = Detections(
+            boxes=table[:, 1:] - (1, 1, 0, 0),  # VOC counts pixels from 1
+            scores=table[:, 0],
+            classes=np.repeat(file_classes, [len(file.rows) for file in self.files]),
+        )
 
-    def _refuse_two_detectors(self, path: Path, indices: list[int]) -> None:
+    def _refuse_two_detectors(self, path: Path) -> None:
         """A class may have a file for each split, but not two for the same images."""
-        owners: dict[tuple[int, str], str] = {}
-        for index, (name, rows) in zip(indices, self.files.items(), strict=True):
-            for image in {row[0] for row in rows}:
-                if (other := owners.setdefault((index, image), name)) != name:
-                    raise UserError(f"{path}: {other} and {name} are of the same class and images. Keep one of them.")
-
-    @staticmethod
-    def _rows(file: Path, odd: OddRows) -> list[list[str]]:
-        rows = []
-        for number, line in read_lines(file):
-            separator = next((mark for mark in ";," if line.count(mark) == 5), None)
-            row = [cell.strip() for cell in line.rsplit(separator, 5)]  # from the end: a name may hold spaces
-            if cause := _fault_of_line(row):
-                odd.add(f"{file}, line {number}: {cause}.")
-            else:
-                rows.append(row)
-        return rows
-
-    def write(self, folder: Path, scores: np.ndarray) -> None:
-        remaining = iter(scores.tolist())
-        for name, rows in self.files.items():
-            pairs = zip(rows, remaining, strict=False)
-            lines = [f"{row[0]} {score:.10g} {' '.join(row[2:])}\n" for row, score in pairs if score > -math.inf]
-            write_text(self.destination(folder) / name, "".join(lines))
+        first_files: dict[tuple[int, str], str] = {}  # by class and image
+        for file in self.files:
+            for image in {row[0] for row in file.rows}:
+                first = first_files.setdefault((file.class_index, image), file.name)
+                if first != file.name:
+                    raise UserError(
+                        f"{path}: {first} and {file.name} are of the same class and images. Keep one of them."
+                    )
 
     def destination(self, folder: Path) -> Path:
         return folder / "results"
 
+    def write(self, folder: Path, scores: np.ndarray) -> None:
+        remaining_scores = iter(scores.tolist())
+        for file in self.files:
+            pairs = zip(file.rows, remaining_scores, strict=False)
+            lines = [f"{row[0]} {score:.10g} {' '.join(row[2:])}\n" for row, score in pairs if score > -math.inf]
+            write_text(self.destination(folder) / file.name, "".join(lines))
 
-def _fault_of_line(row: list[str]) -> str | None:
+
+def _voc_rows(file: Path, odd_lines: OddRows) -> list[list[str]]:
+    rows = []
+    for number, line in read_lines(file):
+        separator = next((mark for mark in ";," if line.count(mark) == 5), None)  # None: any spaces
+        row = [cell.strip() for cell in line.rsplit(separator, 5)]  # from the end: a name may hold spaces
+        if problem := _problem_of_row(row):
+            odd_lines.add(f"{file}, line {number}: {problem}.")
+        else:
+            rows.append(row)
+    return rows
+
+
+def _problem_of_row(row: list[str]) -> str | None:
     try:
         score, x1, y1, x2, y2 = map(float, row[1:])
     except ValueError:
@@ -169,15 +184,15 @@ def _image_id(name: str) -> str:
 
 
 def _class_of(file: Path, classes: Sequence[str]) -> int:
-    """The longest class name that the file's name ends in: `hot_dog`, not `dog`."""
+    """The index of the longest class name that the file's name ends in: `hot_dog`, not `dog`."""
 
-    def plain(text: str) -> str:
+    def normalised(text: str) -> str:
         return "_" + re.sub(r"[\s-]", "_", text.casefold())
 
-    fitting = [index for index, name in enumerate(classes) if plain(file.stem).endswith(plain(name))]
-    if not fitting:
+    matches = [index for index, name in enumerate(classes) if normalised(file.stem).endswith(normalised(name))]
+    if not matches:
         raise UserError(
             f"{file} is named after no class. Expected a file for each class, such as comp4_det_test_{classes[0]}.txt, "
             "and not one for each image."
         )
-    return max(fitting, key=lambda index: len(classes[index]))
+    return max(matches, key=lambda index: len(classes[index]))

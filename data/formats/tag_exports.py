@@ -6,27 +6,30 @@ from pathlib import Path
 from typing import Any
 
 from espalier.errors import UserError, some_of
-from espalier.io.files import head_of, read_json, read_xml_tree
+from espalier.io.files import head_of, read_json
 from espalier.io.findings import OddRows, note
 from espalier.loading.tag_cells import Levels, flatten_levels, tags_in_json
 from espalier.loading.tag_tables import TagTable
 
 from ..reading.split_names import split_of
-from .tool_exports import MAX_XML_BYTES
+from .cvat import image_elements
 
 PEEKED_BYTES = 1_000_000
 
 
 def export_reader(path: Path) -> Callable[[Path], TagTable] | None:
-    """Known by content: COCO and VOC sets have files of the same names."""
-    formats = {
-        ".xml": [(rb"<tag\s+label=", read_cvat)],
-        ".json": [(rb'"labels"\s*:\s*\{', read_fiftyone), (rb'"(choices|taxonomy)"\s*:\s*\[', read_label_studio)],
-    }.get(path.suffix.lower())
-    if not formats:
+    """The reader of a file, if it is such an export. It is known by content: box sets have files of the same names."""
+    suffix = path.suffix.lower()
+    if suffix not in (".xml", ".json"):
         return None
-    start = head_of(path, PEEKED_BYTES)
-    return next((reader for sign, reader in formats if re.search(sign, start)), None)
+    head = head_of(path, PEEKED_BYTES)
+    if suffix == ".xml":
+        return read_cvat if re.search(rb"<tag\s+label=", head) else None
+    if re.search(rb'"labels"\s*:\s*\{', head):
+        return read_fiftyone
+    if re.search(rb'"(choices|taxonomy)"\s*:\s*\[', head):
+        return read_label_studio
+    return None
 
 
 def read_cvat(path: Path) -> TagTable:
@@ -34,8 +37,9 @@ def read_cvat(path: Path) -> TagTable:
     tags: dict[str, list[str]] = {}
     splits: dict[str, str] = {}
     unused: set[str] = set()
-    for image in read_xml_tree(path, MAX_XML_BYTES).findall("image"):
-        name, subset = image.get("name", ""), image.get("subset", "")
+    for image in image_elements(path):
+        name = image.get("name", "")
+        subset = image.get("subset", "")
         if subset and (path.parent / "images" / subset).is_dir():  # as in the export of a project
             name = f"{subset}/{name}"
         tags.setdefault(name, []).extend(tag.attrib["label"] for tag in image.findall("tag[@label]"))
@@ -69,12 +73,12 @@ def read_fiftyone(path: Path) -> TagTable:
         raise UserError(f"{path}: the label {str(label)[:60]} is neither a name nor an index into its classes.")
 
     tags: dict[str, list[str]] = {}
-    odd = OddRows(f"images of {path}")
+    odd_images = OddRows(f"images of {path}")
     for name, label in content["labels"].items():
-        with odd.skipping():
+        with odd_images.skipping():
             tags[name] = names(label)
-    odd.settle(len(content["labels"]))
-    return TagTable(tags, {})
+    odd_images.settle(len(content["labels"]))
+    return TagTable(tags, splits={})
 
 
 def read_label_studio(path: Path) -> TagTable:
@@ -83,12 +87,14 @@ def read_label_studio(path: Path) -> TagTable:
     unused: set[str] = set()
 
     def choices(task: Any) -> Iterator[Levels]:
-        kept = (annotation for annotation in task["annotations"] if not annotation.get("was_cancelled"))
-        for result in (result for annotation in kept for result in annotation["result"]):
-            if result["type"] in ("choices", "taxonomy"):
-                yield from tags_in_json(result["value"])
-            else:
-                unused.add(result["type"])
+        for annotation in task["annotations"]:
+            if annotation.get("was_cancelled"):
+                continue
+            for result in annotation["result"]:
+                if result["type"] in ("choices", "taxonomy"):
+                    yield from tags_in_json(result["value"])
+                else:
+                    unused.add(result["type"])
 
     try:
         for task in read_json(path):
@@ -98,4 +104,4 @@ def read_label_studio(path: Path) -> TagTable:
         raise UserError(f"{path} is not Label Studio's full JSON export. Export as JSON or CSV.") from error
     if unused:
         note(f"{path}: only choices and taxonomies are read. Not used: {some_of(sorted(unused))}.")
-    return TagTable(flatten_levels(tagged, ()), {})
+    return TagTable(flatten_levels(tagged, known=()), splits={})

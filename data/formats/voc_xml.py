@@ -9,41 +9,43 @@ from espalier.errors import UserError
 from espalier.io.files import read_xml_tree
 from espalier.records import Box, Record
 
-from ..reading.box_checks import BoxAccount, is_flagged
-from ..reading.box_shapes import Corners, around_points, around_turned
+from ..reading.box_shapes import Corners, around_centre, around_points, around_rotated
+from ..reading.object_log import IGNORE_FLAGS, ObjectLog, is_flagged
 
 MAX_XML_BYTES = 5_000_000  # VOC's largest file has 14,000
 _FILE_ELEMENTS = {"object", "size", "folder", "filename", "path", "source", "owner", "segmented"}
-_IGNORE_FLAGS = ("difficult", "ignore", "iscrowd")
-_READ = {"name", "bndbox", "robndbox", "polygon", "rotation", "attributes", "type", *_IGNORE_FLAGS}
+_READ_ELEMENTS = {"name", "bndbox", "robndbox", "polygon", "rotation", "attributes", "type", *IGNORE_FLAGS}
 _DESCRIPTIVE = {"pose", "truncated", "occluded", "part", "actions", "point"}  # the devkit's scoring passes them over
 
 
-def read_xml(path: Path, image: str, account: BoxAccount | None = None) -> Record:
-    """Without an `account` of a whole set, an object that cannot be read is an error."""
+def read_xml(path: Path, image: str, log: ObjectLog | None = None) -> Record:
+    """The record of `image`. Without the `log` of a whole set, an object that cannot be read is an error."""
+    if log is None:
+        log = ObjectLog(path)
+        record = read_xml(path, image, log)
+        log.report()
+        return record
+
     root = parse(path)
     try:
         width, height = (round(_number(root, f"size/{side}", default="0")) for side in ("width", "height"))
     except ValueError as error:
         raise UserError(f"{path}: {error}.") from error
-    own_account = account or BoxAccount(path)
     boxes: list[Box] = []
     for number, element in enumerate(root.iter("object"), start=1):
-        own_account.objects += 1
+        log.object_count += 1
         try:
-            boxes += _boxes(element, (width, height), own_account)
+            boxes += _boxes(element, (width, height), log)
         except ValueError as error:
-            own_account.odd.add(f"{path}, object {number}: {error}.")
+            log.odd_objects.add(f"{path}, object {number}: {error}.")
     for child in root:
         if child.tag in _FILE_ELEMENTS or child.find(".//object") is not None:
             continue
-        if next(child.iter("bndbox"), None) is None:
-            own_account.pass_over(child.tag, "".join(child.itertext()))
+        if child.tag != "bndbox" and child.find(".//bndbox") is None:
+            log.add_unused(child.tag, "".join(child.itertext()))
         else:
-            own_account.objects += 1
-            own_account.odd.add(f"{path}: it has a box in <{child.tag}>, where VOC has <object>.")
-    if account is None:
-        own_account.settle()
+            log.object_count += 1
+            log.odd_objects.add(f"{path}: it has a box in <{child.tag}>, where VOC has <object>.")
     return Record(image, tuple(boxes), size=(width, height))
 
 
@@ -54,23 +56,29 @@ def parse(path: Path) -> Element:
     return root
 
 
-def _boxes(element: Element, size: tuple[int, int], account: BoxAccount) -> list[Box]:
+def text_of(element: Element, tag: str) -> str:
+    """The text of a child, or "" if there is none."""
+    return element.findtext(tag, "").strip()
+
+
+def _boxes(element: Element, size: tuple[int, int], log: ObjectLog) -> list[Box]:
     """Only direct children are read, so a <part>'s name and box are never taken for the object's."""
-    if not (label := (element.findtext("name") or "").strip()):
+    label = text_of(element, "name")
+    if not label:
         raise ValueError("it has no <name>")
     values = {child.tag.lower(): "".join(child.itertext()).strip() for child in element}
     for attribute in element.findall("attributes/attribute"):  # CVAT's
-        values[(attribute.findtext("name") or "").strip().lower()] = (attribute.findtext("value") or "").strip()
-    for key in values.keys() - _READ - _DESCRIPTIVE:
-        account.pass_over(key, values[key])
+        values[text_of(attribute, "name").lower()] = text_of(attribute, "value")
+    for key in values.keys() - _READ_ELEMENTS - _DESCRIPTIVE:
+        log.add_unused(key, values[key])
 
     shapes = [_corners(box) for box in element.findall("bndbox")]
     if not shapes:
-        shapes = [_around_shape(element, size, account)]
+        shapes = [_around_shape(element, size, log)]
     elif degrees := float(values.get("rotation") or 0):
-        shapes = [around_turned(corners, degrees, size) for corners in shapes]
-        account.reshaped["rotated boxes"] += len(shapes)
-    is_ignored = any(is_flagged(values.get(flag)) for flag in _IGNORE_FLAGS)
+        shapes = [around_rotated(corners, degrees, size) for corners in shapes]
+        log.converted["rotated boxes"] += len(shapes)
+    is_ignored = any(is_flagged(values.get(flag)) for flag in IGNORE_FLAGS)
     return [Box(label, *corners, is_ignored) for corners in shapes]
 
 
@@ -85,23 +93,25 @@ def _corners(box: Element) -> Corners:
     return x1 - 1, y1 - 1, x2, y2
 
 
-def _around_shape(element: Element, size: tuple[int, int], account: BoxAccount) -> Corners:
-    if (turned := element.find("robndbox")) is not None:  # roLabelImg's, with the angle in radians
-        x, y, width, height, angle = (_number(turned, tag) for tag in ("cx", "cy", "w", "h", "angle"))
-        upright = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
-        account.reshaped["rotated boxes"] += 1
-        return around_turned(upright, math.degrees(angle), size)
+def _around_shape(element: Element, size: tuple[int, int], log: ObjectLog) -> Corners:
+    """For an object without a <bndbox>."""
+    if (rotated := element.find("robndbox")) is not None:  # roLabelImg's
+        x, y, width, height, radians = (_number(rotated, tag) for tag in ("cx", "cy", "w", "h", "angle"))
+        log.converted["rotated boxes"] += 1
+        return around_rotated(around_centre(x, y, width, height), math.degrees(radians), size)
     if (polygon := element.find("polygon")) is not None:
-        coordinates = [child for child in polygon.iter() if re.fullmatch(r"[xy]\d*", child.tag)]
-        coordinates.sort(key=lambda child: child.tag[0])
-        xs, ys = coordinates[: len(coordinates) // 2], coordinates[len(coordinates) // 2 :]
-        account.reshaped["polygons"] += 1
-        return around_points([_number(child, ".") for point in zip(xs, ys, strict=True) for child in point])
+        xs = [_number(child, ".") for child in polygon.iter() if re.fullmatch(r"x\d*", child.tag)]
+        ys = [_number(child, ".") for child in polygon.iter() if re.fullmatch(r"y\d*", child.tag)]
+        if len(xs) != len(ys):
+            raise ValueError(f"its <polygon> has {len(xs)} values of x, but {len(ys)} of y")
+        log.converted["polygons"] += 1
+        return around_points([value for point in zip(xs, ys, strict=True) for value in point])
     raise ValueError("it has no <bndbox>")
 
 
 def _number(element: Element, tag: str, default: str = "") -> float:
-    if not (text := (element.findtext(tag) or "").strip() or default):
+    text = text_of(element, tag) or default
+    if not text:
         raise ValueError(f"its <{element.tag}> has no <{tag}>")
     try:
         value = float(text)

@@ -3,7 +3,17 @@
 import math
 from collections.abc import Sequence
 
-Corners = tuple[float, float, float, float]
+type Corners = tuple[float, float, float, float]
+
+
+def checked_corners(x1: float, y1: float, x2: float, y2: float) -> Corners:
+    if not (0 <= x2 - x1 < math.inf and 0 <= y2 - y1 < math.inf):
+        raise ValueError("its box ends before it starts")
+    return x1, y1, x2, y2
+
+
+def around_centre(x: float, y: float, width: float, height: float) -> Corners:
+    return x - width / 2, y - height / 2, x + width / 2, y + height / 2
 
 
 def around_points(values: Sequence[float]) -> Corners:
@@ -12,20 +22,32 @@ def around_points(values: Sequence[float]) -> Corners:
         raise ValueError(f"its outline has {len(values)} numbers, which are not the x and y of several points")
     if not math.isfinite(sum(values)):
         raise ValueError("a number of its outline is not finite")
-    xs, ys = values[::2], values[1::2]
+    xs = values[::2]
+    ys = values[1::2]
     return min(xs), min(ys), max(xs), max(ys)
 
 
-def around_turned(
+def around_rotated(
     corners: Corners, degrees: float, size: tuple[int, int], pivot: tuple[float, float] | None = None
 ) -> Corners:
-    """Of a box that is turned clockwise about `pivot`, or its centre. It ends at the image's edge, if that is known."""
+    """The box round a rotated one, clipped to the image.
+
+    Args:
+        corners: The box before its rotation.
+        degrees: Clockwise.
+        size: The image's width and height, or 0 where they are not known.
+        pivot: The point that stays in place. By default, the box's centre.
+    """
     x1, y1, x2, y2 = corners
     pivot_x, pivot_y = pivot or ((x1 + x2) / 2, (y1 + y2) / 2)
-    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    max_x, max_y = (side or math.inf for side in size)
+    cos = math.cos(math.radians(degrees))
+    sin = math.sin(math.radians(degrees))
     points: list[float] = []
     for x, y in ((x1, y1), (x2, y1), (x2, y2), (x1, y2)):
-        right, down = x - pivot_x, y - pivot_y
-        points += [pivot_x + right * cos - down * sin, pivot_y + right * sin + down * cos]
-    limits = [side or math.inf for side in size] * 4
-    return around_points([min(max(value, 0), limit) for value, limit in zip(points, limits, strict=True)])
+        dx = x - pivot_x
+        dy = y - pivot_y
+        rotated_x = pivot_x + dx * cos - dy * sin
+        rotated_y = pivot_y + dx * sin + dy * cos
+        points += [min(max(rotated_x, 0), max_x), min(max(rotated_y, 0), max_y)]
+    return around_points(points)

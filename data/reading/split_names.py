@@ -8,7 +8,7 @@ from espalier.io.split_words import SPLIT_OF_WORD
 SPLITS = ("train", "val", "test")
 IMAGE_FOLDERS = ("images", "JPEGImages", "PNGImages", "image", "imgs", "img", "data")
 LABEL_FOLDERS = ("labels", "label", "annotations", "annotation", "xmls", "xml")
-_KINDS_OF_FILE = {name.casefold() for name in (*IMAGE_FOLDERS, *LABEL_FOLDERS)}
+_IMAGE_AND_LABEL_FOLDERS = {name.casefold() for name in (*IMAGE_FOLDERS, *LABEL_FOLDERS)}
 
 
 def split_of(name: str) -> str | None:
@@ -18,21 +18,25 @@ def split_of(name: str) -> str | None:
 
 
 def is_split_name(name: str) -> bool:
-    """With nothing else in it but a year."""
+    """Whether a name is that of a split, with nothing else in it but a year."""
     return name.lower().rstrip("0123456789") in SPLIT_OF_WORD
 
 
 def split_of_folder(folder: str) -> str | None:
-    """By the last part of its path that names one."""
-    return next(filter(None, map(split_of, reversed(re.split(r"[/\\]", folder)))), None)
+    """By the last part of its path that names a split."""
+    for name in reversed(re.split(r"[/\\]", folder)):
+        if split := split_of(name):
+            return split
+    return None
 
 
 def is_layout_folder(name: str) -> bool:
     """Whether a folder is one of those that a single set is divided into."""
-    return name.casefold() in _KINDS_OF_FILE or is_split_name(name)
+    return name.casefold() in _IMAGE_AND_LABEL_FOLDERS or is_split_name(name)
 
 
 def shared_stem(file: str) -> str:
     """What an image and its annotation have in common: `train/a` of `train/images/a.jpg` and `labels/train/a.xml`."""
     path = PurePosixPath(file)
-    return "/".join([*(folder for folder in path.parts[:-1] if folder.casefold() not in _KINDS_OF_FILE), path.stem])
+    folders = [folder for folder in path.parts[:-1] if folder.casefold() not in _IMAGE_AND_LABEL_FOLDERS]
+    return "/".join([*folders, path.stem])

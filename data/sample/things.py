@@ -67,9 +67,9 @@ def _bird(feathers: str, beak: str) -> Look:
     return Look(0.28, 0.22, [wings, *body, _polygon(beak, 82, 40, 100, 50, 82, 60)])
 
 
-def _car(apply: str, *cabin: Part) -> Look:
+def _car(colour: str, *cabin: Part) -> Look:
     wheels = [_oval("#141414", left, 62, left + 20, 100) for left in (10, 68)]
-    return Look(0.52, 0.28, [_block(apply, 0, 42, 100, 82), *cabin, *wheels])
+    return Look(0.52, 0.28, [_block(colour, 0, 42, 100, 82), *cabin, *wheels])
 
 
 def _boat(hull: str, *rigging: Part) -> Look:

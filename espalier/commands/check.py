@@ -1,8 +1,8 @@
 """`espalier check`: read a data set as training would, and say what is in it and what is wrong with it."""
 
 from collections import Counter
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -13,115 +13,162 @@ from espalier.errors import NoDataError, UserError
 from espalier.io.console import say
 from espalier.io.findings import collecting, skippable
 from espalier.io.tables import write_table
-from espalier.loading.integrity import BAD, box_faults, copies, inspect_all, too_many
-from espalier.records import Records, Splits
+from espalier.loading.data_problems import box_problems, copied_images, image_sizes, unknown_classes
+from espalier.loading.identities import Identified
+from espalier.loading.integrity import BAD, inspect_all, too_many
+from espalier.records import Record, Records, Splits
 from espalier.report.page import write_report
 from espalier.report.sections import Evaluation, Gallery, Section, Table
-from espalier.settings.components import Config, shipped_config
+from espalier.settings.components import Config
 from espalier.settings.composition import compose
+from espalier.settings.defaults import checked_experiments
+from espalier.training.datamodule import DataModule
 from espalier.training.wiring import build_method, read_data
 from espalier.vision.drawing import Mark, draw_marks
-from espalier.vision.images import image_size, read_image
+from espalier.vision.images import read_image
 
-PRINTED = 30  # classes, and problems
-DRAWN, SIDE = 24, 480
+MAX_PRINTED = 30  # classes, and problems. The report has all of them
+MAX_DRAWN = 24  # images of each set
+DRAWING_SIDE = 480
+
+
+class SetCheck(NamedTuple):
+    """What looking at the images of one data set showed."""
+
+    problems: list[str]
+    stops_training: bool
+    class_counts: Table
+    examples: Gallery
 
 
 def main(arguments: list[str]) -> None:
     print_help(arguments, "check.yaml")
-    with collecting() as found:
-        config, data = _read(arguments)
-        with skippable():  # the method knows whether it can place every label
+    with collecting() as findings:
+        config, data = _read_data(arguments)
+        with skippable():  # only the method knows whether it can place every label
             build_method(config).survey(data)
 
-    problems = [*found.refusals, *found.problems]
+    problems = [*findings.refusals, *findings.problems]
+    stops_training = bool(findings.refusals)
     sections: list[Section] = []
-    stops = bool(found.refusals)
+    if findings.notes:
+        sections.append(Table("How the data was read", ["note"], [[text] for text in findings.notes]))
     for splits in data.image_sets().values():
-        marks, unusable = {}, []
-        for split, records in splits._asdict().items():
-            verdicts = list(inspect_all(records, split, decode=True))
-            marks[split] = np.array([mark for mark, _ in verdicts], np.int64)
-            unusable += [reason for _, reason in verdicts if reason]
-        stops |= too_many(len(unusable), sum(map(len, splits)))
-        problems += [*unusable, *_faults(splits, marks)]
-        name = "boxes" if len(splits.train.boxes.values) else "labels"
-        counts = _counts(name, splits)
-        sections += [counts, _sheet(name, splits.train.take(np.flatnonzero(marks["train"] != BAD)))]
-        lines = [
-            f"{label:<28.28}{train:>9}{val:>9}{test:>9}" for label, train, val, test in (counts.columns, *counts.rows)
-        ]
-        say("\n".join(["", *_shortened(lines, PRINTED + 1)]))
+        check = _check_set(splits)
+        problems += check.problems
+        stops_training |= check.stops_training
+        sections += [check.class_counts, check.examples]
+        _print_counts(check.class_counts)
 
-    rows = [[problem] for problem in problems]
-    sections.insert(0, Table(f"Problems: {len(rows):,}", ["problem"], rows))
-    if found.notes:
-        sections.insert(1, Table("How the data was read", ["note"], [[said] for said in found.notes]))
-    with RunFolder.claimed(config["run"]["dir"], "check", "check", ["problems.csv", "report.html"]) as folder:
-        write_table(folder.path / "problems.csv", [["problem"], *rows])
-        write_report(folder.report, config | {"experiment": "Data check"}, Evaluation({}, [], sections), [])
-    say("\n".join(["", f"Problems: {len(problems):,}", *_shortened(problems, PRINTED), f"Report: {folder.report}"]))
+    folder = _write_outputs(config, problems, sections)
+    say("\n".join(["", f"Problems: {len(problems):,}", *_shortened(problems), f"Report: {folder.report}"]))
     if config["model"].get("tree") == "none" and "model.tree=none" not in arguments:
         say("Labels were not matched with a hierarchy. For that, add model.tree=FILE or model.tree=wordnet.")
-    if stops:
+    if stops_training:
         raise UserError("Training would stop at these problems.")
 
 
-def _read(arguments: list[str]) -> tuple[Config, Any]:
-    is_chosen = any(word.startswith(("experiment=", "data=")) for word in arguments)
-    absent: list[str] = []
-    unfitting: list[UserError] = []
-    for words in [[]] if is_chosen else shipped_config("check")["tried"]:
+def _read_data(arguments: list[str]) -> tuple[Config, DataModule]:
+    """With the experiment that the user names, or else with the first that finds its kind of data."""
+    if any(word.startswith(("experiment=", "data=")) for word in arguments):
+        config = compose(arguments)
+        return config, read_data(config)
+
+    setting_errors: list[UserError] = []
+    missing_data: list[NoDataError] = []
+    for experiment in checked_experiments():
         try:
-            config = compose([*words, *arguments])
+            config = compose([*experiment, *arguments])
         except UserError as error:  # the settings may be those of another experiment
-            unfitting.append(error)
+            setting_errors.append(error)
             continue
         try:
             return config, read_data(config)
         except NoDataError as error:
-            absent.append(str(error))
-    raise UserError("\n".join(absent)) if absent else unfitting[0]
+            missing_data.append(error)
+    if missing_data:
+        raise UserError("\n".join(dict.fromkeys(map(str, missing_data))))
+    raise setting_errors[0]
 
 
-def _faults(splits: Splits, marks: dict[str, np.ndarray]) -> Iterator[str]:
+def _check_set(splits: Splits) -> SetCheck:
+    readable: dict[str, Identified] = {}
+    unreadable: list[str] = []
+    for split, records in splits._asdict().items():
+        inspections = list(inspect_all(records, split, decode=True))
+        identities = np.array([inspection.identity for inspection in inspections], np.int64)
+        readable[split] = Identified(records, identities).without(np.array([BAD]))
+        unreadable += [inspection.problem for inspection in inspections if inspection.problem]
+
+    kind = "boxes" if len(splits.train.boxes.values) else "labels"
+    return SetCheck(
+        problems=[*unreadable, *_other_problems(splits, readable)],
+        stops_training=too_many(len(unreadable), sum(map(len, splits))),
+        class_counts=_count_table(kind, splits),
+        examples=_examples(kind, readable["train"].records),
+    )
+
+
+def _other_problems(splits: Splits, readable: Mapping[str, Identified]) -> Iterator[str]:
     for records in splits:
-        sizes = records.sizes.copy()
-        for row in np.flatnonzero((sizes.min(1) <= 0) & (records.boxes.ends > records.boxes.starts)).tolist():
-            sizes[row] = image_size(records.path(row)) or 0
-        yield from box_faults(records, sizes)
-    known = set(_tally(splits.train)) | set(_tally(splits.val))
-    for record in splits.test:
-        for label in sorted({*record.labels, *(box.label for box in record.boxes)} - known):
-            yield f"{splits.test.root / record.file}: {label} is unknown: no training image has it."
-    for split, purpose in (("val", "validation"), ("test", "test")):
-        for original, copy in copies(splits.train, marks["train"], getattr(splits, split), marks[split]):
-            yield f"{copy}: this {purpose} image is the same as the training image {original}."
+        yield from box_problems(records, image_sizes(records))
+    yield from unknown_classes(splits.test, known=set(_class_counts(splits.train) + _class_counts(splits.val)))
+    yield from copied_images(readable["train"], readable["val"], "validation")
+    yield from copied_images(readable["train"], readable["test"], "test")
 
 
-def _tally(records: Records) -> Counter[str]:
-    """Of images where they have labels, else of boxes."""
-    found = records.labels.flat()[0] if len(records.labels.values) else records.box_table().classes
-    return +Counter(dict(zip(records.classes, np.bincount(found).tolist(), strict=False)))
+def _class_counts(records: Records) -> Counter[str]:
+    """The number of images with each label or, in a set without labels, the number of boxes of each class."""
+    if len(records.labels.values):
+        classes, _ = records.labels.flat()
+    else:
+        classes = records.box_table().classes
+    counts = np.bincount(classes).tolist()
+    return Counter({records.classes[index]: count for index, count in enumerate(counts) if count})
 
 
-def _counts(name: str, splits: Splits) -> Table:
-    tallies = list(map(_tally, splits))
-    rows: list[list] = [[label, *(own[label] for own in tallies)] for label, _ in sum(tallies, Counter()).most_common()]
-    return Table(f"Classes of the {name}", [name, *Splits._fields], rows)
+def _count_table(kind: str, splits: Splits) -> Table:
+    train, val, test = map(_class_counts, splits)
+    labels = [label for label, _ in (train + val + test).most_common()]
+    rows: list[list] = [[label, train[label], val[label], test[label]] for label in labels]
+    return Table(f"Classes of the {kind}", [kind, *Splits._fields], rows)
 
 
-def _sheet(name: str, records: Records) -> Gallery:
-    shown = []
-    for record in records.take(np.unique(np.linspace(0, len(records) - 1, min(DRAWN, len(records))).astype(int))):
-        image = read_image(records.root / record.file, SIDE)
-        marks = [Mark(box[1:5], box.label, [box.label + " (ignored)" * box.ignore]) for box in record.boxes]
-        marks += [Mark((0, 0, *image.size), "", record.labels)] * bool(record.labels)
-        drawn: Image.Image = draw_marks(image, marks)
-        drawn.thumbnail((SIDE, SIDE))
-        shown.append((drawn, record.file))
-    return Gallery(f"Some training images, with their {name}", shown)
+def _print_counts(table: Table) -> None:
+    rows = [table.columns, *table.rows]
+    header, *lines = (f"{label:<28.28}{train:>9}{val:>9}{test:>9}" for label, train, val, test in rows)
+    say("\n".join(["", header, *_shortened(lines)]))
 
 
-def _shortened(lines: list[str], most: int) -> list[str]:
-    return lines if len(lines) <= most else [*lines[:most], f"... and {len(lines) - most:,} more in the report"]
+def _examples(kind: str, records: Records) -> Gallery:
+    rows = np.unique(np.linspace(0, len(records) - 1, min(MAX_DRAWN, len(records))).astype(int))
+    drawings = [(_draw(records, record), record.file) for record in records.take(rows)]
+    return Gallery(f"Some training images, with their {kind}", drawings)
+
+
+def _draw(records: Records, record: Record) -> Image.Image:
+    image = read_image(records.root / record.file, DRAWING_SIDE)
+    marks = []
+    for box in record.boxes:
+        caption = f"{box.label} (ignored)" if box.ignore else box.label
+        marks.append(Mark((box.x1, box.y1, box.x2, box.y2), box.label, [caption]))
+    if record.labels:
+        marks.append(Mark((0, 0, *image.size), "", record.labels))
+    drawing = draw_marks(image, marks)
+    drawing.thumbnail((DRAWING_SIDE, DRAWING_SIDE))
+    return drawing
+
+
+def _write_outputs(config: Config, problems: list[str], sections: list[Section]) -> RunFolder:
+    rows = [[problem] for problem in problems]
+    report = Evaluation({}, [], [Table(f"Problems: {len(problems):,}", ["problem"], rows), *sections])
+    with RunFolder.claimed(config["run"]["dir"], "check", "check", ["problems.csv", "report.html"]) as folder:
+        write_table(folder.path / "problems.csv", [["problem"], *rows])
+        write_report(folder.report, config | {"experiment": "Data check"}, report, [])
+    return folder
+
+
+def _shortened(lines: list[str]) -> list[str]:
+    if len(lines) <= MAX_PRINTED:
+        return lines
+    return [*lines[:MAX_PRINTED], f"... and {len(lines) - MAX_PRINTED:,} more in the report"]

@@ -8,27 +8,27 @@ from espalier.vision.transforms import ResizeTransform
 
 
 class Targets(NamedTuple):
-    """The truths of a batch, packed. Their counts are shapes, so a loss never has to ask the GPU for them."""
+    """The T boxes and L image labels of a batch. Their counts are shapes, so a loss need not ask the GPU for them."""
 
     boxes: Tensor  # (T, 4) x1, y1, x2, y2 in fractions of the input
     box_classes: Tensor  # (T,)
-    box_images: Tensor  # (T,) positions in the batch
+    box_images: Tensor  # (T,) the position of each box's image in the batch
     label_classes: Tensor  # (L,) of the label-only images
-    label_images: Tensor  # (L,)
+    label_images: Tensor  # (L,) the positions of those images in the batch
 
 
 class TrainBatch(NamedTuple):
-    images: Tensor  # (B, H, W, 3) RGB bytes, or a frozen backbone's maps
+    images: Tensor  # (B, H, W, 3) RGB bytes, or a frozen backbone's feature maps
     targets: Targets
-    colours: Tensor | None = None  # (B, 3) changes that the datamodule has left for the GPU to make
+    colours: Tensor | None = None  # (B, 3) colour changes that the datamodule will make on the GPU
 
 
 class EvalBatch(NamedTuple):
     images: Tensor  # as in `TrainBatch`
     source: Literal["boxes", "labels"]
     rows: list[int]  # in that source's records
-    transforms: list[ResizeTransform]
-    sizes: list[tuple[int, int]]
+    transforms: list[ResizeTransform]  # where each image lies on the input
+    sizes: list[tuple[int, int]]  # the width and height of each original image
 
 
 class TagBatch(NamedTuple):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,14 +10,14 @@ from espalier.io.cache import Cache, content_key, in_bytes
 from espalier.records import Records
 
 PROBED_IMAGES = 100  # of each split, to learn what share of it is cached already
-BLOCK = 4096  # a file takes whole blocks of the disk
+DISK_BLOCK = 4096  # a file takes whole blocks of the disk
 
 
 class CachedArray(NamedTuple):
     """Something that a method keeps in the cache for every image, with `Cache.arrays`."""
 
     name: str
-    key: Any
+    key: object  # plain data
     size: int  # in bytes
 
 
@@ -31,12 +31,12 @@ def check_room(cache: Cache, arrays: Sequence[CachedArray], splits: Sequence[Rec
 
 
 def _missing_bytes(cache: Cache, arrays: Sequence[CachedArray], records: Records) -> int:
-    rows = np.linspace(0, len(records) - 1, min(PROBED_IMAGES, len(records))).astype(int)
-    contents = [content_key(records.path(row)) for row in rows]
-    missing = sum(
-        BLOCK * (array.size // BLOCK + 1)
-        for array in arrays
-        for content in contents
-        if not cache.array_file(array.name, array.key, content).exists()
-    )
-    return math.ceil(missing / len(contents) * len(records))
+    """An estimate, from images that are spread evenly over the split."""
+    probed_rows = np.linspace(0, len(records) - 1, min(PROBED_IMAGES, len(records))).astype(int)
+    missing = 0
+    for row in probed_rows:
+        content = content_key(records.path(row))
+        for array in arrays:
+            if not cache.array_file(array.name, array.key, content).exists():
+                missing += DISK_BLOCK * (array.size // DISK_BLOCK + 1)
+    return math.ceil(missing / len(probed_rows) * len(records))

@@ -13,7 +13,7 @@ Split = Literal["val", "test"]
 
 @dataclass(frozen=True)
 class DetectionData:
-    """The records of joint training."""
+    """The data of YOLO9000: images with boxes, and label-only images. Its classifier has only the second kind."""
 
     boxes: Splits
     labels: Splits  # each image has one label; those for validation and test may have boxes too
@@ -22,9 +22,9 @@ class DetectionData:
     train_size: int  # the typical side of a training input
     size: int  # the side of an input for evaluation and prediction
     fit: Fit
-    root: Path | None = None
+    root: Path | None = None  # the folder that `data.root` names
     protocol: Protocol = "coco"
-    supercategories: Mapping[str, str] = field(default_factory=dict)
+    supercategories: Mapping[str, str] = field(default_factory=dict)  # COCO's parent of each class
     category_ids: Mapping[str, str] = field(default_factory=dict)  # COCO's id of each class, for its result files
     settings_that_need_pixels: Sequence[str] = ()  # their keys. They cannot be applied to cached feature maps
 

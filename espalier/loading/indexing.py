@@ -1,10 +1,7 @@
-"""Keeping the records of a large set in the cache, since reading it takes many seconds."""
+"""Keeping the records of a large set in the cache, since reading the set takes many seconds."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from espalier.io.cache import Cache
 from espalier.io.files import read_json, write_json
@@ -12,39 +9,39 @@ from espalier.io.findings import is_collecting, note, recording_notes
 from espalier.records import Records
 
 VERSION = 2  # of the readers and of `Records`: raise it when either changes
-_cache: ContextVar[Cache | None] = ContextVar("cache", default=None)
 
 
-@contextmanager
-def indexing_into(cache: Cache) -> Iterator[None]:
-    token = _cache.set(None if is_collecting() else cache)  # `check` reads anew, and what it skips must not be kept
-    try:
-        yield
-    finally:
-        _cache.reset(token)
+def indexed[Extras](
+    cache: Cache | None, root: Path, key: object, read: Callable[[], tuple[Records, Extras]]
+) -> tuple[Records, Extras]:
+    """What `read` gives, from the cache if it was read before. The reader's notes are repeated then.
 
-
-def indexed(root: Path, key: Any, read: Callable[[], tuple[Records, Any]]) -> tuple[Records, Any]:
-    """What `read` gives: records, and any plain data that goes with them. `key` must change when the set does."""
-    if (cache := _cache.get()) is None:
+    Args:
+        cache: Where the index is kept. Without one, the set is read every time.
+        root: The root of the records.
+        key: Plain data that changes whenever the set does.
+        read: Gives the records, and anything else that JSON can hold.
+    """
+    if cache is None or is_collecting():  # `check` goes on past mistakes, so what it reads must not be kept
         return read()
 
-    said: list[str] = []
+    was_cached = True
 
-    def make(folder: Path) -> None:
+    def save(folder: Path) -> None:
+        nonlocal was_cached
+        was_cached = False
         with recording_notes() as notes:
             records, extras = read()
-        said.extend(notes)
         records.save(folder / "records.npz")
         write_json(folder / "extras.json", extras)
         write_json(folder / "notes.json", notes)
 
-    def load(folder: Path) -> tuple[Records, Any, list[str]]:
+    def load(folder: Path) -> tuple[Records, Extras, list[str]]:
         records = Records.load(root, folder / "records.npz")
         return records, read_json(folder / "extras.json"), read_json(folder / "notes.json")
 
-    records, extras, notes = cache.read("index", [VERSION, str(root), key], make, load)
-    if not said:
+    records, extras, notes = cache.read("index", [VERSION, str(root), key], save, load)
+    if was_cached:
         for message in notes:
             note(message)
     return records, extras

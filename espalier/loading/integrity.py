@@ -1,4 +1,4 @@
-"""Looking at every image before a run, so that a bad one is left out now and does not stop it days later."""
+"""The integrity check: every image is read before a run, so that a bad one does not stop it days later."""
 
 import hashlib
 import io
@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,128 +21,131 @@ from espalier.loading.identities import Identified, image_identity
 from espalier.records import Records
 from espalier.vision.images import image_size, read_record_image
 
-MOST_BAD_SHARE = 0.01  # of a set; one bad image is always tolerated
-MOST_DECODED = 20_000  # of a larger split, a file is decoded only if its header or its end is odd
-MOST_DATED = 200_000  # the verdicts on a larger one are kept until its list of files changes
-ROWS_A_JOB = 256  # for one thread
-ROWS_AN_ENTRY = 20_000  # of the cache. Ranks share the work, and a stopped job keeps it, in these pieces
-BAD = -1  # in place of an identity
-OUTSIDE_SLACK = 1.0  # pixels
-_ENDINGS = (b"\xff\xd9", b"IEND\xaeB`\x82")  # of JPEG and PNG
+MAX_BAD_SHARE = 0.01  # of a set. One bad image is always tolerated
+MAX_DECODED = 20_000  # in a larger split, a file is decoded only if its header or its end is odd
+MAX_STAMPED = 200_000  # in a larger split, the files' dates are not looked at: only their names count
+IMAGES_PER_JOB = 256  # of one thread
+IMAGES_PER_CACHE_ENTRY = 20_000  # ranks share the work, and a stopped run keeps it, in chunks of this size
+BAD = -1  # in place of the identity of an image that cannot be used
+_FILE_ENDINGS = (b"\xff\xd9", b"IEND\xaeB`\x82")  # of JPEG and PNG
+
+
+class Inspection(NamedTuple):
+    """What reading one image showed."""
+
+    identity: int  # or `BAD`
+    problem: str = ""  # why it is bad
 
 
 class LeftOut(NamedTuple):
+    """An image that its split goes without."""
+
     split: str
     reason: str  # names the file
 
 
-def screen(splits: Mapping[str, Records], cache: Cache) -> tuple[dict[str, Identified], list[LeftOut]]:
-    """The splits without their bad images, and with the identities of the others."""
-    kept: dict[str, Identified] = {}
+def check_images(splits: Mapping[str, Records], cache: Cache) -> tuple[dict[str, Identified], list[LeftOut]]:
+    """Leave out the images that cannot be used, or refuse the set if there are too many of them.
+
+    Returns:
+        The good images of each split with their identities, and the bad ones.
+    """
+    usable: dict[str, Identified] = {}
     left_out: list[LeftOut] = []
-    for name, records in splits.items():
-        identities = _cached_identities(records, name, cache)
+    for split, records in splits.items():
+        identities = _cached_identities(records, split, cache)
         for row in np.flatnonzero(identities == BAD).tolist():  # it may have been mended since
-            identities[row], reason = inspect(records, row, decode=True)
-            if reason:
-                left_out.append(LeftOut(name, reason))
-        kept[name] = Identified(records, identities).without(np.array([BAD]))
+            identities[row], problem = inspect(records, row, decode=True)
+            if problem:
+                left_out.append(LeftOut(split, problem))
+        usable[split] = Identified(records, identities).without(np.array([BAD]))
 
     total = sum(map(len, splits.values()))
-    is_emptied = any(records and not kept[name].records for name, records in splits.items())
-    if is_emptied or too_many(len(left_out), total):
+    loses_a_split = any(records and not usable[split].records for split, records in splits.items())
+    if loses_a_split or too_many(len(left_out), total):
         raise UserError(
             f"{len(left_out):,} of {total:,} images cannot be used; 'espalier check' lists them. {left_out[0].reason}"
         )
-    for name, records in splits.items():
-        if reasons := [reason for split, reason in left_out if split == name]:
-            say(f"Left out {len(reasons):,} of the {name} split's {len(records):,} images. {reasons[0]}")
-    return kept, left_out
+    for split, records in splits.items():
+        if reasons := [image.reason for image in left_out if image.split == split]:
+            say(f"Left out {len(reasons):,} of the {split} split's {len(records):,} images. {reasons[0]}")
+    return usable, left_out
 
 
-def too_many(bad: int, total: int) -> bool:
-    return bad > max(1, MOST_BAD_SHARE * total)
+def too_many(bad_count: int, total: int) -> bool:
+    return bad_count > max(1, MAX_BAD_SHARE * total)
 
 
-def inspect(records: Records, row: int, decode: bool = True) -> tuple[int, str]:
-    """The image's identity, or `BAD` and the reason."""
+def inspect(records: Records, row: int, decode: bool = True) -> Inspection:
+    """Read one image. Without `decode`, it is decoded only if its header or its end is odd."""
     path = records.path(row)
     try:
         content = path.read_bytes()
     except OSError as error:
-        return BAD, f"Cannot read the image {path}: {error.strerror}."
+        return Inspection(BAD, f"Cannot read the image {path}: {error.strerror}.")
     try:
-        if decode or not _looks_sound(content, tuple(records.sizes[row].tolist())):
+        if decode or not _looks_sound(content, stated_size=tuple(records.sizes[row].tolist())):
             read_record_image(records.root, records[row], needed_side=1)
     except UserError as error:
-        return BAD, str(error)
-    return image_identity(content), ""
+        return Inspection(BAD, str(error))
+    return Inspection(image_identity(content))
 
 
 def _looks_sound(content: bytes, stated_size: tuple[int, ...]) -> bool:
-    if not content.endswith(_ENDINGS):
+    if not content.endswith(_FILE_ENDINGS):
         return False
     return not all(stated_size) or image_size(io.BytesIO(content)) == stated_size
 
 
-def inspect_all(records: Records, what: str, decode: bool) -> Iterator[tuple[int, str]]:
-    def job(start: int) -> list[tuple[int, str]]:
-        return [inspect(records, row, decode) for row in range(len(records))[start : start + ROWS_A_JOB]]
+def inspect_all(records: Records, split: str, decode: bool) -> Iterator[Inspection]:
+    """Read every image, on all cores. The results come in the order of the records."""
+    rows = range(len(records))
+
+    def job(start: int) -> list[Inspection]:
+        return [inspect(records, row, decode) for row in rows[start : start + IMAGES_PER_JOB]]
 
     pool = ThreadPoolExecutor(usable_cores())
     try:
-        verdicts = (verdict for part in pool.map(job, range(0, len(records), ROWS_A_JOB)) for verdict in part)
-        yield from progress(verdicts, f"Checking the {what} images", total=len(records))
+        inspections = chain.from_iterable(pool.map(job, rows[::IMAGES_PER_JOB]))
+        yield from progress(inspections, f"Checking the {split} images", total=len(records))
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _cached_identities(records: Records, what: str, cache: Cache) -> np.ndarray:
-    starts = list(range(0, len(records), ROWS_AN_ENTRY))
-    decode, is_dated = len(records) <= MOST_DECODED, len(records) <= MOST_DATED
+def _cached_identities(records: Records, split: str, cache: Cache) -> np.ndarray:
+    """(images,): the identity of each image, or `BAD`."""
+    decode = len(records) <= MAX_DECODED
+    uses_stamps = len(records) <= MAX_STAMPED
+    has_new_entry = False
 
-    def make(piece: Records, folder: Path) -> None:
-        identities = (identity for identity, _ in inspect_all(piece, what, decode))
+    def save(chunk: Records, folder: Path) -> None:
+        nonlocal has_new_entry
+        identities = (inspection.identity for inspection in inspect_all(chunk, split, decode))
         np.save(folder / "identities.npy", np.fromiter(identities, np.int64))
-        made.append(folder)
+        has_new_entry = True
 
-    made: list[Path] = []
-    found: dict[int, np.ndarray] = {}
-    for start in np.random.default_rng(launcher_rank()).permutation(starts).tolist():  # each rank in its own order
-        if made:
+    def load(folder: Path) -> np.ndarray:
+        return np.load(folder / "identities.npy")
+
+    identities = np.zeros(len(records), np.int64)
+    starts = np.arange(0, len(records), IMAGES_PER_CACHE_ENTRY)
+    # Each rank takes the chunks in an order of its own, so that they seldom wait for each other.
+    for start in np.random.default_rng(launcher_rank()).permutation(starts).tolist():
+        if has_new_entry:
             stopping.early_safe_point()
-        piece = records.take(np.arange(start, min(start + ROWS_AN_ENTRY, len(records))))
-        key = [str(records.root), decode, _digest(piece, is_dated)]
-        found[start] = cache.read(
-            "screening", key, partial(make, piece), lambda entry: np.load(entry / "identities.npy")
-        )
-    return np.concatenate([np.zeros(0, np.int64), *(found[start] for start in starts)])
+        rows = np.arange(start, min(start + IMAGES_PER_CACHE_ENTRY, len(records)))
+        chunk = records.take(rows)
+        key = [str(records.root), decode, _digest(chunk, uses_stamps)]
+        identities[rows] = cache.read("integrity", key, partial(save, chunk), load)
+    return identities
 
 
-def _digest(records: Records, is_dated: bool) -> str:
-    digest = hashlib.sha256(records.files.flat()[0].tobytes() + records.sizes.tobytes())
-    root = os.fsencode(records.root)
-    for name in records.names() if is_dated else ():
-        digest.update(repr(file_stamp(os.path.join(root, name))).encode())
+def _digest(records: Records, uses_stamps: bool) -> str:
+    """Changes with the files' names and stated sizes and, if `uses_stamps`, whenever a file is written."""
+    names, _ = records.files.flat()
+    digest = hashlib.sha256(names.tobytes() + records.sizes.tobytes())
+    if uses_stamps:
+        root = os.fsencode(records.root)
+        for name in records.names():
+            digest.update(repr(file_stamp(os.path.join(root, name))).encode())
     return digest.hexdigest()
-
-
-def copies(
-    train: Records, train_identities: np.ndarray, test: Records, test_identities: np.ndarray
-) -> Iterator[tuple[Path, Path]]:
-    """A training file and a test file with the same image."""
-    common, rows, _ = np.intersect1d(train_identities, test_identities, return_indices=True)
-    for row in np.flatnonzero(np.isin(test_identities, common) & (test_identities != BAD)).tolist():
-        yield train.path(rows[np.searchsorted(common, test_identities[row])]), test.path(row)
-
-
-def box_faults(records: Records, sizes: np.ndarray) -> Iterator[str]:
-    """`sizes` are the images', or 0 where they are not known."""
-    table = records.box_table()
-    lows, highs, frames = table.corners[:, :2], table.corners[:, 2:], sizes[table.images]
-    is_empty = (highs - lows).min(1, initial=np.inf) <= 0
-    is_outside = (lows < -OUTSIDE_SLACK).any(1) | ((highs > frames + OUTSIDE_SLACK) & (frames > 0)).any(1)
-    for box in np.flatnonzero(is_empty | is_outside).tolist():
-        corners, label = ", ".join(f"{value:g}" for value in table.corners[box]), records.classes[table.classes[box]]
-        fault = "is empty" if is_empty[box] else "reaches outside the image"
-        yield f"{records.path(table.images[box])}: the box of {label} at {corners} {fault}."

@@ -8,56 +8,86 @@ from typing import NamedTuple
 
 import numpy as np
 
-STEPS_A_SIZE = 10
+STEPS_A_SIZE = 10  # the input size is drawn anew after this many steps
 FINAL_STEPS_AT_LARGEST = 200  # or 2% of a shorter run
-_ORDER, _SIZE, _AUGMENTATION = range(3)  # keep the random streams apart
+_ORDER, _SIZE, _AUGMENTATION = range(3)  # part of each seed, to keep the random streams apart
 
 
 class Draw(NamedTuple):
-    has_boxes: bool
-    row: int
+    """One training image."""
+
+    has_boxes: bool  # False for a label-only image
+    row: int  # in the records of its kind
     seed: tuple[int, ...]  # for its augmentation
 
 
 class BatchPlan(NamedTuple):
-    size: int
+    """All that a loader worker needs to make one batch."""
+
+    size: int  # the side of the input
     draws: list[Draw]
 
 
 class MixedStream:
-    """An endless run of box images and label-only images, evenly interleaved.
+    """An endless sequence of images with boxes and label-only images, evenly interleaved.
 
-    Each side is shuffled anew whenever it runs out, so the short side is oversampled. The mix is kept along the
-    stream, not within a batch, so fractions carry over from step to step.
+    Each kind is shuffled anew whenever it runs out, so the images of the smaller set come more often. The ratio holds
+    along the sequence, and need not hold within each batch.
+
+    Args:
+        box_count: The number of images with boxes. A set of only one kind of image gives its length here.
+        label_count: The number of label-only images.
+        labels_per_box: How many label-only images come for each image with boxes.
+        seed: The run's seed.
     """
 
     def __init__(self, box_count: int, label_count: int, labels_per_box: float, seed: int) -> None:
-        self.counts = {True: box_count, False: label_count}
-        self.box_share = 1 / (1 + Fraction(labels_per_box if label_count else 0).limit_denominator(1000))
+        self.box_count = box_count
+        self.label_count = label_count
         self.seed = seed
+        ratio = Fraction(labels_per_box if label_count else 0).limit_denominator(1000)
+        self.box_share = 1 / (1 + ratio)
 
     @property
     def epoch_length(self) -> int:
-        """The draws that it takes to see every image."""
-        for_labels = self.counts[False] / (1 - self.box_share) if self.box_share < 1 else 0
-        return math.ceil(max(self.counts[True] / self.box_share, for_labels))
+        """The number of draws that it takes to see every image."""
+        if self.box_share == 1:
+            return self.box_count
+        return math.ceil(max(self.box_count / self.box_share, self.label_count / (1 - self.box_share)))
 
     def __getitem__(self, position: int) -> Draw:
-        share = self.box_share
-        boxes_before = position * share.numerator // share.denominator
-        has_boxes = (position + 1) * share.numerator // share.denominator > boxes_before
-        lap, index = divmod(boxes_before if has_boxes else position - boxes_before, self.counts[has_boxes])
-        row = _shuffled(self.counts[has_boxes], (self.seed, _ORDER, has_boxes, lap))[index]
-        return Draw(has_boxes, int(row), (self.seed, _AUGMENTATION, position))
+        boxes_before = self._box_draws_before(position)
+        has_boxes = self._box_draws_before(position + 1) > boxes_before
+        if has_boxes:
+            count, earlier_draws = self.box_count, boxes_before
+        else:
+            count, earlier_draws = self.label_count, position - boxes_before
+        lap, index = divmod(earlier_draws, count)
+        order = _permutation(count, (self.seed, _ORDER, has_boxes, lap))
+        return Draw(has_boxes, int(order[index]), (self.seed, _AUGMENTATION, position))
+
+    def _box_draws_before(self, position: int) -> int:
+        return position * self.box_share.numerator // self.box_share.denominator
 
 
 @lru_cache(maxsize=4)
-def _shuffled(count: int, seed: tuple[int, ...]) -> np.ndarray:
+def _permutation(count: int, seed: tuple[int, ...]) -> np.ndarray:
     return np.random.default_rng(seed).permutation(count)
 
 
 class RunSampler:
-    """One rank's batches, from `first_step` to the end of the run. A step is cut into `ranks * passes` batches."""
+    """One rank's batches, from `first_step` to the end of the run.
+
+    Args:
+        stream: The images, in order.
+        sizes: The input sizes to draw from.
+        batch_size: The images of one optimiser step. They are cut into `ranks * passes` batches.
+        steps: The length of the whole run.
+        first_step: Where a resumed run goes on.
+        passes: How many batches a rank accumulates gradients over.
+        rank: This process.
+        ranks: The number of processes.
+    """
 
     def __init__(
         self,
@@ -70,22 +100,29 @@ class RunSampler:
         rank: int = 0,
         ranks: int = 1,
     ) -> None:
-        self.stream, self.sizes, self.batch_size = stream, sizes, batch_size
-        self.steps, self.first_step = steps, first_step
+        self.stream = stream
+        self.sizes = sizes
+        self.batch_size = batch_size
+        self.steps = steps
+        self.first_step = first_step
         length = batch_size // (ranks * passes)
-        self.slices = [range(part * length, (part + 1) * length) for part in range(rank * passes, (rank + 1) * passes)]
+        batches_of_rank = range(rank * passes, (rank + 1) * passes)
+        self.offsets_of_batches = [range(batch * length, (batch + 1) * length) for batch in batches_of_rank]
 
     def __len__(self) -> int:
-        """Of the whole run: on resume Lightning counts the earlier batches as done."""
-        return self.steps * len(self.slices)
+        """Of the whole run, because on resume Lightning counts the earlier batches as done."""
+        return self.steps * len(self.offsets_of_batches)
 
     def __iter__(self) -> Iterator[BatchPlan]:
         for step in range(self.first_step, self.steps):
             size = self.size_at(step)
-            for places in self.slices:
-                yield BatchPlan(size, [self.stream[step * self.batch_size + place] for place in places])
+            start = step * self.batch_size
+            for offsets in self.offsets_of_batches:
+                yield BatchPlan(size, [self.stream[start + offset] for offset in offsets])
 
     def size_at(self, step: int) -> int:
-        if step >= self.steps - min(FINAL_STEPS_AT_LARGEST, self.steps // 50):
+        final_steps = min(FINAL_STEPS_AT_LARGEST, self.steps // 50)
+        if step >= self.steps - final_steps:
             return max(self.sizes)
-        return int(np.random.default_rng((self.stream.seed, _SIZE, step // STEPS_A_SIZE)).choice(self.sizes))
+        rng = np.random.default_rng((self.stream.seed, _SIZE, step // STEPS_A_SIZE))
+        return int(rng.choice(self.sizes))

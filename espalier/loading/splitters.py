@@ -1,4 +1,4 @@
-"""The splits of a new run, of a resumed one, and of `eval`. In none is a scored image one that was learnt."""
+"""The splits of a new run, of a resumed one, and of `eval`. None of them scores an image that was trained on."""
 
 from collections.abc import Mapping
 
@@ -8,12 +8,13 @@ from espalier.checkpoints.checkpoint import Checkpoint
 from espalier.errors import UserError
 from espalier.io.cache import Cache
 from espalier.io.console import say
+from espalier.loading.data_problems import box_problems
 from espalier.loading.identities import Identified
-from espalier.loading.integrity import LeftOut, box_faults, too_many
-from espalier.loading.splitting import NONE, NOTHING_RECORDED, RecordedSet, RecordedSplits, Source, Splitter
+from espalier.loading.integrity import LeftOut, too_many
+from espalier.loading.splitting import NOTHING_RECORDED, RecordedSet, RecordedSplits, Source, Splitter
 from espalier.records import Records, Splits
 
-Sides = dict[str, Identified]  # by split
+type IdentifiedSplits = dict[str, Identified]  # by split
 
 
 def for_training(cache: Cache, resumed: Checkpoint | None, init_from: Checkpoint | None) -> Splitter:
@@ -35,51 +36,68 @@ def _recorded_in(checkpoint: Checkpoint | None) -> RecordedSplits:
 
 
 class NewSplits(Splitter):
-    """Draws the splits and records them. What it is given as recorded are those of `init_from`."""
+    """Draws the splits and records them. It starts with the recorded splits of `init_from`, if there are any."""
 
     def split(self, sources: Mapping[str, Source]) -> dict[str, Splits]:
         earlier = self.recorded
         sets = {name: self._draw(source, earlier) for name, source in sources.items()}
-        trained = np.concatenate([sides["train"].identities for sides in sets.values()])
-        seen = np.concatenate([trained, earlier.learnt()])
+        training_images = np.concatenate([splits["train"].identities for splits in sets.values()])
+
+        seen = np.concatenate([training_images, earlier.trained_on()])
         for split in ("val", "test"):
-            for sides in sets.values():
-                sides[split] = self._unseen(sides[split], seen, split)
-            seen = np.concatenate([seen, *(sides[split].identities for sides in sets.values())])
+            for splits in sets.values():
+                splits[split] = self._without_seen(splits[split], seen, split)
+            seen = np.concatenate([seen, *(splits[split].identities for splits in sets.values())])
 
-        recorded = {name: _record(sides) for name, sides in sets.items()}
-        self.recorded = RecordedSplits(recorded, np.setdiff1d(earlier.learnt(), trained))
-        return {name: _splits(sides) for name, sides in sets.items()}
+        self.recorded = RecordedSplits(
+            sets={name: _record(splits) for name, splits in sets.items()},
+            inherited=np.setdiff1d(earlier.trained_on(), training_images),
+        )
+        return {name: _records_of(splits) for name, splits in sets.items()}
 
-    def _draw(self, source: Source, earlier: RecordedSplits) -> Sides:
-        sides = self.identify(source, source.draw()._asdict())
-        train = sides["train"].records
-        if faults := list(box_faults(train, train.sizes)):
-            say(f"{len(faults):,} training boxes are empty or reach outside their images. The first: {faults[0]}")
-        drawn = ["train", *(split for split in ("val", "test") if split not in source.parts())]
-        known = earlier.images(*drawn)
-        if len(drawn) == 1 or not np.isin(sides["train"].identities, known).any():
-            return sides
+    def _draw(self, source: Source, earlier: RecordedSplits) -> IdentifiedSplits:
+        splits, unusable = self.identify(source, source.draw()._asdict())
+        self.left_out += unusable
+        train = splits["train"].records
+        if problems := list(box_problems(train, train.sizes)):
+            say(f"{len(problems):,} training boxes are empty or reach outside their images. The first: {problems[0]}")
 
-        # An image keeps the side that it had, or most of the test split might be images that the weights know.
-        pool = Identified.join([sides[split] for split in drawn])
-        kept = {
-            split: Identified.join([sides[split].without(known), pool.among(earlier.images(split))]) for split in drawn
-        }
-        return sides | kept if all(side.records for side in kept.values()) else sides
+        drawn = [split for split in ("val", "test") if split not in source.parts()]
+        if not drawn:
+            return splits
+        return _keeping_earlier_splits(splits, ["train", *drawn], earlier)
 
-    def _unseen(self, side: Identified, seen: np.ndarray, split: str) -> Identified:
-        copies = side.among(seen).records
+    def _without_seen(self, images: Identified, seen: np.ndarray, split: str) -> Identified:
+        copies = images.among(seen).records
         if not copies:
-            return side
-        if len(copies) == len(side.records):
+            return images
+        if len(copies) == len(images.records):
             raise UserError(
                 f"Every {split} image, such as {copies.path(0)}, is also one that the model learns or validates on. "
                 "Give that split images of its own."
             )
-        self.left_out += _as_copies(copies, split)
+        self.left_out += _left_out_as_copies(copies, split)
         say(f"Left out {len(copies):,} {split} images that are not new to the model, such as {copies.path(0)}.")
-        return side.without(seen)
+        return images.without(seen)
+
+
+def _keeping_earlier_splits(splits: IdentifiedSplits, drawn: list[str], earlier: RecordedSplits) -> IdentifiedSplits:
+    """Within the `drawn` splits, move each image back to the split that it had in the run of `init_from`.
+
+    Otherwise most of a new test split might be images that the weights were trained on.
+    """
+    known = earlier.images(*drawn)
+    if not np.isin(splits["train"].identities, known).any():
+        return splits
+    pool = Identified.join([splits[split] for split in drawn])
+    rearranged = {}
+    for split in drawn:
+        new_images = splits[split].without(known)
+        earlier_images = pool.among(earlier.images(split))
+        rearranged[split] = Identified.join([new_images, earlier_images])
+    if not all(images.records for images in rearranged.values()):
+        return splits
+    return splits | rearranged
 
 
 class RedrawnSplit(NewSplits):
@@ -87,20 +105,20 @@ class RedrawnSplit(NewSplits):
 
     used_splits = ("test",)
 
-    def __init__(self, cache: Cache, scored: str) -> None:
+    def __init__(self, cache: Cache, scored_split: str) -> None:
         super().__init__(cache)
-        self.scored = scored
-        self.is_own_validation = scored == "val"
+        self.scored_split = scored_split
+        self.is_own_validation = scored_split == "val"
 
     def split(self, sources: Mapping[str, Source]) -> dict[str, Splits]:
         if not all(source.test for source in sources.values()):
             say(
                 "This checkpoint is of an earlier release, which did not record its splits. They are drawn again by "
-                "file name, so the figures hold only if no image has been moved, added or renamed."
+                "file name, so the metrics hold only if no image has been moved, added or renamed."
             )
-        drawn = super().split(sources)
-        self.left_out = [LeftOut("test", reason) for split, reason in self.left_out if split == self.scored]
-        return {name: splits._replace(test=getattr(splits, self.scored)) for name, splits in drawn.items()}
+        sets = super().split(sources)
+        self.left_out = [LeftOut("test", image.reason) for image in self.left_out if image.split == self.scored_split]
+        return {name: splits._replace(test=getattr(splits, self.scored_split)) for name, splits in sets.items()}
 
 
 class ResumedSplits(Splitter):
@@ -114,12 +132,14 @@ class ResumedSplits(Splitter):
         return {name: self._find_again(source, self.recorded.sets[name]) for name, source in sources.items()}
 
     def _find_again(self, source: Source, recorded: RecordedSet) -> Splits:
-        parts = list(self.identify(source, source.parts()).values())
-        present = [part.labelled_identities() for part in parts]
+        identified, unusable = self.identify(source, source.parts())
+        self.left_out += unusable
+        parts = list(identified.values())
+        keys_of_parts = [part.labelled_identities() for part in parts]
+
         expected = np.concatenate(list(recorded.labelled.values()))
-        missing = int(np.isin(expected, np.concatenate(present), invert=True).sum())
-        known = np.concatenate(list(recorded.images.values()))
-        new = sum(len(part.without(known).records) for part in parts)
+        missing = int(np.isin(expected, np.concatenate(keys_of_parts), invert=True).sum())
+        new = sum(len(part.without(recorded.all_images()).records) for part in parts)
         change = f"{missing:,} of the run's {len(expected):,} images are gone or have other labels, and {new:,} are new"
         if too_many(max(missing, new), len(expected)):
             raise UserError(
@@ -128,8 +148,7 @@ class ResumedSplits(Splitter):
             )
         if missing or new:
             say(f"{change}. The run goes on without them.")
-
-        return _splits({split: _in_order(wanted, parts, present) for split, wanted in recorded.labelled.items()})
+        return _records_of({split: _look_up(keys, parts, keys_of_parts) for split, keys in recorded.labelled.items()})
 
 
 class ScoredSplit(Splitter):
@@ -137,98 +156,105 @@ class ScoredSplit(Splitter):
 
     used_splits = ("test",)
 
-    def __init__(self, cache: Cache, recorded: RecordedSplits, scored: str) -> None:
+    def __init__(self, cache: Cache, recorded: RecordedSplits, scored_split: str) -> None:
         super().__init__(cache, recorded)
-        self.scored = scored
+        self.scored_split = scored_split
 
     def split(self, sources: Mapping[str, Source]) -> dict[str, Splits]:
-        splits = {}
+        sets = {}
         for name, source in sources.items():
-            chosen = (self._own_validation(source) or self._held_out(source)).records
-            splits[name] = Splits(source.train, source.val or source.test or chosen, chosen)
-        self.left_out = [LeftOut("test", reason) for _, reason in self.left_out]
-        return splits
+            scored = (self._own_validation(source) or self._held_out(source)).records
+            sets[name] = Splits(source.train, source.val or source.test or scored, scored)
+        self.left_out = [LeftOut("test", image.reason) for image in self.left_out]
+        return sets
+
+    def _identify_part(self, source: Source, split: str) -> tuple[Identified, list[LeftOut]]:
+        identified, unusable = self.identify(source, {split: source.parts()[split]})
+        return identified[split], unusable
 
     def _own_validation(self, source: Source) -> Identified | None:
         """The run's validation images, if they are asked for and most of them are here."""
-        if self.scored != "val":
+        if self.scored_split != "val":
             return None
-        for name, records in reversed(source.parts().items()):  # the training part is the slowest to look at
-            before = len(self.left_out)
-            part = self.identify(source, {name: records})[name]
-            del self.left_out[before:]
-            for recorded in self.recorded.sets.values():
-                if _holds_most(part, recorded.images["val"]):
-                    self.is_own_validation = True
-                    return part.among(recorded.images["val"])
+        for split in reversed(source.parts()):  # the training part is the slowest to read
+            part, _ = self._identify_part(source, split)
+            if (validation_images := self._validation_images_in(part)) is not None:
+                self.is_own_validation = True
+                return part.among(validation_images)
+        return None
+
+    def _validation_images_in(self, part: Identified) -> np.ndarray | None:
+        """The recorded validation images of one of the run's sets, if `part` holds most of them."""
+        for recorded in self.recorded.sets.values():
+            if _holds_most(part, recorded.images["val"]):
+                return recorded.images["val"]
         return None
 
     def _held_out(self, source: Source) -> Identified:
         """The set's own part for this purpose, or the run's drawn test split, or else all that the run has not seen."""
-        parts = source.parts()
-        name = next(name for name in (self.scored, "test", "train") if name in parts)
-        before = len(self.left_out)
-        part = self.identify(source, {name: parts[name]})[name]
-        if name == "train" and self.scored == "test" and (drawn := self._drawn_test(part)):
-            del self.left_out[before:]  # an image that cannot be read has no identity, and so no side
-            self._note_gone(*drawn)
-            return drawn[1]
+        split = next(split for split in (self.scored_split, "test", "train") if split in source.parts())
+        part, unusable = self._identify_part(source, split)
+        if split == "train" and self.scored_split == "test" and (test_images := self._drawn_test(part)):
+            return test_images  # an unusable image has no identity, so it counts only if it is missed there
+        self.left_out += unusable
 
-        seen = np.concatenate([self.recorded.learnt(), self.recorded.images("val")])
+        seen = np.concatenate([self.recorded.trained_on(), self.recorded.images("val")])
         unseen = part.without(seen)
         if not unseen.records:
             raise UserError(f"The run trained or validated on every image in {part.records.root}. Name other images.")
-        if count := len(part.records) - len(unseen.records):
-            say(f"{count:,} images in {part.records.root} are not scored: the run trained or validated on them.")
+        if seen_count := len(part.records) - len(unseen.records):
+            say(f"{seen_count:,} images in {part.records.root} are not scored: the run trained or validated on them.")
         # Where the run drew its validation images from this very part, as from ImageNet's, they are no copies.
-        is_shared = any(_holds_most(part, recorded.images["val"]) for recorded in self.recorded.sets.values())
-        if name != "train" and not is_shared:
-            self.left_out += _as_copies(part.among(seen).records, name)
+        if split != "train" and self._validation_images_in(part) is None:
+            self.left_out += _left_out_as_copies(part.among(seen).records, split)
         return unseen
 
-    def _drawn_test(self, part: Identified) -> tuple[np.ndarray, Identified] | None:
-        """If these are mostly the run's own images: its test images as recorded, and as far as they are here."""
+    def _drawn_test(self, part: Identified) -> Identified | None:
+        """The run's test images, if `part` is the set that they were drawn from."""
         for recorded in self.recorded.sets.values():
-            found = part.among(recorded.images["test"])
-            if found.records and _holds_most(part, np.concatenate(list(recorded.images.values()))):
-                if new := len(part.without(self.recorded.images(*Splits._fields)).records):
-                    say(f"This is the run's own set, so its test images are scored. {new:,} new images are not.")
-                return recorded.images["test"], found
+            test_images = part.among(recorded.images["test"])
+            if not test_images.records or not _holds_most(part, recorded.all_images()):
+                continue
+            if new_count := len(part.without(self.recorded.images(*Splits._fields)).records):
+                say(f"This is the run's own set, so its test images are scored. {new_count:,} new images are not.")
+            for _ in np.setdiff1d(recorded.images["test"], test_images.identities):
+                self.left_out.append(LeftOut("test", "One of the run's test images is no longer in the set."))
+            return test_images
         return None
 
-    def _note_gone(self, expected: np.ndarray, found: Identified) -> None:
-        gone = len(np.setdiff1d(expected, found.identities))
-        self.left_out += [LeftOut("test", "One of the run's test images is no longer in the set.")] * gone
 
-
-def _as_copies(records: Records, split: str) -> list[LeftOut]:
+def _left_out_as_copies(records: Records, split: str) -> list[LeftOut]:
     return [LeftOut(split, f"{records.path(row)} is also an image of an earlier split.") for row in range(len(records))]
 
 
 def _holds_most(part: Identified, identities: np.ndarray) -> bool:
-    return 2 * int(np.isin(identities, part.identities).sum()) > len(identities)
+    return int(np.isin(identities, part.identities).sum()) > len(identities) / 2
 
 
-def _in_order(wanted: np.ndarray, parts: list[Identified], present: list[np.ndarray]) -> Identified:
-    """The images that have the `wanted` keys, in that order. `present` are the keys of each part."""
-    pieces, places = [], []
-    is_open = np.ones(len(wanted), bool)
-    for part, keys in zip(parts, present, strict=True):
+def _look_up(wanted_keys: np.ndarray, parts: list[Identified], keys_of_parts: list[np.ndarray]) -> Identified:
+    """The images that have the `wanted_keys`, in that order. A key that no part has is passed over."""
+    matches = []
+    positions = []  # of each match among the wanted keys
+    is_missing = np.ones(len(wanted_keys), bool)
+    for part, keys in zip(parts, keys_of_parts, strict=True):
         order = np.argsort(keys, kind="stable")
-        rows = order[np.searchsorted(keys, wanted, sorter=order).clip(max=len(keys) - 1)]
-        is_here = is_open & (keys[rows] == wanted)
-        pieces.append(part.take(rows[is_here]))
-        places.append(np.flatnonzero(is_here))
-        is_open &= ~is_here
-    return Identified.join(pieces).take(np.argsort(np.concatenate([NONE, *places])))
+        nearest = np.searchsorted(keys, wanted_keys, sorter=order).clip(max=len(keys) - 1)
+        rows = order[nearest]
+        is_match = is_missing & (keys[rows] == wanted_keys)
+        matches.append(part.take(rows[is_match]))
+        positions.append(np.flatnonzero(is_match))
+        is_missing &= ~is_match
+    return Identified.join(matches).take(np.argsort(np.concatenate(positions)))
 
 
-def _record(sides: Sides) -> RecordedSet:
-    images = {split: side.identities for split, side in sides.items()}
-    labelled = {split: side.labelled_identities() for split, side in sides.items()}
-    learnt = sides["train"].records or sides["val"].records  # a rescorer has no training split
-    return RecordedSet(images, labelled, sorted(learnt.all_classes()))
+def _record(splits: IdentifiedSplits) -> RecordedSet:
+    fitted_on = splits["train"].records or splits["val"].records  # a rescorer has no training split
+    return RecordedSet(
+        images={split: images.identities for split, images in splits.items()},
+        labelled={split: images.labelled_identities() for split, images in splits.items()},
+        classes=sorted(fitted_on.all_classes()),
+    )
 
 
-def _splits(sides: Sides) -> Splits:
-    return Splits(**{split: side.records for split, side in sides.items()})
+def _records_of(splits: IdentifiedSplits) -> Splits:
+    return Splits(splits["train"].records, splits["val"].records, splits["test"].records)

@@ -9,80 +9,92 @@ import torch
 
 from espalier.errors import some_of
 from espalier.io.cache import Cache
-from espalier.loading.identities import Identified
-from espalier.loading.integrity import LeftOut, screen
+from espalier.loading.identities import NO_IDENTITIES, Identified
+from espalier.loading.integrity import LeftOut, check_images
 from espalier.metrics.caveats import Caveat
 from espalier.records import Records, Splits
 
-FEW_IMAGES = 50  # a metric of fewer moves by many points with the choice of images
-NONE = np.zeros(0, np.int64)
+FEW_IMAGES = 50  # a metric of fewer images moves by many points with the choice of images
 
 
 @dataclass(frozen=True)
 class Source:
-    """A data set as its reader gives it."""
+    """A data set as its reader gives it. Its parts are the splits that it brings itself."""
 
     train: Records
     val: Records | None
     test: Records | None
     draw: Callable[[], Splits]  # for a new run: the parts that the set has, and a seeded draw for those that it lacks
-    has_images: bool = True
+    has_images: bool = True  # False where the image files need not exist
 
     def parts(self) -> dict[str, Records]:
-        given = {"train": self.train, "val": self.val, "test": self.test}
-        return {name: records for name, records in given.items() if records}
+        parts = {"train": self.train, "val": self.val, "test": self.test}
+        return {split: records for split, records in parts.items() if records}
 
 
 class RecordedSet(NamedTuple):
-    """What a checkpoint knows of one set of its run. The arrays are by split, in the order of the run."""
+    """What a checkpoint knows of one data set of its run. The arrays are by split, in the order of the run."""
 
     images: dict[str, np.ndarray]  # identities
     labelled: dict[str, np.ndarray]  # identities of the images together with their labels
     classes: list[str]  # of the training images
 
+    def all_images(self) -> np.ndarray:
+        return np.concatenate(list(self.images.values()))
+
 
 class RecordedSplits(NamedTuple):
-    sets: dict[str, RecordedSet]
-    inherited: np.ndarray  # further images that the weights of `init_from` had learnt from
+    """What a checkpoint knows of all data of its run."""
+
+    sets: dict[str, RecordedSet]  # by name, such as boxes or labels
+    inherited: np.ndarray  # further images that the weights of `init_from` were trained on
 
     def images(self, *splits: str) -> np.ndarray:
-        """Of all sets."""
-        return np.concatenate([NONE, *(recorded.images[split] for recorded in self.sets.values() for split in splits)])
+        """The identities in these splits, of all sets."""
+        identities = [recorded.images[split] for recorded in self.sets.values() for split in splits]
+        return np.concatenate([NO_IDENTITIES, *identities])
 
-    def learnt(self) -> np.ndarray:
+    def trained_on(self) -> np.ndarray:
         return np.concatenate([self.images("train"), self.inherited])
 
     def state_dict(self) -> dict[str, Any]:
         sets = {
-            name: [_each(torch.from_numpy, images), _each(torch.from_numpy, labelled), classes]
-            for name, (images, labelled, classes) in self.sets.items()
+            name: [_as_tensors(recorded.images), _as_tensors(recorded.labelled), recorded.classes]
+            for name, recorded in self.sets.items()
         }
         return {"sets": sets, "inherited": torch.from_numpy(self.inherited)}
 
     @classmethod
-    def from_state_dict(cls, plain: dict[str, Any]) -> RecordedSplits:
+    def from_state_dict(cls, state: dict[str, Any]) -> RecordedSplits:
         sets = {
-            name: RecordedSet(_each(_array, images), _each(_array, labelled), classes)
-            for name, (images, labelled, classes) in plain["sets"].items()
+            name: RecordedSet(_as_arrays(images), _as_arrays(labelled), classes)
+            for name, (images, labelled, classes) in state["sets"].items()
         }
-        return cls(sets, _array(plain["inherited"]))
+        return cls(sets, _as_array(state["inherited"]))
 
 
-NOTHING_RECORDED = RecordedSplits({}, NONE)
+NOTHING_RECORDED = RecordedSplits({}, NO_IDENTITIES)
 
 
-def _array(tensor: torch.Tensor) -> np.ndarray:
-    return tensor.numpy().copy()  # the tensor is mapped from a checkpoint, which the run will replace
+def _as_tensors(arrays: Mapping[str, np.ndarray]) -> dict[str, torch.Tensor]:
+    return {split: torch.from_numpy(array) for split, array in arrays.items()}
 
 
-def _each(convert: Callable[[Any], Any], arrays: Mapping[str, Any]) -> dict[str, Any]:
-    return {split: convert(array) for split, array in arrays.items()}
+def _as_arrays(tensors: Mapping[str, torch.Tensor]) -> dict[str, np.ndarray]:
+    return {split: _as_array(tensor) for split, tensor in tensors.items()}
+
+
+def _as_array(tensor: torch.Tensor) -> np.ndarray:
+    return tensor.numpy().copy()  # the tensor is mapped from a checkpoint file, which the run will replace
 
 
 class Splitter:
-    """Turns a datamodule's sources into splits. This one only draws them, for commands that look at the data."""
+    """Turns a datamodule's sources into splits, and remembers what it left out.
 
-    used_splits: tuple[str, ...] = Splits._fields
+    This one only draws the splits, for commands that look at the data. `splitters` has those of `train` and `eval`.
+    """
+
+    used_splits: tuple[str, ...] = Splits._fields  # those whose images the command reads
     is_own_validation = False  # whether the images to score are those that the run validated on
 
     def __init__(self, cache: Cache | None = None, recorded: RecordedSplits = NOTHING_RECORDED) -> None:
@@ -92,38 +104,38 @@ class Splitter:
         self.splits: dict[str, Splits] = {}
 
     def __call__(self, sources: Mapping[str, Source]) -> dict[str, Splits]:
-        """By the name of each set, such as boxes or labels."""
+        """The splits of each set, by its name, such as boxes or labels."""
         self.splits = self.split(sources)
         return self.splits
 
     def split(self, sources: Mapping[str, Source]) -> dict[str, Splits]:
         return {name: source.draw() for name, source in sources.items()}
 
-    def identify(self, source: Source, parts: Mapping[str, Records]) -> dict[str, Identified]:
-        """Images that cannot be used are left out here."""
-        if not source.has_images:
-            return {name: Identified.by_name(records) for name, records in parts.items()}
-        identified, left_out = screen(parts, self.cache)
-        self.left_out += left_out
-        return identified
+    def identify(self, source: Source, parts: Mapping[str, Records]) -> tuple[dict[str, Identified], list[LeftOut]]:
+        """The usable images of some parts of a source, with their identities, and the images that cannot be used."""
+        if source.has_images:
+            return check_images(parts, self.cache)
+        return {split: Identified.by_name(records) for split, records in parts.items()}, []
 
     def caveats(self, split: str) -> list[Caveat]:
         """What limits the metrics of a split."""
         scored = {name: getattr(splits, split) for name, splits in self.splits.items()}
+        image_counts = [len(records) for records in scored.values()]
         caveats = []
-        if (count := min(map(len, scored.values()), default=FEW_IMAGES)) < FEW_IMAGES:
-            caveats.append(Caveat("few_images", 1, f"Only {count} images stand behind some of these figures."))
+        if (fewest := min(image_counts, default=FEW_IMAGES)) < FEW_IMAGES:
+            caveats.append(Caveat("few_images", 1, f"Only {fewest} images stand behind some of these metrics."))
 
-        trained: set[str] = set()
-        missing: set[str] = set()
+        trained_classes: set[str] = set()
+        unscored_classes: set[str] = set()
         for name in scored.keys() & self.recorded.sets.keys():
-            trained.update(self.recorded.sets[name].classes)
-            missing |= set(self.recorded.sets[name].classes) - scored[name].all_classes()
-        if missing:
-            text = f"No scored image has {some_of(sorted(missing))}, so the figures say nothing of finding that."
-            caveats.append(Caveat("classes_left_out", len(missing) / len(trained), text))
+            classes = set(self.recorded.sets[name].classes)
+            trained_classes |= classes
+            unscored_classes |= classes - scored[name].all_classes()
+        if unscored_classes:
+            text = f"No scored image has {some_of(sorted(unscored_classes))}, so the metrics do not cover that."
+            caveats.append(Caveat("classes_left_out", len(unscored_classes) / len(trained_classes), text))
 
-        if unused := sum(own == split for own, _ in self.left_out):
-            share = unused / (unused + sum(map(len, scored.values())))
-            caveats.append(Caveat("pictures_left_out", share, f"Images of this split that were left out: {unused:,}."))
+        if count := sum(image.split == split for image in self.left_out):
+            share = count / (count + sum(image_counts))
+            caveats.append(Caveat("pictures_left_out", share, f"Images of this split that were left out: {count:,}."))
         return caveats

@@ -4,18 +4,19 @@ import json
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
-from itertools import pairwise
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
 from espalier.errors import UserError, some_of
 from espalier.io.findings import note
 
-type Levels = tuple[str, ...]  # a tag below its broader tags, as in Animals|Dog. Most tags have one level.
-type Cell = str | tuple[Levels, ...]  # text, or tags that need no splitting
+type Levels = tuple[str, ...]  # a tag below its broader tags, as in Animals|Dog. Most tags have one level
+type TagList = tuple[Levels, ...]
+type Cell = str | TagList  # text that may still have to be split, or tags
 
-_QUOTED = re.compile(r"""(['"])(.*?)\1(\s*:)?""")  # the colon marks a key
+_QUOTED = re.compile(r"""(['"])(.*?)\1(\s*:)?""")  # a colon after it marks the key of a dict
 
 
 def plain_tag(tag: str) -> str:
@@ -24,26 +25,36 @@ def plain_tag(tag: str) -> str:
 
 
 def distinct_tags(tags: Iterable[str]) -> list[str]:
-    first: dict[str, str] = {}
+    """Each tag once, in its first spelling."""
+    spellings: dict[str, str] = {}
     for tag in tags:
-        first.setdefault(plain_tag(tag), tag.strip())
-    return [tag for tag in first.values() if tag]
+        spellings.setdefault(plain_tag(tag), tag.strip())
+    return [tag for tag in spellings.values() if tag]
 
 
 def bars_mark_levels(texts: Collection[str], are_keywords: bool) -> bool:
     """Whether `Animals|Dog` is a tag below a broader one, as Lightroom writes it, or bars merely separate tags."""
-    cells = [re.split("[,;]", text) for text in texts if "|" in text]
-    paths = [_levels(plain_tag(piece)) for pieces in cells for piece in pieces if "|" in piece]
-    roots = {levels[0] for levels in paths}
-    is_tree = roots.isdisjoint(word for levels in paths for word in levels[1:])
-    has_several_paths = any(len(pieces) > 1 and all("|" in piece for piece in pieces) for pieces in cells)
-    return is_tree and (are_keywords or has_several_paths)
+    roots: set[str] = set()
+    descendants: set[str] = set()
+    has_list_of_paths = False
+    for text in texts:
+        if "|" not in text:
+            continue
+        pieces = re.split("[,;]", text)
+        paths = [_levels(plain_tag(piece)) for piece in pieces if "|" in piece]
+        for root, *lower_levels in paths:
+            roots.add(root)
+            descendants.update(lower_levels)
+        if len(paths) == len(pieces) > 1:
+            has_list_of_paths = True
+    is_tree = roots.isdisjoint(descendants)
+    return is_tree and (are_keywords or has_list_of_paths)
 
 
 def parse_cell(text: str, has_levels: bool, commas_separate: bool = False) -> Cell:
-    """A cell that shows by itself where its tags end is split. Any other stays text."""
+    """A cell that shows by itself where its tags end is split. Any other stays text, for `split_texts`."""
     if text[0] + text[-1] in ("[]", "{}", "()"):
-        return _bracketed(text)
+        return _bracketed_tags(text)
     separators = "[;\n]" if has_levels else "[;\n|]"
     if re.search(separators, text):
         return tuple(map(_levels, re.split(separators, text)))
@@ -56,13 +67,15 @@ def _levels(tag: str) -> Levels:
     return tuple(level.strip() for level in tag.split("|"))
 
 
-def _bracketed(text: str) -> tuple[Levels, ...]:
+def _bracketed_tags(text: str) -> TagList:
     """JSON, or a list, array or set as pandas saves it."""
     try:
         return tuple(tags_in_json(json.loads(text)))
     except ValueError, RecursionError:
         quoted = _QUOTED.findall(text)
-    tags = [tag for _, tag, colon in quoted if not colon] if quoted else text[1:-1].split(",")
+    if not quoted:
+        return tuple(map(_levels, text[1:-1].split(",")))
+    tags = [tag for _, tag, colon in quoted if not colon]
     if not tags:
         raise UserError(f"{text[:60]} is no list of tags")
     return tuple(map(_levels, tags))
@@ -83,65 +96,86 @@ def tags_in_json(value: Any) -> list[Levels]:
 
 
 def split_texts(path: Path, cells: Collection[Cell], known: Collection[str], is_single: bool) -> dict[str, list[str]]:
-    """The tags of each cell that is still text.
+    """Decide, from the rest of the table, whether the commas and spaces in a text separate tags.
 
-    `cells` are distinct, and `known` are plain tags. `is_single`: the title, like `label`, promises one tag a cell.
+    Args:
+        path: The table, for messages.
+        cells: Its distinct cells.
+        known: Plain tags that are known to exist.
+        is_single: Whether the column's title, like `label`, promises one tag in a cell.
+
+    Returns:
+        The tags of each cell that is still text.
     """
     texts = [cell for cell in cells if isinstance(cell, str)]
-    lists = [cell for cell in cells if not isinstance(cell, str)]
-    certain = {*known, *(plain_tag(level) for tags in lists for levels in tags for level in levels)}
-    with_commas = [text for text in texts if "," in text and plain_tag(text) not in certain]
-    lone = {plain_tag(text) for text in texts if "," not in text}
+    tag_lists = [cell for cell in cells if not isinstance(cell, str)]
+    certain_tags = set(known)
+    for levels in chain.from_iterable(tag_lists):
+        certain_tags.update(map(plain_tag, levels))
 
-    found = {text: [text] for text in texts}
+    split_at_commas = _split_at_commas(texts, certain_tags, len(tag_lists))
+    certain_tags.update(map(plain_tag, chain.from_iterable(split_at_commas.values())))
+    tags_of_text = {text: [text] for text in texts} | split_at_commas
+    separated_count = len(tag_lists) + len(split_at_commas)  # cells in which something else than a space separates
+
+    doubtful = [text for text in texts if " " in text and "," not in text and plain_tag(text) not in certain_tags]
+    if known and not separated_count:
+        split_at_spaces = {text: text.split() for text in doubtful if certain_tags.issuperset(plain_tag(text).split())}
+        tags_of_text |= split_at_spaces
+        doubtful = [text for text in doubtful if text not in split_at_spaces]
+    if tag_lists or is_single:
+        doubtful = _made_of_common_words(doubtful, texts, certain_tags)
+    if doubtful and len(doubtful) >= separated_count:
+        raise UserError(
+            f"{path}: is '{doubtful[0]}' one tag or several? Put ; between tags, or after each one that has a space."
+        )
+    return tags_of_text
+
+
+def _split_at_commas(texts: list[str], certain_tags: set[str], tag_list_count: int) -> dict[str, list[str]]:
+    """The texts whose commas separate tags: all, if commas are the table's habit, or else those made of its tags."""
+    with_commas = [text for text in texts if "," in text and plain_tag(text) not in certain_tags]
+    commas_are_usual = len(with_commas) > tag_list_count
+    other_tags = certain_tags | {plain_tag(text) for text in texts if "," not in text}
+    tags_of_text = {}
     for text in with_commas:
         pieces = text.split(",")
-        are_tags_elsewhere = all(tag in certain or tag in lone for tag in map(plain_tag, pieces))
-        if len(with_commas) > len(lists) or are_tags_elsewhere:
-            found[text] = pieces
-    comma_lists = [tags for tags in found.values() if len(tags) > 1]
-    certain.update(plain_tag(tag) for tags in comma_lists for tag in tags)
-
-    spaced = [text for text in texts if "," not in text and " " in text and plain_tag(text) not in certain]
-    if known and not lists and not comma_lists:
-        of_known_words = {text: text.split() for text in spaced if certain.issuperset(plain_tag(text).split())}
-        found |= of_known_words
-        spaced = [text for text in spaced if text not in of_known_words]
-    if lists or is_single:
-        spaced = _recombined(spaced, texts, certain)
-    if spaced and len(spaced) >= len(lists) + len(comma_lists):
-        raise UserError(
-            f"{path}: is '{spaced[0]}' one tag or several? Put ; between tags, or after each one that has a space."
-        )
-    return found
+        if commas_are_usual or other_tags.issuperset(map(plain_tag, pieces)):
+            tags_of_text[text] = pieces
+    return tags_of_text
 
 
-def _recombined(spaced: list[str], texts: list[str], tags: set[str]) -> list[str]:
-    """The texts whose every word also comes in other company, as tags do and the words of a name do not."""
-    uses = Counter(word for text in set(map(plain_tag, texts)) for word in set(text.split()))
-    return [text for text in spaced if all(uses[word] > 1 or word in tags for word in plain_tag(text).split())]
+def _made_of_common_words(candidates: list[str], texts: list[str], certain_tags: set[str]) -> list[str]:
+    """The candidates whose every word also occurs in another text. Tags do that, and the words of one name do not."""
+    text_counts: Counter[str] = Counter()
+    for text in set(map(plain_tag, texts)):
+        text_counts.update(set(text.split()))
+
+    def is_common(word: str) -> bool:
+        return text_counts[word] > 1 or word in certain_tags
+
+    return [text for text in candidates if all(map(is_common, plain_tag(text).split()))]
 
 
-def flatten_levels(tagged: dict[str, list[Levels]], known: Collection[str]) -> dict[str, list[str]]:
+def flatten_levels(tags_of_image: dict[str, list[Levels]], known: Collection[str]) -> dict[str, list[str]]:
     """Each level becomes a tag. A word that is below two others becomes two: `Jaguar (Animals)`, `Jaguar (Cars)`."""
     parents: dict[str, set[str]] = defaultdict(set)
-    for levels in {levels for tags in tagged.values() for levels in tags}:
+    for levels in set(chain.from_iterable(tags_of_image.values())):
         for parent, word in pairwise(levels):
             parents[plain_tag(word)].add(plain_tag(parent))
-    if clashes := sorted(word for word, above in parents.items() if len(above) > 1):
-        note(f"These tags lie below several others, and are told apart by them: {some_of(clashes)}.")
+    ambiguous = {word for word in parents if len(parents[word]) > 1}
+    if ambiguous:
+        note(f"These tags lie below several others, and are told apart by them: {some_of(sorted(ambiguous))}.")
 
-    def words(levels: Levels) -> Iterable[str]:
-        yield levels[0]
-        for parent, word in pairwise(levels):
-            qualified = f"{word} ({parent})"
-            yield qualified if len(parents[plain_tag(word)]) > 1 or plain_tag(qualified) in known else word
+    def flattened(tags: list[Levels]) -> Iterator[str]:
+        lower_words = {plain_tag(word) for levels in tags for word in levels[1:]}
+        for levels in tags:
+            if len(levels) == 1 and plain_tag(levels[0]) in lower_words:
+                continue  # photo managers store each keyword twice: with its levels, and alone
+            yield levels[0]
+            for parent, word in pairwise(levels):
+                qualified = f"{word} ({parent})"
+                needs_parent = plain_tag(word) in ambiguous or plain_tag(qualified) in known
+                yield qualified if needs_parent else word
 
-    def flat(tags: list[Levels]) -> list[str]:
-        # Photo managers store each keyword twice: with its levels, and alone.
-        placed = {plain_tag(word) for levels in tags for word in levels[1:]}
-        return [
-            word for levels in tags if len(levels) > 1 or plain_tag(levels[0]) not in placed for word in words(levels)
-        ]
-
-    return {name: distinct_tags(flat(tags)) for name, tags in tagged.items()}
+    return {name: distinct_tags(flattened(tags)) for name, tags in tags_of_image.items()}

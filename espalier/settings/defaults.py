@@ -20,3 +20,8 @@ def default_group(name: str) -> Config:
 def box_formats() -> dict[str, str]:
     """The import path of each reader of box sets, in the order in which they are tried."""
     return shipped_config("box_formats")
+
+
+def checked_experiments() -> list[list[str]]:
+    """The command-line words of each experiment that `espalier check` tries, in order, when the user names none."""
+    return shipped_config("check")["tried"]

@@ -3,8 +3,6 @@
 A setting that came later gets the value that describes how the earlier format worked.
 """
 
-from typing import Any
-
 from espalier.settings.components import Config
 
 FORMAT_VERSION = 3
@@ -38,7 +36,7 @@ def migrate_config(config: Config, version: int) -> None:
         _from_2(config)
 
 
-def add_missing(group: dict[str, Any], **values: Any) -> None:
+def add_missing(group: Config, **values: object) -> None:
     for key, value in values.items():
         group.setdefault(key, value)
 
@@ -51,7 +49,8 @@ def _replace_import_paths(config: Config) -> None:
 
 
 def _from_1(config: Config) -> None:
-    data, model = config["data"], config["model"]
+    data = config["data"]
+    model = config["model"]
     add_missing(config["trainer"], freeze_batch_norm=False, compile=False)
     if data["_target_"] == "data/coco_imagenet":
         add_missing(data, box_format=None, year=None)
@@ -61,17 +60,32 @@ def _from_1(config: Config) -> None:
 
 
 def _from_2(config: Config) -> None:
-    data, model = config["data"], config["model"]
     add_missing(config["trainer"], sync_batchnorm=False)
-    if data["_target_"].startswith("data/"):
-        add_missing(data, draw="plain")
-    if data["_target_"] in ("data/coco_imagenet", "data/imagenet", "data/tags", "data/voc"):
-        add_missing(data, base_batch_size=64 if data["batch_size"] == "auto" else data["batch_size"])
-    if model["_target_"].startswith("model/") and "optimizer" in model:
-        add_missing(model["optimizer"], small_batch_power=1)
-        add_missing(model, custom_loss=None)
-    if model["_target_"] == "model/yolo9000":
-        add_missing(model, start_objectness=None)
-    if model.get("frozen") and "augmentation" in data:  # these had no effect on cached feature maps
+    _data_from_2(config["data"])
+    _model_from_2(config["model"])
+
+    data = config["data"]
+    if config["model"].get("frozen") and "augmentation" in data:  # these had no effect on cached feature maps
         data["augmentation"] |= {"hue": 0, "saturation": 1, "exposure": 1}
         data["train_sizes"] = [data["size"]]
+
+
+def _data_from_2(data: Config) -> None:
+    name = data["_target_"]
+    if name.startswith("data/"):
+        add_missing(data, draw="plain")
+    if name in ("data/coco_imagenet", "data/imagenet", "data/tags", "data/voc"):
+        add_missing(data, base_batch_size=64 if data["batch_size"] == "auto" else data["batch_size"])
+    if name in ("data/coco_imagenet", "data/imagenet", "data/tags"):
+        add_missing(data, custom_augmentation=None)
+    if name in ("data/coco_imagenet", "data/results", "data/tags", "data/voc"):
+        add_missing(data, custom_reader=None)
+
+
+def _model_from_2(model: Config) -> None:
+    name = model["_target_"]
+    if name.startswith("model/") and "optimizer" in model:
+        add_missing(model["optimizer"], small_batch_power=1)
+        add_missing(model, custom_loss=None)
+    if name == "model/yolo9000":
+        add_missing(model, start_objectness=None)

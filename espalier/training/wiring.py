@@ -11,7 +11,6 @@ from espalier.checkpoints.run_folder import RunFolder
 from espalier.errors import UserError
 from espalier.io.cache import Cache
 from espalier.io.console import say
-from espalier.loading.indexing import indexing_into
 from espalier.loading.splitting import Splitter
 from espalier.method import Method
 from espalier.settings.components import TARGET, Config, build
@@ -72,8 +71,7 @@ def read_data(config: Config, splitter: Splitter | None = None) -> DataModule:
     """Read the records, and say what was found. Without a `splitter` the splits are drawn, and no image is opened."""
     settings = run_settings(config)
     splitter = splitter or Splitter(Cache(settings.cache.dir))
-    with indexing_into(splitter.cache):
-        data = build(config["data"], "data", seed=settings.seed, splitter=splitter)
+    data = build(config["data"], "data", seed=settings.seed, splitter=splitter)
     if "train" in splitter.used_splits:
         say(data.describe())
     else:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pycocotools import mask
 
 from espalier.data.formats.coco import read_coco
-from espalier.data.reading.box_shapes import around_turned
+from espalier.data.reading.box_shapes import around_rotated
 from espalier.errors import UserError
 from tests.box_files import BNDBOX, CVAT, DOG, IMAGE, LINE, NAMES, REGION, boxes, coco, findings, read, write, xml
 
@@ -76,7 +76,7 @@ def test_a_shape_becomes_the_upright_box_round_it(files, expected):
 def test_turning_agrees_with_opencv(width, height, degrees):
     points = cv2.boxPoints(((500, 400), (width, height), degrees))
     upright = (500 - width / 2, 400 - height / 2, 500 + width / 2, 400 + height / 2)
-    assert around_turned(upright, degrees, (0, 0)) == pytest.approx([*points.min(0), *points.max(0)], abs=1e-2)
+    assert around_rotated(upright, degrees, (0, 0)) == pytest.approx([*points.min(0), *points.max(0)], abs=1e-2)
 
 
 @pytest.mark.parametrize(

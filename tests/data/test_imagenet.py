@@ -13,7 +13,6 @@ from espalier.data.formats import class_folders
 from espalier.data.formats.imagenet import is_imagenet, read_imagenet_folder
 from espalier.errors import UserError
 from espalier.io.cache import Cache
-from espalier.loading.indexing import indexing_into
 from espalier.records import Box
 
 CLASSES = ["n01440764", "n02084071"]
@@ -138,10 +137,13 @@ def test_a_listing_is_cached_where_the_disk_counts_no_links(monkeypatch):
     monkeypatch.setattr(Path, "stat", stat)
     monkeypatch.setattr(class_folders, "MANY_CLASSES", 2)
     monkeypatch.setattr(class_folders, "images_below", lambda folder: listed.append(folder) or real_listing(folder))
-    with indexing_into(Cache("cache")):
-        counts = [len(class_folders.read_class_folders(Path("set"))) for _ in range(2)]
-        assert (counts, len(listed)) == ([4, 4], 2)
-        for name in "ab":  # the second changes no class folder's stamp
-            write(f"set/{CLASSES[0]}/more/{name}.JPEG")
-            counts.append(len(class_folders.read_class_folders(Path("set"))))
-    assert counts[2:] == [5, 6]
+
+    def count_images():
+        return len(class_folders.read_class_folders(Path("set"), Cache("cache")))
+
+    assert [count_images(), count_images()] == [4, 4]
+    assert len(listed) == 2
+    write(f"set/{CLASSES[0]}/more/a.JPEG")
+    assert count_images() == 5
+    write(f"set/{CLASSES[0]}/more/b.JPEG")  # this changes no class folder's stamp
+    assert count_images() == 6

@@ -8,7 +8,7 @@ from espalier.data.formats.results import read_results
 from espalier.errors import UserError
 from espalier.io.cache import Cache
 from espalier.io.findings import OddRows, collecting
-from espalier.loading.indexing import indexed, indexing_into
+from espalier.loading.indexing import indexed
 from espalier.records import Records
 
 
@@ -50,8 +50,7 @@ def test_cached_records_repeat_their_notes_once(capsys):
         return Records.pack(Path(), []), None
 
     for reader in (read, pytest.fail):
-        with indexing_into(Cache("cache")):
-            indexed(Path(), "key", reader)
+        indexed(Cache("cache"), Path(), "key", reader)
         assert capsys.readouterr().out.count("Left out 1 of 100") == 1
 
 

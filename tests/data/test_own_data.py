@@ -15,7 +15,6 @@ from espalier.data.label_sets import read_label_set
 from espalier.errors import UserError
 from espalier.io.cache import Cache
 from espalier.loading import integrity
-from espalier.loading.indexing import indexing_into
 from espalier.records import MAX_BOXES, Box, Record, Records
 from tests.running import metrics, refusal, run, tiny
 
@@ -72,10 +71,10 @@ def yolo(line, names="[cat, dog]"):
     ],
 )
 def test_every_layout_gives_the_same_box(files):
-    found = lay_out(files)
-    (record,) = found.train
-    assert found.test is None
-    assert found.train.path(0).is_file()
+    box_set = lay_out(files)
+    (record,) = box_set.train
+    assert box_set.test is None
+    assert box_set.train.path(0).is_file()
     assert [(box.label, *np.round(box[1:5], 6)) for box in record.boxes] == [("dog", 20, 20, 60, 40)]
 
 
@@ -148,7 +147,7 @@ def test_check_draws_very_thin_images(capsys):
     assert Path("out/report.html").read_text().count("data:image/jpeg") == 10
 
 
-def test_one_bad_image_is_left_out_and_the_figures_say_so(tiny_data, capsys):
+def test_one_bad_image_is_left_out_and_the_metrics_say_so(tiny_data, capsys):
     shutil.copytree(tiny_data, "data")
     Path("data/coco/val2017/000002.jpg").write_text("broken")
     next(Path("data/imagenet").rglob("zebra_1.JPEG")).write_text("broken")
@@ -163,14 +162,16 @@ def test_one_bad_image_is_left_out_and_the_figures_say_so(tiny_data, capsys):
 
 
 def test_a_large_set_is_checked_by_its_ends_and_a_mended_image_returns(tiny_data, monkeypatch):
-    monkeypatch.setattr(integrity, "MOST_DECODED", 0)
-    monkeypatch.setattr(integrity, "MOST_DATED", 0)
+    monkeypatch.setattr(integrity, "MAX_DECODED", 0)
+    monkeypatch.setattr(integrity, "MAX_STAMPED", 0)
     shutil.copytree(tiny_data / "coco", "coco")
-    records, file = read_box_set(Path("coco"), "", None, None).train, Path("coco/train2017/000005.jpg")
-    whole, counts = file.read_bytes(), []
+    records = read_box_set(Path("coco"), "", None, None).train
+    file = Path("coco/train2017/000005.jpg")
+    whole = file.read_bytes()
+    counts = []
     for content in (whole[:-300], whole):
         file.write_bytes(content)
-        counts.append(len(integrity.screen({"val": records}, Cache("cache"))[0]["val"].records))
+        counts.append(len(integrity.check_images({"val": records}, Cache("cache"))[0]["val"].records))
     assert counts == [39, 40]
 
 
@@ -196,18 +197,19 @@ def test_an_index_is_reused_until_the_set_changes(tiny_data, monkeypatch):
     shutil.copytree(tiny_data / "coco", "coco")
     shutil.copytree(tiny_data / "imagenet/ILSVRC/Data/CLS-LOC/train", "labels")
 
-    def read():
-        with indexing_into(Cache("cache")):
-            return [list(read_box_set(Path("coco"), "", None, None).train), list(read_class_folders(Path("labels")))]
+    def read(cache):
+        boxes = read_box_set(Path("coco"), "", None, None, cache).train
+        return list(boxes), list(read_class_folders(Path("labels"), cache))
 
-    first = read()
-    assert first == [list(read_box_set(Path("coco"), "", None, None).train), list(read_class_folders(Path("labels")))]
+    cache = Cache("cache")
+    first = read(cache)
+    assert first == read(None)
     with monkeypatch.context() as patch:
         patch.delattr("espalier.data.formats.coco_layouts.read_coco")
-        assert read() == first
+        assert read(cache) == first
     Path("labels/zebra/zebra_0.JPEG").unlink()
     file = Path("coco/annotations/instances_train2017.json")
     file.write_text(file.read_text().replace('"dog"', '"fox"'))
-    boxes, labels = read()
+    boxes, labels = read(cache)
     assert len(labels) == len(first[1]) - 1
     assert "fox" in {box.label for record in boxes for box in record.boxes}

@@ -12,7 +12,8 @@ from espalier.data.box_sets import read_box_set
 from espalier.data.formats.coco import read_coco
 from espalier.data.formats.imagenet import read_imagenet_folder
 from espalier.data.formats.imagenet_validation import read_solution
-from espalier.data.splits import commonest_classes, make_splits, only_classes
+from espalier.data.label_sets import commonest_classes, only_classes
+from espalier.data.splits import make_splits
 from espalier.errors import UserError
 from espalier.records import Box, Record, Records
 from espalier.vision.images import read_image

@@ -21,13 +21,15 @@ CLEAN = {"a.jpg": ["sky", "polar bear"], "más/b c.PNG": ["sea"]}
 def table(text, known=()):
     path = Path("tags.csv")
     path.write_bytes(text.encode())
-    found = read_tag_table(path, IMAGES, known)
-    return {IMAGES.find(name, path): list(map(plain_tag, tags)) for name, tags in found.items() if tags}
+    tags_by_name = read_tag_table(path, IMAGES, known)
+    return {IMAGES.find(name, path): list(map(plain_tag, tags)) for name, tags in tags_by_name.items() if tags}
 
 
 @pytest.mark.parametrize(
     "text",
     [
+        "picture,tags\na,sky;polar bear\nb c,sea",
+        "Picture,Words\na.jpg,sky;polar bear\nb c.png,sea",
         "file,tags\na.jpg,sky;polar bear\nmás/b c.PNG,sea\nd.jpg,\n",
         'a.jpg,"sky, polar bear"\nb c.png,sea',
         "\ufeffMy photos\r\n\r\nFile Name;Tags\r\nA.JPG;Sky,Polar  Bear\r\n;\r\nmás\\b c.PNG;SEA\r\n",
@@ -47,10 +49,12 @@ def test_tables_as_people_save_them(text):
 
 
 def test_row_numbers_are_not_taken_for_names_and_no_row_is_lost():
-    path, index = Path("tags.csv"), ImageIndex(["1.jpg", "2.jpg"])
+    path = Path("tags.csv")
+    index = ImageIndex(["1.jpg", "2.jpg"])
     for text, expected in {
         "id,file,tags\n1,2.jpg,sea\n2,1.jpg,sky": {"2.jpg": ["sea"], "1.jpg": ["sky"]},
         "id,image,tags\n1,2,sea\n2,1,sky": {"2": ["sea"], "1": ["sky"]},
+        "id,picture,tags\n1,2,sea\n2,1,sky": {"2": ["sea"], "1": ["sky"]},
         "file,tags,date\nz,sun,2019\n1,sea,2020": {"z": ["sun"], "1": ["sea"]},
         "file,class1,class2\n1.jpg,1,0": {"1.jpg": ["class1"]},
     }.items():
@@ -103,10 +107,12 @@ def test_corel5ks_three_forms_give_the_same_tags(shared):
     assert list(map(len, mat)) == [4500, 499]
     assert mat[0][0][::2] == ("1000/1000.jpeg", ("city", "mountain", "sky", "sun"))
     assert len({tag for record in mat[0] for tag in record.labels}) == 260
+
+    def tagged(records):
+        return [record for record in records if record.labels]
+
     for other in others:
-        assert [[one for one in split if one.labels] for split in other] == [
-            [one for one in split if one.labels] for split in mat
-        ]
+        assert list(map(tagged, other)) == list(map(tagged, mat))
 
 
 def test_damaged_corel_labels_are_named(shared):
@@ -121,14 +127,15 @@ def test_damaged_corel_labels_are_named(shared):
 
 @pytest.mark.parametrize(("kind", "counts"), [("coco", [40, 11]), ("voc", [26, 7])])
 def test_object_classes_serve_as_tags(tiny_data, kind, counts):
-    found = read_tag_set(tiny_data, kind, None, None)
-    assert [len(found.train) + len(found.val or ()), len(found.test)] == counts
-    assert {"dog", "boat"} < set(found.train.classes)
-    assert all(record.labels and len(set(record.labels)) == len(record.labels) for record in found.train)
+    tag_set = read_tag_set(tiny_data, kind, None, None)
+    assert [len(tag_set.train) + len(tag_set.val or ()), len(tag_set.test)] == counts
+    assert {"dog", "boat"} < set(tag_set.train.classes)
+    assert all(record.labels and len(set(record.labels)) == len(record.labels) for record in tag_set.train)
 
 
 def test_a_whole_crop_is_the_image_or_its_mirror():
-    pixels, rng = np.random.default_rng(0).integers(256, size=(32, 32, 3), dtype=np.uint8), np.random.default_rng(0)
-    for flip in (0, 1):
+    rng = np.random.default_rng(0)
+    pixels = rng.integers(256, size=(32, 32, 3), dtype=np.uint8)
+    for flip, expected in ((0, pixels), (1, pixels[:, ::-1])):
         cropped = Cropping(sides=(1, 1), aspect=None, rotation=0, flip=flip)(pixels, 32, rng)
-        np.testing.assert_array_equal(cropped, pixels[:, :: (-1) ** flip])
+        np.testing.assert_array_equal(cropped, expected)

@@ -22,12 +22,13 @@ OBJECT = (
 
 def test_ap_is_the_published_one(shared, voc_detections):
     folder = voc_detections / "VOCdevkit/VOC2007"
-    expected, names = json.loads((shared / "reference/voc-detections/ap.json").read_text()), read_list(folder, "all")
+    expected = json.loads((shared / "reference/voc-detections/ap.json").read_text())
+    names = read_list(folder, "all")
     truth = read_voc(folder, names)
     classes = truth.box_classes()
-    found, _ = read_results(voc_detections / "detections", classes, {}).candidates(names)
-    assert (len(found.scores), len(classes)) == (254_590, 20)
-    for index, curve in match(truth, found, classes).curves(found.scores).items():
+    detections, _ = read_results(voc_detections / "detections", classes, {}).candidates(names)
+    assert (len(detections.scores), len(classes)) == (254_590, 20)
+    for index, curve in match(truth, detections, classes).curves(detections.scores).items():
         assert {"ap_11_point": curve.eleven_points(), "ap_area": curve.area()} == pytest.approx(
             expected[classes[index]], abs=1e-5
         )
@@ -57,7 +58,7 @@ def test_awkward_real_files(shared, name, size, objects):
 )
 def test_xml_round_trip_without_size_or_flags(objects):
     parts = [
-        OBJECT.format(f" {n} ", "<difficult>1</difficult>" * hard, x, y, x + w, y + h)
+        OBJECT.format(f" {n} ", "<difficult>1</difficult>" if hard else "", x, y, x + w, y + h)
         for n, hard, x, y, w, h in objects
     ]
     Path("a.xml").write_text(f"<annotation><size><width>0</width></size>\r\n{''.join(parts)}</annotation>", "utf-8-sig")
@@ -84,7 +85,8 @@ def test_broken_xml_is_explained(text, message):
 
 
 def make_voc(folder, labelled, label="dog", database="Unknown", **lists):
-    source, thing = f"<source><database>{database}</database></source>", OBJECT.format(label, "", 1, 1, 20, 20)
+    source = f"<source><database>{database}</database></source>"
+    thing = OBJECT.format(label, "", 1, 1, 20, 20)
     for name in ("Annotations", "ImageSets/Main"):
         Path(folder, name).mkdir(parents=True)
     for name in labelled:
@@ -144,8 +146,8 @@ def test_an_image_in_two_splits_is_not_trained_on(capsys):
     ],
 )
 def test_only_pascals_own_lists_are_pooled(capsys, folder, label, database, sizes):
-    found = read_box_set(make_voc(folder, "abcd", label, database, train="ab", val="c", test="d"), "", None, None)
-    assert [len(part or ()) for part in found[:3]] == sizes
+    box_set = read_box_set(make_voc(folder, "abcd", label, database, train="ab", val="c", test="d"), "", None, None)
+    assert [len(part or ()) for part in box_set.parts] == sizes
     assert ("no VOC 2011" in capsys.readouterr().out) == (folder == "VOC2007")
 
 
@@ -159,8 +161,13 @@ def test_only_pascals_own_lists_are_pooled(capsys, folder, label, database, size
 )
 def test_voc_results_as_people_save_them(text):
     Path("comp4_det_test_Hot_Dog.txt").write_bytes(text.encode())
-    found, _ = read_results(Path(), ["dog", "hot dog"], {}).candidates(["my b", "none", "007"])
-    assert [column.tolist() for column in found] == [[[0, 0, 5, 5], [0, 1, 30, 40]], [0.9, 0.5], [1, 1], [0, 1, 1, 2]]
+    detections, _ = read_results(Path(), ["dog", "hot dog"], {}).candidates(["my b", "none", "007"])
+    assert [column.tolist() for column in detections] == [
+        [[0, 0, 5, 5], [0, 1, 30, 40]],
+        [0.9, 0.5],
+        [1, 1],
+        [0, 1, 1, 2],
+    ]
 
 
 def test_results_are_written_back_as_they_came():

@@ -75,7 +75,8 @@ def test_boxes_follow_their_objects_through_augmentation(seed, fit):
 
 
 def test_crowds_and_empty_boxes_are_not_trained_on_and_the_rest_are_capped():
-    plan, box = BatchPlan(64, [Draw(True, 0, (0,))]), Box("dog", 80, 50, 110, 70)
+    plan = BatchPlan(64, [Draw(True, 0, (0,))])
+    box = Box("dog", 80, 50, 110, 70)
     assert len(one_image(box._replace(ignore=True), box._replace(y2=50))[plan].targets.boxes) == 0
     assert len(one_image(*[box] * 9, max_boxes=4)[plan].targets.boxes) == 4
 
@@ -91,16 +92,14 @@ def test_colours_vary_over_darknets_ranges():
 
 def test_a_batch_is_recoloured_as_the_standard_library_would_and_nearly_as_opencv_does():
     rng = np.random.default_rng(0)
-    images, changes = (
-        rng.integers(256, size=(4, 8, 8, 3), dtype=np.uint8),
-        rng.uniform([-0.5, 0.5, 0.5], [0.5, 2, 2], (4, 3)),
-    )
+    images = rng.integers(256, size=(4, 8, 8, 3), dtype=np.uint8)
+    changes = rng.uniform([-0.5, 0.5, 0.5], [0.5, 2, 2], (4, 3))
     images[:, 0, :2] = [[0, 0, 0], [90, 90, 90]]
-    ours = recolour_batch(torch.tensor(images), torch.tensor(changes).float()).numpy().astype(int)
-    for image, found, (turn, saturation, exposure) in zip(images, ours, changes, strict=True):
+    recoloured = recolour_batch(torch.tensor(images), torch.tensor(changes).float()).numpy().astype(int)
+    for image, result, (turn, saturation, exposure) in zip(images, recoloured, changes, strict=True):
         hsv = (colorsys.rgb_to_hsv(*pixel / 255) for pixel in image.reshape(-1, 3))
         expected = [
             colorsys.hsv_to_rgb((h + turn) % 1, min(1, s * saturation), min(1, v * exposure)) for h, s, v in hsv
         ]
-        np.testing.assert_allclose(found.reshape(-1, 3), 255 * np.array(expected), atol=0.51)
-        assert np.abs(found - recolour(image, (turn, saturation, exposure))).mean() < 2
+        np.testing.assert_allclose(result.reshape(-1, 3), 255 * np.array(expected), atol=0.51)
+        assert np.abs(result - recolour(image, (turn, saturation, exposure))).mean() < 2

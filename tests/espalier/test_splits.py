@@ -1,4 +1,4 @@
-"""A test figure is about images that the model has not seen."""
+"""A test metric is about images that the model has not seen."""
 
 import csv
 import io
@@ -15,6 +15,7 @@ from PIL import Image
 from espalier.checkpoints.checkpoint import read_checkpoint
 from espalier.data.splits import make_splits
 from espalier.io.cache import Cache
+from espalier.io.curves import read_curves
 from espalier.loading import integrity
 from espalier.loading.identities import image_identity, label_identities
 from espalier.loading.splitting import RecordedSplits
@@ -31,7 +32,7 @@ def noise(seed):
 
 
 def write_tagged(folder, seeds):
-    """With random tags, so that only a leak can give a good figure."""
+    """With random tags, so that only a leak can give a good score."""
     Path(folder).mkdir(parents=True, exist_ok=True)
     with Path(folder, "tags.csv").open("a") as table:
         for seed in seeds:
@@ -48,10 +49,9 @@ def write_boxed(folder, seeds):
 
 
 def recorded(folder):
-    (only,) = RecordedSplits.from_state_dict(
-        read_checkpoint(f"{folder}/checkpoints/last.ckpt").data["splits"]
-    ).sets.values()
-    return {split: identities.tolist() for split, identities in only.images.items()}
+    checkpoint = read_checkpoint(f"{folder}/checkpoints/last.ckpt")
+    (recorded_set,) = RecordedSplits.from_state_dict(checkpoint.data["splits"]).sets.values()
+    return {split: identities.tolist() for split, identities in recorded_set.images.items()}
 
 
 def score(capsys, folder, *words):
@@ -77,19 +77,19 @@ def test_eval_finds_the_runs_test_images_after_they_are_moved_retagged_and_joine
         content = photo.read_bytes()
         Path("moved/photos", photo.name).write_bytes(content[:2] + b"\xff\xfe\x00\x06note" + content[2:])
         photo.unlink()
-    figures, said = score(capsys, tagger, "data.root=moved")
+    scores, said = score(capsys, tagger, "data.root=moved")
     assert "Scoring 6 images" in said
     assert "30 new images are not" in said
-    assert figures == metrics(tagger)
+    assert scores == metrics(tagger)
 
 
 @pytest.mark.parametrize(("seeds", "count"), [(range(100, 150), 50), (range(100, 102), 2), ([*range(100, 140), 1], 40)])
 def test_eval_scores_all_of_a_new_set_but_no_training_image(tagger, capsys, seeds, count):
     assert image_identity((tagger.parent / "set/1.jpg").read_bytes()) in recorded(tagger)["train"]
     write_tagged("new", seeds)
-    figures, said = score(capsys, tagger, "data.root=new")
+    scores, said = score(capsys, tagger, "data.root=new")
     assert f"Scoring {count} images" in said
-    assert ("test/few_images" in figures) == (count < 50)
+    assert ("test/few_images" in scores) == (count < 50)
 
 
 def test_a_set_of_nothing_but_training_images_is_refused(tagger, capsys):
@@ -100,18 +100,18 @@ def test_a_set_of_nothing_but_training_images_is_refused(tagger, capsys):
 
 
 def test_split_val_repeats_the_best_validation(trained, capsys):
-    figures, _ = score(capsys, trained, "split=val")
-    curves = lifecycle.read_curves(trained / "metrics.csv")
+    scores, _ = score(capsys, trained, "split=val")
+    curves = read_curves(trained / "metrics.csv")
     best = max((row for row in curves if "val/score" in row), key=lambda row: row["val/score"])
-    assert all(key.startswith("val/") for key in figures)
+    assert all(key.startswith("val/") for key in scores)
     for key in ("val/map50", "val/map50_label_only", "val/top1"):
-        assert figures[key] == pytest.approx(best[key])
+        assert scores[key] == pytest.approx(best[key])
 
 
 def test_split_val_does_not_score_a_tagger_on_what_it_has_memorised(tagger, capsys):
-    figures, said = score(capsys, tagger, "split=val")
+    scores, said = score(capsys, tagger, "split=val")
     assert "cross-validated" in said
-    assert figures["val/f1"] == metrics(tagger)["val/f1"] < 0.6
+    assert scores["val/f1"] == metrics(tagger)["val/f1"] < 0.6
 
 
 def test_a_resumed_run_finds_its_moved_images_and_refuses_others(monkeypatch, capsys):
@@ -155,7 +155,7 @@ def test_a_run_that_starts_from_another_is_not_tested_on_what_that_one_learnt():
     assert sum(map(len, second.values())) == 80
 
 
-def test_figures_say_when_they_rest_on_little(capsys):
+def test_metrics_say_when_they_rest_on_little(capsys):
     write_boxed("set/train", range(20))
     write_boxed("set/val", range(20, 26, 2))
     Path("set/data.yaml").write_text("{train: train, val: val, names: [cat, dog]}")
@@ -171,7 +171,9 @@ def test_figures_say_when_they_rest_on_little(capsys):
 @given(st.integers(0, 1000), st.integers(3, 9))
 def test_every_split_gets_its_share_of_a_rare_class(seed, rare):
     def record(number):
-        labels = ["common", "rare" if number < rare else "usual" if number % 2 else "common"]
+        labels = ["common", "usual" if number % 2 else "common"]
+        if number < rare:
+            labels[1] = "rare"
         return Record(f"{number}.jpg", tuple(Box(label, 0, 0, 5, 5) for label in labels))
 
     splits = make_splits(Records.pack(Path(), map(record, range(100))), None, 0.1, seed)
@@ -186,27 +188,29 @@ def test_every_split_gets_its_share_of_a_rare_class(seed, rare):
 def test_the_identity_of_labels_depends_on_them_and_not_on_their_order(corners, random):
     boxes = [Box(label, x, y, 10, 10) for label, x, y in corners]
     shuffled = random.sample(boxes, len(boxes))
-    (own,) = label_identities(Records.pack(Path(), [Record("a", tuple(boxes))]))
+    (identity,) = label_identities(Records.pack(Path(), [Record("a", tuple(boxes))]))
     others = [Record("b", (*boxes, Box("c", 1, 2, 10, 10))), Record("c", tuple(shuffled))]
     more, same = label_identities(Records.pack(Path(), others))
-    assert own == same != more
+    assert identity == same != more
 
 
 def test_images_that_differ_in_one_pixel_have_other_identities():
     identities = set()
     for kind in ("BMP", "PNG", "TIFF", "JPEG"):
         for shade in (0, 255):
-            image, file = Image.new("L", (300, 300)), io.BytesIO()
+            image = Image.new("L", (300, 300))
+            file = io.BytesIO()
             image.putpixel((150, 150), shade)
             image.save(file, kind)
             identities.add(image_identity(file.getvalue()))
     assert len(identities) == 8
 
 
-def test_screening_keeps_the_pieces_that_it_has_done(monkeypatch):
+def test_the_integrity_check_keeps_the_chunks_that_it_has_done(monkeypatch):
     write_boxed("set", range(10))
     records = Records.pack(Path("set"), (Record(f"{seed}.jpg") for seed in range(10)))
-    inspect, looked_at = integrity.inspect, []
+    inspect = integrity.inspect
+    looked_at = []
 
     def stopping_at_the_seventh(records, row, decode):
         if len(looked_at) == 6:
@@ -214,11 +218,11 @@ def test_screening_keeps_the_pieces_that_it_has_done(monkeypatch):
         looked_at.append(records[row].file)
         return inspect(records, row, decode)
 
-    monkeypatch.setattr(integrity, "ROWS_AN_ENTRY", 5)
+    monkeypatch.setattr(integrity, "IMAGES_PER_CACHE_ENTRY", 5)
     monkeypatch.setattr(integrity, "inspect", stopping_at_the_seventh)
     with pytest.raises(SystemExit):
-        integrity.screen({"train": records}, Cache("cache"))
+        integrity.check_images({"train": records}, Cache("cache"))
     looked_at.clear()
-    found = integrity.screen({"train": records}, Cache("cache"))[0]["train"]
+    usable = integrity.check_images({"train": records}, Cache("cache"))[0]["train"]
     assert len(looked_at) == 5
-    assert found.identities.tolist() == [image_identity(records.path(row).read_bytes()) for row in range(10)]
+    assert usable.identities.tolist() == [image_identity(records.path(row).read_bytes()) for row in range(10)]
