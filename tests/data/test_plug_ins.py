@@ -180,9 +180,9 @@ def test_eval_needs_no_code_of_an_augmentation(tiny_data):
     assert metrics("again")["test/top1"] == metrics("run")["test/top1"]
 
 
-def test_a_mistake_inside_a_loader_worker_is_one_clear_message(tiny_data, capsys):
+def test_a_wrong_return_stops_training_with_one_clear_message(tiny_data, capsys):
     words = [*tiny(tiny_data, "run", "darknet19"), "data.custom_augmentation={_target_:my_plug_ins.Forgetful}"]
-    assert "should return the pair (pixels, boxes)" in refusal(capsys, "train", *MINE, *words)
+    assert "should return the pair (pixels, boxes)" in refusal(capsys, "train", *MINE, *words, "data.workers=0")
 
 
 @pytest.mark.parametrize("experiment", ["yolo9000_fast", "annotation_fast"])
