@@ -179,7 +179,12 @@ def _supercategories(categories: list[Entry]) -> dict[str, str]:
 
 
 def _size(image: Entry) -> tuple[int, int]:
-    return int(float(image.get("width") or 0)), int(float(image.get("height") or 0))
+    width = image.get("width") or 0
+    height = image.get("height") or 0
+    try:
+        return int(float(width)), int(float(height))
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"the size of image {image['id']}, {width} x {height}, is not a number of pixels") from error
 
 
 def _file(image: Entry) -> str:

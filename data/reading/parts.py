@@ -127,6 +127,8 @@ def _split_lists(folder: Path, images: list[str]) -> list[Path]:
 
 def _listed_images(file: Path, index: ImageIndex, folder: Path) -> list[str]:
     lines = read_lines(file)
+    if not lines:
+        note(f"{file} is empty, so it is passed over.")
     image_of_line = index.find_all((line for _, line in lines), folder / file.name)
     odd_lines = OddRows(f"lines of {file}")
     images = []

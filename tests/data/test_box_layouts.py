@@ -212,3 +212,9 @@ def test_real_downloads_are_read_as_they_are(shared, capsys, name, sizes):
     found = read_box_set(shared / "own-data" / name, "data.root", None, None)
     assert list(map(len, found[:3])) == sizes
     assert capsys.readouterr().out == ""
+
+
+def test_an_empty_list_of_a_split_is_named(capsys):
+    box_set = read({"a.jpg": IMAGE, "a.txt": LINE, "classes.txt": NAMES, "val.txt": ""})
+    assert images(box_set) == [["a.jpg"], [], []]
+    assert "val.txt is empty" in capsys.readouterr().out

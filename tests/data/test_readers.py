@@ -74,6 +74,7 @@ def test_coco_2014_with_images_under_images():
         (lambda content: content["annotations"][0].update(image_id=9), "image 9, which is not listed"),
         (lambda content: content["annotations"][0].update(bbox=[1, 2, -3, 4]), "not x, y, width, height"),
         (lambda content: content["annotations"][0].update(bbox=[1, 2, float("nan"), 4]), "not x, y, width, height"),
+        (lambda content: content["images"][0].update(width="n/a"), "the size of image 0, n/a x 480, is not"),
         (lambda content: content["categories"][0].update(name=None), "has no name"),
         (lambda content: content["images"].append({"id": 0, "file_name": "b.jpg"}), "two images have the id 0"),
     ],
