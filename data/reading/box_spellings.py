@@ -14,7 +14,7 @@ from .object_log import warn
 def with_one_spelling(parts: dict[str, Records], source: Path) -> dict[str, Records]:
     """Names that look the same are one class. Those that differ in letter case may be two, as `A` and `a` are."""
     names = {name for records in parts.values() if len(records.boxes.values) for name in records.classes}
-    new_names = {}
+    new_names: dict[str, str] = {}
     for group in _groups(names, _normalised):
         normal_name = _normalised(group[0])
         new_names |= dict.fromkeys(group, normal_name if normal_name in group else group[0])
