@@ -12,7 +12,8 @@ from espalier.data.box_sets import read_box_set
 from espalier.data.formats.coco import read_coco
 from espalier.data.formats.imagenet import read_imagenet_folder
 from espalier.data.formats.imagenet_validation import read_solution
-from espalier.data.splits import commonest_classes, make_splits, only_classes
+from espalier.data.label_sets import commonest_classes, only_classes
+from espalier.data.splits import make_splits
 from espalier.errors import UserError
 from espalier.records import Box, Record, Records
 from espalier.vision.images import read_image
@@ -73,6 +74,7 @@ def test_coco_2014_with_images_under_images():
         (lambda content: content["annotations"][0].update(image_id=9), "image 9, which is not listed"),
         (lambda content: content["annotations"][0].update(bbox=[1, 2, -3, 4]), "not x, y, width, height"),
         (lambda content: content["annotations"][0].update(bbox=[1, 2, float("nan"), 4]), "not x, y, width, height"),
+        (lambda content: content["images"][0].update(width="n/a"), "the size of image 0, n/a x 480, is not"),
         (lambda content: content["categories"][0].update(name=None), "has no name"),
         (lambda content: content["images"].append({"id": 0, "file_name": "b.jpg"}), "two images have the id 0"),
     ],
