@@ -17,7 +17,7 @@ from annotation.fitted import FittedCompletion
 from annotation.neighbours import Bank
 from annotation.settings import CompletionSettings, TaggerSettings
 from annotation.taggers.features import FeatureExtractor, ImageFeatures
-from annotation.taggers.heads import Head, head_of
+from annotation.taggers.heads import Head, read_head
 from annotation.taggers.kernel_head import KernelHead, KernelSettings, fit_kernel_head
 from annotation.taggers.networks import KernelTagger
 from annotation.targets import tag_table
@@ -63,7 +63,7 @@ def fit_completion(
         head = kernel_head
     else:
         kernel_head = None
-        head = head_of(tagger, kernel_head)
+        head = read_head(tagger, kernel_head)
         held_out = head.embed(pool.features[pool.validation_rows])
         validation = _Validation(pool.validation_rows, partial(head.scores, held_out), val.region_tags.numpy())
 

@@ -16,7 +16,7 @@ from annotation.fitting import fit_completion
 from annotation.settings import TaggerSettings
 from annotation.spec import TagSpec
 from annotation.taggers.features import FeatureExtractor, ImageFeatures
-from annotation.taggers.heads import head_of
+from annotation.taggers.heads import read_head
 from annotation.taggers.networks import WEIGHTS_PREFIX, make_tagger, tagging_loss
 from annotation.targets import tag_table, unknown_tags
 from espalier.checkpoints.checkpoint import Checkpoint
@@ -125,14 +125,14 @@ class Annotation(Method):
     def _validate(self, images: ImageFeatures, records: Records) -> Evaluation:
         """During fine-tuning there is no bank yet, so the network is scored alone."""
         _, targets = self._targets(records)
-        head = head_of(self.extractor.tagger, kernel_head=None)
+        head = read_head(self.extractor.tagger, kernel_head=None)
         scores = head.scores(head.embed(images.features), given=np.zeros_like(targets))
         score = mean_average_precision(scores, targets)
         return Evaluation({"val/map": score, "val/score": score}, ["val/map"], [])
 
     def _test(self, images: ImageFeatures, records: Records) -> Evaluation:
         fitted = self._fitted()
-        head = head_of(self.extractor.tagger, fitted.kernel_head)
+        head = read_head(self.extractor.tagger, fitted.kernel_head)
         embeddings = head.embed(images.features)
         settings = self.settings.completion
 

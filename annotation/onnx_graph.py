@@ -13,7 +13,7 @@ from annotation.taggers.networks import KernelTagger, Tagger, is_mirrored
 from espalier.backbones.base import as_input
 from espalier.backbones.timm_models import TimmBackbone
 from espalier.inference.onnx_export import Graph
-from espalier.inference.onnx_inputs import Prepared
+from espalier.inference.onnx_inputs import PreparedImage
 from espalier.vision.images import read_image
 
 UNUSED_OPTIONS = dict.fromkeys(
@@ -52,13 +52,13 @@ class KernelGraph(nn.Module):
     def _probe(self, images: Tensor) -> Tensor:
         """A timm backbone rounds sides to whole patches with `round`, which cannot be traced. We tell it the size."""
         backbone = self.tagger.backbone
-        if not isinstance(backbone, TimmBackbone) or backbone.only_size:
+        if not isinstance(backbone, TimmBackbone) or backbone.fixed_size:
             return self.tagger.probe(images)
-        backbone.only_size = tuple(_round_to_multiple(side, backbone.patch) for side in images.shape[2:])
+        backbone.fixed_size = tuple(_round_to_multiple(side, backbone.patch) for side in images.shape[2:])
         try:
             return self.tagger.probe(images)
         finally:
-            backbone.only_size = None
+            backbone.fixed_size = None
 
 
 def _round_to_multiple(side: int, step: int) -> int:
@@ -88,7 +88,7 @@ def _input_name(view_number: int) -> str:
     return f"image{view_number}" if view_number > 0 else "image"
 
 
-def _differences(predictor: TagPredictor, path: Path, _: Prepared, outputs: dict[str, np.ndarray]) -> np.ndarray:
+def _differences(predictor: TagPredictor, path: Path, _: PreparedImage, outputs: dict[str, np.ndarray]) -> np.ndarray:
     """(1,): the largest difference between the graph's and the predictor's score for any tag of the image."""
     expected = predictor.network_scores([read_image(path, predictor.size)])
     return np.abs(outputs["scores"] - expected).max(1)

@@ -22,7 +22,7 @@ from annotation.explanation import Explainer, Explanation
 from annotation.fitted import STAGE, FittedCompletion
 from annotation.settings import TaggerSettings
 from annotation.spec import TagSpec
-from annotation.taggers.heads import head_of
+from annotation.taggers.heads import read_head
 from annotation.taggers.networks import WEIGHTS_PREFIX, SoftmaxTagger, make_tagger
 from espalier.checkpoints.checkpoint import Checkpoint
 from espalier.errors import UserError, some_of
@@ -69,7 +69,7 @@ class TagPredictor(Predictor):
         tagger = make_tagger(context.build_backbone(), self.settings, self.spec)
         checkpoint.load_into(tagger, WEIGHTS_PREFIX)
         self.tagger = tagger.to(context.device).for_inference(context.dtype)
-        self.head = head_of(self.tagger, self.fitted.kernel_head)
+        self.head = read_head(self.tagger, self.fitted.kernel_head)
         self.size = self.tagger.side
 
     def configure(self, **options: Any) -> None:

@@ -18,7 +18,7 @@ from benchmarks.yolo9000 import ANCHORS, make_decisive
 from espalier.backbones.factory import BackboneFactory
 from espalier.checkpoints.checkpoint import header
 from espalier.distributed.devices import choose_accelerator
-from espalier.io.tensor_files import write_checkpoint
+from espalier.io.tensor_files import write_tensors
 from espalier.settings.components import shipped_config
 from espalier.vision.images import find_images, read_image
 from espalier.vision.transforms import resize_all
@@ -90,7 +90,7 @@ def _write_models(root: Path, folder: Path) -> float:
     images = resize_all([read_image(path) for path in find_images(f"{folder}/photos")[:8]], SIZE, "stretch")[0]
     threshold = make_decisive(detector, torch.from_numpy(images), PASSING)
     content = {"state_dict": detector.state_dict(prefix=EMA_PREFIX), "global_step": 0}
-    write_checkpoint(folder / "ours.ckpt", content | header(config, spec.state_dict(), {}, {}))
+    write_tensors(folder / "ours.ckpt", content | header(config, spec.state_dict(), {}, {}))
     torch.save(DenseDetector(detector).eval(), folder / "dense.pt")
     return threshold
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from espalier.errors import UserError, some_of
-from espalier.io.findings import OddRows, note
+from espalier.io.findings import UnusableRows, note
 from espalier.loading.result_files import ResultFiles, image_key
 from espalier.records import Candidates, Protocol, Records
 
@@ -89,7 +89,7 @@ def match_image_ids(path: Path, truth: GroundTruth, results: ResultFiles) -> Gro
             f"{path} has results only for images that the ground truth lacks: {some_of(sorted(unknown))}. "
             f"The ground truth has ids such as {some_of(truth.image_ids.values(), 3)}."
         )
-    odd_rows = OddRows(f"detections in {path}")
+    odd_rows = UnusableRows(f"detections in {path}")
     for image in results.images:
         if image in unknown:
             odd_rows.add(f"{path} has a detection in an image that the ground truth lacks: {image}.")

@@ -212,7 +212,9 @@ class Method(LightningModule):
             self._run_stage(name, stage, folder)
 
     def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
-        if not stopping.is_asked():  # ranks have batches of their own here, so they can agree to stop only at the end
+        if (
+            not stopping.is_requested()
+        ):  # ranks have batches of their own here, so they can agree to stop only at the end
             self._infer_and_keep(batch)
 
     def on_test_epoch_end(self) -> None:

@@ -6,7 +6,7 @@ from pydantic import PositiveInt
 
 from espalier.settings.validation import Settings
 from espalier.vision.images import DecodedImage
-from espalier.vision.transforms import shrunk
+from espalier.vision.transforms import shrink_to
 
 
 class SelectiveSearch(Settings):
@@ -23,7 +23,7 @@ class SelectiveSearch(Settings):
             (N, 4) as x1, y1, x2, y2 in pixels of the image, largest first. OpenCV shuffles its boxes anew on each
             call, but this order is repeatable.
         """
-        pixels = shrunk(image.pixels, self.side)
+        pixels = shrink_to(image.pixels, self.side)
         height, width = pixels.shape[:2]
 
         boxes = np.array([[0, 0, width, height]])

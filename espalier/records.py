@@ -55,7 +55,9 @@ class Candidates(NamedTuple):
     starts: np.ndarray  # (images + 1,) Image i has the rows from starts[i] up to starts[i + 1]
 
     @classmethod
-    def sorting(cls, detections: Detections, images: np.ndarray, image_count: int) -> tuple[Candidates, np.ndarray]:
+    def from_unsorted(
+        cls, detections: Detections, images: np.ndarray, image_count: int
+    ) -> tuple[Candidates, np.ndarray]:
         """Sort detections that come in any order.
 
         Args:
@@ -82,7 +84,7 @@ class Candidates(NamedTuple):
         joined = Detections(np.concatenate(boxes), np.concatenate(scores), np.concatenate(classes))
         counts = [len(image_scores) for image_scores in scores]
         images = np.repeat(np.arange(len(per_image)), counts)
-        candidates, _ = cls.sorting(joined, images, len(per_image))
+        candidates, _ = cls.from_unsorted(joined, images, len(per_image))
         return candidates
 
     @property
@@ -104,7 +106,7 @@ class Candidates(NamedTuple):
         """With new `scores` (M,), and sorted by them. A score of -inf drops its candidate."""
         kept = scores > -np.inf
         detections = Detections(self.boxes[kept], scores[kept], self.classes[kept])
-        candidates, _ = self.sorting(detections, self.images[kept], len(self.starts) - 1)
+        candidates, _ = self.from_unsorted(detections, self.images[kept], len(self.starts) - 1)
         return candidates
 
 

@@ -80,7 +80,7 @@ def shared_map[Item, Result](
                 own_results.update(zip(chunk, results, strict=True))
                 if title:
                     bar.update(min(len(chunk) * ranks, len(items) - bar.n))
-                    if stopping.is_asked() or time.monotonic() > deadline:
+                    if stopping.is_requested() or time.monotonic() > deadline:
                         break
             for results_of_a_rank in gather(own_results):
                 done.update(results_of_a_rank)

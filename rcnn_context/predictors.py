@@ -17,7 +17,7 @@ from espalier.predictions import DetectedObject, Prediction
 from espalier.predictor import InferenceContext, Predictor
 from espalier.records import Candidates, Detections
 from espalier.settings.validation import Fraction, Settings
-from espalier.vision.drawing import draw_marks
+from espalier.vision.drawing import draw_boxes
 from espalier.vision.images import DecodedImage
 from rcnn_context.detector.detection import detect
 from rcnn_context.detector.heads import LinearHeads
@@ -74,7 +74,7 @@ class RcnnPredictor(Predictor):
         marks = [
             captioned_mark(detected["box"], detected["label"], detected["score"]) for detected in prediction["objects"]
         ]
-        return draw_marks(image, marks)
+        return draw_boxes(image, marks)
 
     def _detect(self, images: list[DecodedImage]) -> Candidates:
         # Threads, and not `shared_map`: inside a user's distributed program, each rank has images of its own.
@@ -139,7 +139,7 @@ class ResultRescorer:
                 f"{score_array.shape}. Each label needs one box, as x1, y1, x2, y2, and one score."
             )
         detections = Detections(box_array.reshape(-1, 4), score_array, classes)
-        candidates, input_positions = Candidates.sorting(detections, np.zeros_like(classes), 1)
+        candidates, input_positions = Candidates.from_unsorted(detections, np.zeros_like(classes), 1)
         return self._rescore(candidates, input_positions)
 
     def files(self, results: ResultFiles) -> np.ndarray:

@@ -9,7 +9,7 @@ from PIL import Image
 from espalier.metrics.detection import DetectionEvaluator
 from espalier.records import Detections, Record
 from espalier.report.sections import Gallery, best_and_worst
-from espalier.vision.drawing import Mark, draw_marks
+from espalier.vision.drawing import CaptionedBox, draw_boxes
 from espalier.vision.images import DecodedImage, read_record_image
 from espalier.vision.transforms import GREY
 
@@ -38,8 +38,8 @@ def layout_galleries(evaluator: DetectionEvaluator, scores: np.ndarray, threshol
     return best_and_worst("images", image_scores, show)
 
 
-def captioned_mark(box: Sequence[float], label: str, score: float) -> Mark:
-    return Mark(box, label, [f"{label} {score:.2f}"])
+def captioned_mark(box: Sequence[float], label: str, score: float) -> CaptionedBox:
+    return CaptionedBox(box, label, [f"{label} {score:.2f}"])
 
 
 def _image_or_blank(root: Path, record: Record, boxes: np.ndarray) -> DecodedImage:
@@ -61,13 +61,13 @@ def _draw_layout(image: DecodedImage, candidates: Detections, threshold: float, 
     chosen_marks = []
     for box, score, class_index in zip(*candidates, strict=True):
         label = classes[class_index]
-        outlines.append(Mark(box.tolist(), label, []))
+        outlines.append(CaptionedBox(box.tolist(), label, []))
         if score > threshold:
             chosen_marks.append(captioned_mark(box.tolist(), label, score))
 
-    lower = draw_marks(image, chosen_marks)
+    lower = draw_boxes(image, chosen_marks)
     lower.thumbnail((SIDE, SIDE))
-    upper = draw_marks(image, outlines).resize(lower.size)
+    upper = draw_boxes(image, outlines).resize(lower.size)
 
     stacked = Image.new("RGB", (lower.width, 2 * lower.height))
     stacked.paste(upper)

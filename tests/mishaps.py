@@ -18,7 +18,7 @@ class Pause(Callback):
     def on_train_batch_end(self, trainer, *_):
         if trainer.global_step == self.step and "SLURM_RESTART_COUNT" not in os.environ:
             Path("paused").touch()
-            while not stopping.is_asked():
+            while not stopping.is_requested():
                 time.sleep(0.05)
 
 

@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import shlex
+import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
@@ -15,7 +16,7 @@ import espalier
 from espalier.data.box_sets import read_box_set
 from espalier.errors import UserError
 from espalier.io.curves import read_curves
-from tests.running import CHECKOUT, HAS_ONNX, metrics, refusal, run, run_process, tiny
+from tests.running import CHECKOUT, HAS_ONNX, command, metrics, refusal, run, run_process, tiny
 
 GUIDE = (CHECKOUT / "docs/extending.md").read_text()
 BASE_EXPERIMENT = {"yolo9000": "yolo9000", "aerial": "yolo9000", "table": "yolo9000", "smoothed": "annotation"}
@@ -34,14 +35,14 @@ def follow(marker, root):
     lines = [line for line in GUIDE.splitlines() if line.startswith("espalier ") and marker in line]
     assert lines
     for line in lines:
-        command, flag, folder, first, *words = shlex.split(line.replace("/datasets", str(root)))[1:]
+        verb, flag, folder, first, *words = shlex.split(line.replace("/datasets", str(root)))[1:]
         short = []
         if experiment := BASE_EXPERIMENT.get(first.removeprefix("experiment=")):
             short = tiny(root, "runs/short", experiment)[1:]
         if "backbone=patches" in words:
             short = [word for word in short if not word.startswith("backbone.")]
         if HAS_ONNX or "onnx" not in line:
-            run(command, flag, folder, first, *(short or ["logger=csv"] * (command == "train")), *words)
+            run(verb, flag, folder, first, *(short or ["logger=csv"] * (verb == "train")), *words)
 
 
 def test_a_backbone_trains_predicts_and_exports(tiny_data, capsys):
@@ -115,3 +116,18 @@ def test_an_experiment_without_its_package_line_is_refused(experiment, capsys):
     file = Path(f"mine/experiment/{experiment}.yaml")
     file.write_text(file.read_text().replace("# @package _global_\n", ""))
     assert "# @package _global_" in refusal(capsys, "train", "--config-dir", "mine", f"experiment={experiment}")
+
+
+def test_a_mistake_inside_a_loader_worker_ends_the_run(tiny_data):
+    Path("mine/only_pixels.py").write_text("def make():\n    return lambda pixels, boxes, rng: pixels\n")
+    words = [*tiny(tiny_data, "run"), "data.custom_augmentation={_target_:only_pixels.make}"]
+    done = subprocess.run(command("train", "--config-dir", "mine", *words), capture_output=True, text=True, timeout=300)
+    assert done.returncode == 2
+    assert "custom_augmentation" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_an_augmentation_that_would_never_run_is_refused(capsys):
+    file = Path("mine/experiment/aerial.yaml")
+    file.write_text(file.read_text().replace("yolo9000", "annotation_fast"))
+    assert "has no effect" in refusal(capsys, "train", "--config-dir", "mine", "experiment=aerial")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from PIL import Image
 
 from espalier.predictions import DetectedObject, Label
-from espalier.vision.drawing import Mark, draw_marks
+from espalier.vision.drawing import CaptionedBox, draw_boxes
 from espalier.vision.images import DecodedImage
 
 DRAWN_LEVELS = 3  # of a path. WordNet's upper levels would cover the image
@@ -17,13 +17,13 @@ def draw_objects(image: DecodedImage, objects: Sequence[DetectedObject]) -> Imag
         lines = [f"{detected['label']} {detected['score']:.2f}"]
         if len(detected["path"]) > 1:
             lines.append(_caption(detected["path"]))
-        marks.append(Mark(detected["box"], detected["label"], lines))
-    return draw_marks(image, marks)
+        marks.append(CaptionedBox(detected["box"], detected["label"], lines))
+    return draw_boxes(image, marks)
 
 
 def draw_image_label(image: DecodedImage, path: Sequence[Label]) -> Image.Image:
     whole_image = (0, 0, *image.size)
-    return draw_marks(image, [Mark(whole_image, path[-1]["label"], [_caption(path)])])
+    return draw_boxes(image, [CaptionedBox(whole_image, path[-1]["label"], [_caption(path)])])
 
 
 def _caption(path: Sequence[Label]) -> str:

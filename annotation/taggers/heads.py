@@ -32,7 +32,7 @@ class SoftmaxHead:
         return logits.softmax(1).cpu().numpy()
 
 
-def head_of(tagger: Tagger, kernel_head: KernelHead | None) -> Head:
+def read_head(tagger: Tagger, kernel_head: KernelHead | None) -> Head:
     """A softmax tagger is trained with its head. A kernel tagger needs the `kernel_head` that was fitted for it."""
     if isinstance(tagger, SoftmaxTagger):
         return SoftmaxHead(tagger.classifier)

@@ -17,7 +17,7 @@ from annotation.taggers.regions import Regions
 from espalier.backbones.base import Backbone, BackboneWithDenseLayers, as_input
 from espalier.distributed.devices import usable_cores
 from espalier.vision.images import DecodedImage
-from espalier.vision.transforms import resize_all, with_area
+from espalier.vision.transforms import resize_all, resize_to_area
 
 WEIGHTS_PREFIX = "tagger."  # in a checkpoint
 BATCH_SIZE = {"cpu": 8, "cuda": 64}
@@ -87,7 +87,7 @@ class SoftmaxTagger(Tagger):
         bottom_rights = np.ceil(corners[:, 2:]).astype(int)
         crops = []
         for (x1, y1), (x2, y2) in zip(top_lefts, bottom_rights, strict=True):
-            pixels = with_area(image.pixels[y1:y2, x1:x2], self.side, step=1)
+            pixels = resize_to_area(image.pixels[y1:y2, x1:x2], self.side, step=1)
             crops.append(DecodedImage(pixels, size=(1, 1)))  # stretching ignores the size
 
         logits = self.classifier(self.features(crops).to(self.classifier.weight))
@@ -122,7 +122,7 @@ class KernelTagger(Tagger):
         """The mean over the views."""
         features_by_view = []
         for number, side in enumerate(self.views):
-            view = [with_area(image.pixels, side, self.backbone.stride) for image in images]
+            view = [resize_to_area(image.pixels, side, self.backbone.stride) for image in images]
             if is_mirrored(number):
                 view = [pixels[:, ::-1] for pixels in view]
             features_by_view.append(self._probe_all(view))

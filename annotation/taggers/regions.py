@@ -9,7 +9,7 @@ from pydantic import Field, PositiveFloat
 from espalier.proposals import SelectiveSearch
 from espalier.settings.validation import Settings
 from espalier.vision.images import DecodedImage
-from espalier.vision.transforms import shrunk
+from espalier.vision.transforms import shrink_to
 
 SUPERPIXELS = 150  # roughly, in an image
 SLIC_ITERATIONS = 5
@@ -36,7 +36,7 @@ class Regions(Settings):
         Returns:
             (boxes, 4) as x1, y1, x2, y2, in fractions of the image. Regions with the same proposal share one box.
         """
-        region_map = self.segment(shrunk(image.pixels, self.search.side))
+        region_map = self.segment(shrink_to(image.pixels, self.search.side))
         map_height, map_width = region_map.shape
         width, height = image.size
         proposals = self.search(image) / (width, height, width, height)

@@ -65,7 +65,7 @@ class Vgg(TorchvisionBackbone):
         self.dense_outputs = units
         self.initialise()
 
-    def stored_layers(self) -> dict[str, nn.Module]:
+    def torchvision_layers(self) -> dict[str, nn.Module]:
         convolutions = {f"features.{index}": layer for index, layer in enumerate(self.convolutions)}
         return convolutions | {"classifier.0": self.dense[0], "classifier.3": self.dense[3]}
 

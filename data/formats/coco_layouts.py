@@ -7,7 +7,7 @@ from pathlib import Path
 
 from espalier.errors import UserError, some_of
 from espalier.io.cache import Cache, file_stamp
-from espalier.io.files import mentions
+from espalier.io.files import contains_words
 from espalier.io.findings import note
 from espalier.loading.indexing import indexed
 from espalier.records import Record, Records
@@ -52,7 +52,7 @@ def usual_files(folder: Path) -> dict[str, Path]:
 def is_another_format(file: Path) -> bool:
     """Other tools write an annotations.json too. A COCO file that is broken must still be found, to be explained."""
     signs = ('"image"', '"imagefilename"', '"filename"', '"result"')
-    return not mentions(file, '"categories"') and any(mentions(file, sign) for sign in signs)
+    return not contains_words(file, '"categories"') and any(contains_words(file, sign) for sign in signs)
 
 
 def is_coco(folder: Path) -> bool:
@@ -62,7 +62,7 @@ def is_coco(folder: Path) -> bool:
 def coco_files(folder: Path) -> list[Path]:
     """The files that hold COCO annotations, whatever their names."""
     files = [file for file in annotation_candidates(folder, ".json") if not _OFFICIAL_FILE.fullmatch(file.name)]
-    return [file for file in files if mentions(file, '"images"', '"annotations"', '"categories"')]
+    return [file for file in files if contains_words(file, '"images"', '"annotations"', '"categories"')]
 
 
 def split_files(folder: Path) -> dict[str, Path]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from espalier.io.files import mentions, read_json
+from espalier.io.files import contains_words, read_json
 from espalier.records import Box, Record
 
 from ..reading.box_shapes import around_centre, checked_corners
@@ -13,10 +13,10 @@ from .tool_exports import ExportedImage, ExportFormat
 
 
 def _is_create_ml(file: Path) -> bool:
-    if not mentions(file, '"image', '"annotation'):
+    if not contains_words(file, '"image', '"annotation'):
         return False
     # labelImg writes a file for each image, so one of them may have no coordinates.
-    return mentions(file, '"coordinates"') or mentions(file, '"verified"')
+    return contains_words(file, '"coordinates"') or contains_words(file, '"verified"')
 
 
 def _read(file: Path, log: ObjectLog) -> Iterator[ExportedImage]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from espalier.io.files import mentions, read_xml_tree
+from espalier.io.files import contains_words, read_xml_tree
 from espalier.records import Box, Record
 
 from ..reading.box_shapes import Corners, around_points, around_rotated, checked_corners
@@ -20,9 +20,9 @@ def image_elements(file: Path) -> list[Element]:
 
 
 def _is_cvat(file: Path) -> bool:
-    if not mentions(file, "<annotations", "<image "):
+    if not contains_words(file, "<annotations", "<image "):
         return False
-    return any(mentions(file, f"<{tag} ") for tag in ("box", "polygon", "mask"))
+    return any(contains_words(file, f"<{tag} ") for tag in ("box", "polygon", "mask"))
 
 
 def _read(file: Path, log: ObjectLog) -> Iterator[ExportedImage]:

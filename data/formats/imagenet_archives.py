@@ -9,7 +9,7 @@ from pathlib import Path
 
 from espalier.distributed import stopping
 from espalier.errors import UserError
-from espalier.io.cache import Cache, in_bytes
+from espalier.io.cache import Cache, format_bytes
 from espalier.io.console import progress, say
 from espalier.records import Record, Records
 from espalier.vision.images import is_image
@@ -55,7 +55,7 @@ def _unpack_all(archives: Sequence[Path], cache: Cache) -> Path:
     if remaining := [archive for archive in archives if not (folder / archive.stem).is_dir()]:
         needed_bytes = sum(sizes[archive] for archive in remaining)
         cache.require_room(needed_bytes, "Unpacking ImageNet's classes")
-        say(f"Unpacking {len(remaining):,} classes, {in_bytes(needed_bytes)}, into {folder}.")
+        say(f"Unpacking {len(remaining):,} classes, {format_bytes(needed_bytes)}, into {folder}.")
     for archive in progress(remaining, "Unpacking ImageNet", unit="class"):
         cache.fill(folder / archive.stem, partial(_unpack, archive))
         stopping.early_safe_point()

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from espalier.io.files import mentions, read_json
+from espalier.io.files import contains_words, read_json
 from espalier.io.findings import note
 from espalier.records import Box, Record
 
@@ -16,7 +16,7 @@ _NOT_OBJECTS = ("choices", "textarea", "relation", "keypointlabels", "taxonomy",
 
 
 def _is_label_studio(file: Path) -> bool:
-    return any(mentions(file, '"result"', '"data"', f'"{shape}labels"') for shape in ("rectangle", "polygon"))
+    return any(contains_words(file, '"result"', '"data"', f'"{shape}labels"') for shape in ("rectangle", "polygon"))
 
 
 def _read(file: Path, log: ObjectLog) -> Iterator[ExportedImage]:

@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from espalier.errors import UserError
-from espalier.io.files import head_of
+from espalier.io.files import read_head
 from espalier.io.folders import files_below
 
 from ..reading.locate import LAYOUT_DEPTH
@@ -45,7 +45,7 @@ def refuse_other_formats(place: Path) -> None:
         signs = [(pattern, finding) for suffixes, pattern, finding in _SIGNS if file.suffix.lower() in suffixes.split()]
         if not signs:
             continue
-        head = head_of(file, SAMPLED_BYTES)
+        head = read_head(file, SAMPLED_BYTES)
         for pattern, finding in signs:
             if re.search(pattern, head):
                 raise UserError(f"{file} {finding}.")

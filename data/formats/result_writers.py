@@ -7,7 +7,7 @@ from pathlib import Path
 
 from espalier.errors import UserError, some_of
 from espalier.inference.writers import Write
-from espalier.io.class_names import usual_name
+from espalier.io.class_names import coco_name
 from espalier.io.console import say
 from espalier.io.files import write_text, writing_json_list
 from espalier.predictions import Prediction
@@ -43,7 +43,7 @@ class CocoWriter:
         else:
             ids_by_file, ids_by_class = read_ids(annotations)
             self.image_ids = _listed_ids(paths, ids_by_file, annotations)
-        self.category_ids = {usual_name(name): category_id for name, category_id in ids_by_class.items()}
+        self.category_ids = {coco_name(name): category_id for name, category_id in ids_by_class.items()}
 
     @contextmanager
     def writing(self, folder: Path) -> Iterator[Write]:
@@ -51,7 +51,7 @@ class CocoWriter:
 
         def write(prediction: Prediction) -> None:
             for detection in prediction.get("objects", ()):
-                label = usual_name(detection["label"])
+                label = coco_name(detection["label"])
                 if label not in self.category_ids:
                     labels_without_id.add(label)
                     continue

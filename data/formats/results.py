@@ -11,7 +11,7 @@ import numpy as np
 
 from espalier.errors import UserError, some_of
 from espalier.io.files import read_json, read_lines, write_text
-from espalier.io.findings import OddRows, note
+from espalier.io.findings import UnusableRows, note
 from espalier.loading.result_files import ResultFiles
 from espalier.records import Detections
 from espalier.vision.images import is_image
@@ -47,7 +47,7 @@ class CocoResults(ResultFiles):
         # VOC has no ids. Its results in this format count the classes from 1, in alphabetical order.
         class_of_id = {category_ids.get(name, str(index + 1)): index for index, name in enumerate(classes)}
 
-        odd_entries = OddRows(f"entries of {path}")
+        odd_entries = UnusableRows(f"entries of {path}")
         self.entries: list[dict[str, Any]] = []
         self.images = []
         rows = []  # x1, y1, x2, y2, score, class
@@ -110,7 +110,7 @@ class VocResults(ResultFiles):
     def __init__(self, path: Path, classes: Sequence[str]) -> None:
         candidates = entries(path) if path.is_dir() else [path]
         class_of_file = {file: _class_of(file, classes) for file in candidates if file.suffix.lower() == ".txt"}
-        odd_lines = OddRows(f"lines in {path}")
+        odd_lines = UnusableRows(f"lines in {path}")
         self.files = [_VocFile(file.name, index, _voc_rows(file, odd_lines)) for file, index in class_of_file.items()]
         rows = [row for file in self.files for row in file.rows]
         odd_lines.settle(len(odd_lines.causes) + len(rows))
@@ -151,7 +151,7 @@ class VocResults(ResultFiles):
             write_text(self.destination(folder) / file.name, "".join(lines))
 
 
-def _voc_rows(file: Path, odd_lines: OddRows) -> list[list[str]]:
+def _voc_rows(file: Path, odd_lines: UnusableRows) -> list[list[str]]:
     rows = []
     for number, line in read_lines(file):
         separator = next((mark for mark in ";," if line.count(mark) == 5), None)  # None: any spaces

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from espalier.errors import UserError, some_of
-from espalier.io.files import head_of, read_json
-from espalier.io.findings import OddRows, note
+from espalier.io.files import read_head, read_json
+from espalier.io.findings import UnusableRows, note
 from espalier.loading.tag_cells import Levels, flatten_levels, tags_in_json
 from espalier.loading.tag_tables import TagTable
 
@@ -22,7 +22,7 @@ def export_reader(path: Path) -> Callable[[Path], TagTable] | None:
     suffix = path.suffix.lower()
     if suffix not in (".xml", ".json"):
         return None
-    head = head_of(path, PEEKED_BYTES)
+    head = read_head(path, PEEKED_BYTES)
     if suffix == ".xml":
         return read_cvat if re.search(rb"<tag\s+label=", head) else None
     if re.search(rb'"labels"\s*:\s*\{', head):
@@ -73,7 +73,7 @@ def read_fiftyone(path: Path) -> TagTable:
         raise UserError(f"{path}: the label {str(label)[:60]} is neither a name nor an index into its classes.")
 
     tags: dict[str, list[str]] = {}
-    odd_images = OddRows(f"images of {path}")
+    odd_images = UnusableRows(f"images of {path}")
     for name, label in content["labels"].items():
         with odd_images.skipping():
             tags[name] = names(label)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from espalier.errors import UserError, some_of
-from espalier.io.files import head_of
+from espalier.io.files import read_head
 from espalier.io.findings import note
 from espalier.loading.tag_cells import plain_tag
 from espalier.loading.tag_rows import names_an_image
@@ -32,7 +32,7 @@ def find_tag_files(root: Path) -> list[Path]:
 def _is_tag_file(path: Path, root: Path) -> bool:
     if path.suffix.lower() not in TABLE_SUFFIXES:
         return export_reader(path) is not None
-    head = head_of(path, PEEKED_BYTES)
+    head = read_head(path, PEEKED_BYTES)
     if path.name == "predictions.csv" and _PREDICTION_HEADER in head:  # earlier releases did not mark their outputs
         return False
     # Further down, a stray table must not make a tagged set out of class folders or boxes.

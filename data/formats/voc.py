@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path, PurePosixPath
 
 from espalier.io.console import progress
-from espalier.io.files import head_of, read_lines
-from espalier.io.findings import OddRows, note
+from espalier.io.files import read_head, read_lines
+from espalier.io.findings import UnusableRows, note
 from espalier.io.folders import files_below
 from espalier.records import Record, Records
 from espalier.vision.image_index import ImageIndex, images_below
@@ -67,7 +67,7 @@ def read_list(folder: Path, list_name: str) -> list[str] | None:
         tell = warn if matches else note
         tell(message)
         return None
-    odd_lines = OddRows(f"lines of {file}")
+    odd_lines = UnusableRows(f"lines of {file}")
     for name in missing:
         expected = folder / "Annotations" / PurePosixPath(name).name
         odd_lines.add(f"{file}, line {line_numbers[name]}: there is no {expected}.xml.")
@@ -109,7 +109,7 @@ def read_voc(folder: Path, names: list[str]) -> Records:
 
 def _read_all(root: Path, image_of_xml: dict[Path, str], source: Path) -> Records:
     log = ObjectLog(source)
-    odd_files = OddRows(f"XML files in {source}")
+    odd_files = UnusableRows(f"XML files in {source}")
 
     def read_each() -> Iterator[Record]:
         for file, image in progress(image_of_xml.items(), "Reading VOC"):
@@ -136,7 +136,7 @@ def has_loose_files(folder: Path) -> bool:
 
 def _may_be_voc(file: Path) -> bool:
     """False for another program's XML. True for a broken file, so that the reader says what is wrong with it."""
-    first_tag = _FIRST_TAG.search(head_of(file))
+    first_tag = _FIRST_TAG.search(read_head(file))
     return first_tag is None or first_tag[1] == b"annotation"
 
 

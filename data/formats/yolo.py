@@ -7,8 +7,8 @@ from pathlib import Path
 
 from espalier.errors import UserError, some_of
 from espalier.io.console import progress
-from espalier.io.files import mentions
-from espalier.io.findings import OddRows, note, skippable
+from espalier.io.files import contains_words
+from espalier.io.findings import UnusableRows, note, skippable
 from espalier.io.folders import files_below
 from espalier.records import Record, Records
 from espalier.vision.image_index import images_below
@@ -46,7 +46,11 @@ def _description_files(folder: Path) -> list[Path]:
         if (folder / name).is_file():
             return [folder / name]
     files = [file for file in entries(folder) if file.suffix.lower() in DESCRIPTION_SUFFIXES]
-    return [file for file in files if mentions(file, "names") and (mentions(file, "train") or mentions(file, "val"))]
+    return [
+        file
+        for file in files
+        if contains_words(file, "names") and (contains_words(file, "train") or contains_words(file, "val"))
+    ]
 
 
 def _names_files(folder: Path) -> list[Path]:
@@ -76,7 +80,7 @@ class _SetReader:
         self.description_file = description_file  # None if the set has only a list of names
         self.source = description_file or description.root
         self.label_reader = LabelReader(self.source, description.keypoint_values)
-        self.odd_files = OddRows(f"label files of {self.source}")
+        self.odd_files = UnusableRows(f"label files of {self.source}")
         self.used_files: set[Path] = set()
         self.label_files_in = cache(find_label_files)
         self.class_names_in = cache(self._class_names_in)
@@ -143,7 +147,7 @@ class _SetReader:
             self.odd_files.add(f"{file} matches no image, while images such as {image.name} have no label file.")
         for image in unlabelled:
             xml = image.with_suffix(".xml")
-            if mentions(xml, "<bndbox"):
+            if contains_words(xml, "<bndbox"):
                 self.odd_files.add(f"{image} has its boxes in {xml.name}, not in a YOLO file. Use one format for all.")
         self.odd_files.settle(len(self.used_files) + len(self.odd_files.causes))
         self._note_unused_files({image.parent for image in images}, {*self.used_files, *misnamed})

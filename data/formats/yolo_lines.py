@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from espalier.errors import UserError
-from espalier.io.files import head_of, read_lines
+from espalier.io.files import read_head, read_lines
 from espalier.io.findings import skippable
 from espalier.records import Box
 
@@ -19,7 +19,7 @@ LABEL_LINE = re.compile(rb"\A(\xef\xbb\xbf)?\s*\d+(\.0*)?([ \t,;]+-?[\d.][\d.eE+
 
 def holds_labels(file: Path) -> bool:
     """Unlike a README, a list of images or an empty file."""
-    return file.suffix.lower() == ".txt" and bool(LABEL_LINE.match(head_of(file)))
+    return file.suffix.lower() == ".txt" and bool(LABEL_LINE.match(read_head(file)))
 
 
 class LabelReader:

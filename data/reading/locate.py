@@ -64,13 +64,13 @@ def sets_in(root: Path, is_set: SetTest) -> list[Path]:
     return sets
 
 
-def find_set(root: Path | None, usual_name: str, is_set: SetTest, key: str) -> Path | None:
+def find_set(root: Path | None, coco_name: str, is_set: SetTest, key: str) -> Path | None:
     """The one set at or directly below `root`.
 
-    Of several, the one called `usual_name` is taken. If there is none, the user must choose with the setting `key`.
+    Of several, the one called `coco_name` is taken. If there is none, the user must choose with the setting `key`.
     """
     sets = sets_in(root, is_set) if root else []
-    sets = [folder for folder in sets if folder.name.lower() == usual_name] or sets
+    sets = [folder for folder in sets if folder.name.lower() == coco_name] or sets
     if len(sets) > 1:
         raise UserError(f"{root} holds several such sets: {some_of(path.name for path in sets)}. Choose with {key}=.")
     return sets[0] if sets else None

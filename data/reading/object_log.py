@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from espalier.errors import some_of
-from espalier.io.findings import OddRows, note
+from espalier.io.findings import UnusableRows, note
 
 IGNORE_FLAGS = ("difficult", "ignore", "iscrowd")  # an object with one of these is neither trained on nor scored
 _PREDICTED = "so they seem to be a detector's guesses. All of them are taken as true"
@@ -20,7 +20,7 @@ class ObjectLog:
     def __init__(self, source: Path) -> None:
         self.source = source
         self.object_count = 0
-        self.odd_objects = OddRows(f"objects in {source}")
+        self.odd_objects = UnusableRows(f"objects in {source}")
         self.unused_keys: Counter[str] = Counter()  # keys, attributes and elements that hold something
         self.converted: Counter[str] = Counter()  # shapes that became boxes, by their plural, such as "polygons"
 

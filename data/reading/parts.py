@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from espalier.errors import UserError
 from espalier.io.files import read_lines
-from espalier.io.findings import OddRows, note, skippable
+from espalier.io.findings import UnusableRows, note, skippable
 from espalier.records import Records
 from espalier.vision.image_index import ImageIndex
 
@@ -130,7 +130,7 @@ def _listed_images(file: Path, index: ImageIndex, folder: Path) -> list[str]:
     if not lines:
         note(f"{file} is empty, so it is passed over.")
     image_of_line = index.find_all((line for _, line in lines), folder / file.name)
-    odd_lines = OddRows(f"lines of {file}")
+    odd_lines = UnusableRows(f"lines of {file}")
     images = []
     for number, line in lines:
         if image := image_of_line[line]:

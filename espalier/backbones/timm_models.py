@@ -28,7 +28,7 @@ class TimmBackbone(Backbone):
     """
 
     takes_any_size: bool  # true for a transformer that adapts its position embeddings to the input
-    only_size: tuple[int, ...] | None  # the height and width, if the model takes no others
+    fixed_size: tuple[int, ...] | None  # the height and width, if the model takes no others
     patch: int  # the input's sides are rounded to multiples of this
 
     @validate_call
@@ -46,12 +46,12 @@ class TimmBackbone(Backbone):
         preprocessing = self.model.pretrained_cfg
         self.standardise = Standardise(preprocessing["mean"], preprocessing["std"])
         self.takes_any_size = getattr(self.model, "dynamic_img_size", False)
-        self.only_size = None
+        self.fixed_size = None
         self.patch = 1
         if self.takes_any_size:
             self.patch = self.model.patch_embed.patch_size[0]
         elif preprocessing.get("fixed_input_size"):
-            self.only_size = preprocessing["input_size"][1:]
+            self.fixed_size = preprocessing["input_size"][1:]
         self._inspect_by_trial_pass()
 
     def _create(self, pretrained: bool) -> Any:  # timm's models have no common interface
@@ -65,7 +65,7 @@ class TimmBackbone(Backbone):
 
         Only the classifier used those, and distributed training fails on a weight that gets no gradient.
         """
-        side = self.only_size[0] if self.only_size else 32 * max(4, self.patch)
+        side = self.fixed_size[0] if self.fixed_size else 32 * max(4, self.patch)
         self.eval()
         with torch.enable_grad():
             feature_map = self(torch.zeros(1, 3, side, side))
@@ -88,7 +88,7 @@ class TimmBackbone(Backbone):
 
     def _preprocess(self, images: Tensor) -> Tensor:
         """Bring images to a size that the model takes. They are resized, not padded, so the map covers them exactly."""
-        size = self.only_size or tuple(self._in_whole_patches(side) for side in images.shape[2:])
+        size = self.fixed_size or tuple(self._in_whole_patches(side) for side in images.shape[2:])
         if tuple(size) != images.shape[2:]:
             images = F.interpolate(images, size, mode="bilinear")
         return self.standardise(images)

@@ -19,7 +19,7 @@ _LOADING_ERRORS = (OSError, EOFError, RuntimeError, KeyError, TypeError, IndexEr
 
 
 class TorchvisionBackbone(BackboneWithDenseLayers):
-    """A subclass builds `convolutions` and `dense`, calls `initialise`, and writes `stored_layers`.
+    """A subclass builds `convolutions` and `dense`, calls `initialise`, and writes `torchvision_layers`.
 
     Args:
         weights: See `Backbone`.
@@ -42,7 +42,7 @@ class TorchvisionBackbone(BackboneWithDenseLayers):
             if isinstance(layer, nn.Conv2d | nn.Linear):
                 nn.init.kaiming_normal_(layer.weight)
 
-    def stored_layers(self) -> Mapping[str, nn.Module]:
+    def torchvision_layers(self) -> Mapping[str, nn.Module]:
         """Our layers, by their names in torchvision's file."""
         raise NotImplementedError
 
@@ -67,7 +67,7 @@ class TorchvisionBackbone(BackboneWithDenseLayers):
     def _load_file(self, path: Path) -> None:
         try:
             state_dict = torch.load(path, map_location="cpu", weights_only=True)
-            for name, layer in self.stored_layers().items():
+            for name, layer in self.torchvision_layers().items():
                 keys = [key for key in layer.state_dict() if key != "num_batches_tracked"]  # older files lack it
                 layer.load_state_dict({key: state_dict[f"{name}.{key}"] for key in keys}, strict=False)
         except _LOADING_ERRORS as error:

@@ -8,7 +8,7 @@ import torch
 
 from espalier.checkpoints.migrations import migrate_checkpoint
 from espalier.errors import UserError
-from espalier.io.tensor_files import read_content, write_checkpoint
+from espalier.io.tensor_files import read_tensors, write_tensors
 from espalier.settings.components import Config, build, shipped_config, with_names
 from espalier.settings.migrations import FORMAT_VERSION
 
@@ -66,8 +66,8 @@ def header(config: Config, spec: dict[str, Any], results: dict[str, Any], data: 
 
 def amend_checkpoint(path: Path, changes: dict[str, Any], weights: dict[str, torch.Tensor] | None) -> None:
     """With `weights`, a new one is made: for a method that takes no steps, Lightning writes none."""
-    content = read_content(path) if weights is None else {"state_dict": weights, "global_step": 0}
-    write_checkpoint(path, content | changes)
+    content = read_tensors(path) if weights is None else {"state_dict": weights, "global_step": 0}
+    write_tensors(path, content | changes)
 
 
 def read_checkpoint(path: str | Path, typed: Config | None = None) -> Checkpoint:
@@ -85,7 +85,7 @@ def read_checkpoint(path: str | Path, typed: Config | None = None) -> Checkpoint
     if foreign := shipped_config("foreign").get(path.suffix.lower()):
         options = {key: typed.pop(key) for key in foreign if typed and key in typed and key != "_target_"}
         return build(foreign | options, "", path=path)
-    content = read_content(path, mapped=True)
+    content = read_tensors(path, mapped=True)
     if not isinstance(content, dict) or "espalier" not in content:
         raise UserError(f"{path} was not written by Espalier.")
     ours = content["espalier"]

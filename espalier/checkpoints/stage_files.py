@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from espalier.checkpoints.migrations.stage_keys import migrate_stage_key
-from espalier.io.tensor_files import read_content, write_checkpoint
+from espalier.io.tensor_files import read_tensors, write_tensors
 
 Progress = dict[str, Any]  # arrays, tensors and plain data, under a key for each part of the stage
 
@@ -16,14 +16,14 @@ def read_progress(path: Path, data_digest: str) -> Progress:
     """What was saved, or nothing. Progress counts images by their rows, so it is dropped if the data has changed."""
     if not path.exists():
         return {}
-    saved = read_content(path)
+    saved = read_tensors(path)
     if saved.pop("data") != data_digest:
         return {}
     return {migrate_stage_key(key): _with_arrays(part) for key, part in saved.items()}
 
 
 def write_progress(path: Path, data_digest: str, progress: Progress) -> None:
-    write_checkpoint(path, _with_tensors(progress) | {"data": data_digest})
+    write_tensors(path, _with_tensors(progress) | {"data": data_digest})
 
 
 def _with_tensors(value: Any) -> Any:

@@ -24,7 +24,7 @@ from espalier.settings.composition import compose
 from espalier.settings.defaults import checked_experiments
 from espalier.training.datamodule import DataModule
 from espalier.training.wiring import build_method, read_data
-from espalier.vision.drawing import Mark, draw_marks
+from espalier.vision.drawing import CaptionedBox, draw_boxes
 from espalier.vision.images import read_image
 
 MAX_PRINTED = 30  # classes, and problems. The report has all of them
@@ -151,10 +151,10 @@ def _draw(records: Records, record: Record) -> Image.Image:
     marks = []
     for box in record.boxes:
         caption = f"{box.label} (ignored)" if box.ignore else box.label
-        marks.append(Mark((box.x1, box.y1, box.x2, box.y2), box.label, [caption]))
+        marks.append(CaptionedBox((box.x1, box.y1, box.x2, box.y2), box.label, [caption]))
     if record.labels:
-        marks.append(Mark((0, 0, *image.size), "", record.labels))
-    drawing = draw_marks(image, marks)
+        marks.append(CaptionedBox((0, 0, *image.size), "", record.labels))
+    drawing = draw_boxes(image, marks)
     drawing.thumbnail((DRAWING_SIDE, DRAWING_SIDE))
     return drawing
 

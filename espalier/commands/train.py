@@ -48,7 +48,7 @@ def main(arguments: list[str]) -> None:
     def job(composed: DictConfig) -> float | None:
         # Lightning starts the other ranks from this, with more settings at its end. Hydra wants them side by side.
         sys.argv = [*typed[: len(typed) - len(arguments)], *flags, *settings]
-        with _ending(), stopping.noting_warnings():
+        with _ending(), stopping.deferring_time_limit():
             make_importable(folders)  # here, because submitit runs this function in another process
             return _run(composed, typed_keys(words))
 

@@ -25,7 +25,7 @@ def gather[Item](item: Item) -> list[Item]:
     return items
 
 
-def largest(*numbers: int) -> list[int]:
+def max_over_ranks(*numbers: int) -> list[int]:
     """The maximum of each number over the ranks. Every rank must call this. It never waits for a GPU."""
     if not distributed.is_initialized():
         return list(numbers)

@@ -44,7 +44,7 @@ _watch = _Watch()
 
 
 @contextmanager
-def noting_warnings() -> Iterator[None]:
+def deferring_time_limit() -> Iterator[None]:
     """For the start of a run, which has nothing to save yet.
 
     A warning of the time limit is kept for the next safe point. Any other signal acts as usual.
@@ -94,7 +94,7 @@ def _record(number: int, frame: FrameType | None) -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a second Ctrl-C stops at once
 
 
-def is_asked() -> bool:
+def is_requested() -> bool:
     """Whether this rank has been asked to stop. The others learn of it at the next safe point."""
     return _watch.signal != NO_SIGNAL
 
@@ -110,10 +110,12 @@ def safe_point(save: Callable[[], object] | None = None) -> None:
     Args:
         save: Stores the progress so far. Leave it out if there is nothing new to store.
     """
-    from espalier.distributed.ranks import largest  # it imports PyTorch, and the handlers must be in place sooner
+    from espalier.distributed.ranks import (
+        max_over_ranks,  # it imports PyTorch, and the handlers must be in place sooner
+    )
 
     is_due_here = time.monotonic() - _watch.saved_at > _watch.save_every_seconds
-    number, is_due = largest(_watch.signal, is_due_here)
+    number, is_due = max_over_ranks(_watch.signal, is_due_here)
     must_stop = number != NO_SIGNAL
     if save and (must_stop or is_due):
         save()
@@ -123,7 +125,7 @@ def safe_point(save: Callable[[], object] | None = None) -> None:
     say(f"Stopped by {signal.Signals(number).name}. To go on, run the same command with run.dir={_watch.folder}")
     if number in REQUEUE_SIGNALS and is_first_rank():
         cluster.requeue()
-    largest(0)  # wait for all ranks: a launcher kills the others as soon as one exits
+    max_over_ranks(0)  # wait for all ranks: a launcher kills the others as soon as one exits
     raise _exit_for(number)
 
 

@@ -19,7 +19,7 @@ from torch import nn
 
 from espalier.errors import UserError
 from espalier.inference.exporter import Exporter
-from espalier.inference.onnx_inputs import ModelJson, Prepared, preparation_steps, prepare
+from espalier.inference.onnx_inputs import ModelJson, PreparedImage, preparation_steps, prepare
 from espalier.io.console import say
 from espalier.io.files import replacing, write_json
 from espalier.vision.images import find_images, read_image
@@ -50,7 +50,7 @@ class Graph(NamedTuple):
 
     network: nn.Module
     facts: ModelJson
-    differences: Callable[[Path, Prepared, dict[str, np.ndarray]], np.ndarray]
+    differences: Callable[[Path, PreparedImage, dict[str, np.ndarray]], np.ndarray]
     unused_options: Mapping[str, str]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from espalier.vision.darknet_letterbox import darknet_letterbox
 from espalier.vision.images import read_image
-from espalier.vision.transforms import ResizeTransform, resize_all, with_area
+from espalier.vision.transforms import ResizeTransform, resize_all, resize_to_area
 
 # The content of `model.json`. These keys say how an image is fed:
 #   inputs: the shape (1, H, W, 3) of each input, by its name
@@ -40,7 +40,7 @@ _DARKNET_FITTING = (
 )
 
 
-class Prepared(NamedTuple):
+class PreparedImage(NamedTuple):
     """An image that is ready for an exported model."""
 
     feed: dict[str, np.ndarray]  # RGB bytes (1, H, W, 3), by the input's name
@@ -48,14 +48,14 @@ class Prepared(NamedTuple):
     size: tuple[int, int]  # width and height of the upright file
 
 
-def prepare(path: Path, facts: ModelJson) -> Prepared:
+def prepare(path: Path, facts: ModelJson) -> PreparedImage:
     """Read an image file, and resize it for the model whose `model.json` holds `facts`."""
     image = read_image(path, facts["shrink_to"])
     if facts["fit"] == "area":
         feed = {}
         for name, (_, side, _, _) in facts["inputs"].items():
-            feed[name] = with_area(image.pixels, side, facts["step"])[None]
-        return Prepared(feed, ResizeTransform(), image.size)
+            feed[name] = resize_to_area(image.pixels, side, facts["step"])[None]
+        return PreparedImage(feed, ResizeTransform(), image.size)
 
     _, height, width, _ = facts["inputs"]["image"]
     if facts.get("as_darknet"):
@@ -63,7 +63,7 @@ def prepare(path: Path, facts: ModelJson) -> Prepared:
         batch = canvas[None].round().byte().numpy()
     else:
         batch, (transform,) = resize_all([image], width, facts["fit"])
-    return Prepared({"image": batch}, transform, image.size)
+    return PreparedImage({"image": batch}, transform, image.size)
 
 
 def preparation_steps(facts: ModelJson) -> list[str]:

@@ -120,7 +120,7 @@ class Cache:
         free = self.free_bytes()
         if needed > free:
             raise UserError(
-                f"{what} would take {in_bytes(needed)} of the cache {self.root}, whose disk has {in_bytes(free)} free. "
+                f"{what} would take {format_bytes(needed)} of the cache {self.root}, whose disk has {format_bytes(free)} free. "
                 "Set cache.dir to a folder on a larger disk."
             )
 
@@ -164,7 +164,7 @@ def _is_worker_without_gpu() -> bool:
     return get_worker_info() is not None and torch.cuda._is_in_bad_fork()
 
 
-def in_bytes(count: float) -> str:
+def format_bytes(count: float) -> str:
     """A number of bytes for a message, such as `1.4 GB`."""
     for unit, size in (("TB", 1e12), ("GB", 1e9)):
         if count >= size:

@@ -10,7 +10,7 @@ _VOC_SPELLINGS = {
 }
 
 
-def usual_name(label: str) -> str:
+def coco_name(label: str) -> str:
     """The label as COCO would spell it: in lower case, with spaces, and `airplane` for VOC's `aeroplane`."""
     name = label.casefold().replace("_", " ")
     return _VOC_SPELLINGS.get(name, name)

@@ -22,7 +22,7 @@ MAX_NESTING = 130  # of YAML and XML: a tree of the greatest depth, with a list 
 _DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding=["']([\w.-]+)""")
 
 
-def head_of(path: Path, length: int = 1024) -> bytes:
+def read_head(path: Path, length: int = 1024) -> bytes:
     """The start of a file, to tell its format by. Empty if it cannot be read."""
     try:
         with path.open("rb") as file:
@@ -31,7 +31,7 @@ def head_of(path: Path, length: int = 1024) -> bytes:
         return b""
 
 
-def mentions(path: Path, *words: str) -> bool:
+def contains_words(path: Path, *words: str) -> bool:
     """Whether a file holds all these words. This tells the format of a large file much sooner than parsing it."""
     try:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:

@@ -80,11 +80,11 @@ def recording_notes() -> Iterator[list[str]]:
         _recorded.reset(token)
 
 
-class OddRows:
+class UnusableRows:
     """The rows of an input that cannot be used. A few are left out and counted; many mean that it is misread.
 
     Example:
-        odd = OddRows(f"lines of {path}")
+        odd = UnusableRows(f"lines of {path}")
         for number, line in lines:
             with odd.skipping():
                 ...  # raises a UserError that names the line and the cause

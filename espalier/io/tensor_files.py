@@ -16,14 +16,14 @@ from espalier.io.files import replacing
 _SIGNS_OF_DAMAGE = (zipfile.BadZipFile, EOFError, OSError, RuntimeError, ValueError)
 
 
-def write_checkpoint(path: Path, content: Mapping[str, object]) -> None:
+def write_tensors(path: Path, content: Mapping[str, object]) -> None:
     """Save tensors and plain data. A crash leaves any earlier version of the file intact."""
     with replacing(path) as file:
         torch.save(content, file)
 
 
-def read_content(path: Path, mapped: bool = False) -> Any:
-    """What `write_checkpoint` wrote, on the CPU. A file of which any byte has changed since is refused.
+def read_tensors(path: Path, mapped: bool = False) -> Any:
+    """What `write_tensors` wrote, on the CPU. A file of which any byte has changed since is refused.
 
     Args:
         path: The file.

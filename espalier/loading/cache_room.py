@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from espalier.io.cache import Cache, content_key, in_bytes
+from espalier.io.cache import Cache, content_key, format_bytes
 from espalier.records import Records
 
 PROBED_IMAGES = 100  # of each split, to learn what share of it is cached already
@@ -27,7 +27,7 @@ def check_room(cache: Cache, arrays: Sequence[CachedArray], splits: Sequence[Rec
         return f"This run adds no features to the cache {cache.root}."
     needed = sum(_missing_bytes(cache, arrays, records) for records in splits if len(records))
     cache.require_room(needed, "The features of these images")
-    return f"The cache {cache.root} needs about {in_bytes(needed)} more, and has {in_bytes(cache.free_bytes())} free."
+    return f"The cache {cache.root} needs about {format_bytes(needed)} more, and has {format_bytes(cache.free_bytes())} free."
 
 
 def _missing_bytes(cache: Cache, arrays: Sequence[CachedArray], records: Records) -> int:

@@ -20,7 +20,7 @@ class ResultFiles(ABC):
         rows = np.array([row_of_id[image] for image in self.images])
         selected = np.flatnonzero(rows >= 0)
         detections = Detections(*(column[selected] for column in self.found))
-        candidates, order = Candidates.sorting(detections, rows[selected], len(images))
+        candidates, order = Candidates.from_unsorted(detections, rows[selected], len(images))
         return candidates, selected[order]
 
     @abstractmethod

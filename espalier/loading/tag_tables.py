@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from espalier.errors import UserError, some_of
-from espalier.io.findings import OddRows, note
+from espalier.io.findings import UnusableRows, note
 from espalier.io.split_words import SPLIT_OF_WORD
 from espalier.io.tables import MISSING, Row
 from espalier.loading.tag_cells import (
@@ -57,7 +57,7 @@ def read_tags_and_splits(path: Path, images: ImageIndex, known: Collection[str] 
 
     cells_of_image: dict[str, list[Cell]] = defaultdict(list)
     splits: dict[str, str] = {}
-    odd_rows = OddRows(f"rows of {path}")
+    odd_rows = UnusableRows(f"rows of {path}")
     for row in rows:
         name = row.cell(name_column)
         try:

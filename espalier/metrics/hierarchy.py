@@ -37,7 +37,7 @@ def hierarchical_scores(
     return float(precision.mean()), float(recall.mean())
 
 
-def answers(
+def depths_and_correctness(
     paths: np.ndarray, probabilities: np.ndarray, true_paths: np.ndarray, threshold: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """How specific each prediction is, and whether it is right.

@@ -81,10 +81,13 @@ def _resolved(raw: Config) -> Config:
 
 def _refuse_idle_settings(config: Config, typed_keys: Collection[str]) -> None:
     values = overrides.flatten(config)
+    plug_ins = [
+        key for key in values if ".custom_" in key and key.endswith("._target_")
+    ]  # typed or not, they are meant
     for rule in shipped_config("idle_settings")["rules"]:
         if rule["when"] not in values or values[rule["when"]] != rule["is"]:
             continue
-        for key in typed_keys:
+        for key in (*typed_keys, *plug_ins):
             if any(f"{key}.".startswith(f"{idle}.") for idle in rule["idle"]):
                 raise UserError(f"{key} has no effect where {rule['when']} is {rule['is']}: {rule['because']}.")
 

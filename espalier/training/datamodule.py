@@ -4,6 +4,7 @@ import math
 import os
 import signal
 import sys
+import threading
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, Literal, cast
@@ -156,6 +157,18 @@ def _start_worker(rank_pid: int, worker: int) -> None:
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     cluster.die_with_parent(rank_pid)
+    # But a rank that exits, as after an error, sends its workers SIGTERM and waits for them.
+    if sys.platform == "linux":
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        threading.Thread(target=_exit_on_sigterm_from, args=(rank_pid,), daemon=True).start()
+    else:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _exit_on_sigterm_from(rank_pid: int) -> None:
+    while signal.sigwaitinfo([signal.SIGTERM]).si_pid != rank_pid:
+        pass
+    os._exit(0)
 
 
 def _as_is(batch: Any) -> Any:

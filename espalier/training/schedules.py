@@ -13,7 +13,7 @@ from torch import nn, optim
 
 from espalier.settings.validation import Fraction, Settings
 
-LONGEST_OPENING = 0.1  # a warm-up or a burn-in takes at most this share of a run
+MAX_WARMUP_SHARE = 0.1  # a warm-up or a burn-in takes at most this share of a run
 GROWN_WARMUP_STEPS = 500  # the shortest warm-up for the higher rate of a grown batch
 DROP_FACTOR = 0.1  # of the rate, at each of `drops_at`
 ADAM_BETA_2 = 0.999
@@ -108,7 +108,7 @@ class OptimizerSettings(Settings):
         warmup_steps = self.warmup_steps
         if growth > 1:
             warmup_steps = max(warmup_steps, GROWN_WARMUP_STEPS)
-        return min(warmup_steps, LONGEST_OPENING * steps)
+        return min(warmup_steps, MAX_WARMUP_SHARE * steps)
 
     def _parameter_groups(
         self, network: nn.Module, lr: float, boosts: Mapping[nn.Parameter, float]

@@ -21,7 +21,7 @@ from espalier.checkpoints.run_folder import RunFolder
 from espalier.distributed import cluster
 from espalier.distributed.devices import choose_accelerator, choose_precision, keep_float32_exact
 from espalier.errors import UserError
-from espalier.io.tensor_files import write_checkpoint
+from espalier.io.tensor_files import write_tensors
 from espalier.settings.overrides import unknown_setting
 from espalier.settings.run import TrainerSettings
 from espalier.training.datamodule import DataModule
@@ -37,7 +37,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
     """Lightning stages checkpoints in the system's temp folder, from where a move need not be atomic."""
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        write_checkpoint(Path(path), checkpoint)
+        write_tensors(Path(path), checkpoint)
 
 
 def make_trainer(

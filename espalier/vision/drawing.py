@@ -17,7 +17,7 @@ MAX_ASPECT = 16  # a thinner image gets a margin, which leaves room for captions
 TEXT_LINES_PER_SIDE = 42  # sets the size of the text, from the image's longer side
 
 
-class Mark(NamedTuple):
+class CaptionedBox(NamedTuple):
     """A box to draw."""
 
     box: Sequence[float]  # x1, y1, x2, y2 in pixels of the image
@@ -25,7 +25,7 @@ class Mark(NamedTuple):
     lines: Sequence[str]  # of the caption. A box without one gets a thin outline
 
 
-def draw_marks(decoded: DecodedImage, marks: Iterable[Mark]) -> Image.Image:
+def draw_boxes(decoded: DecodedImage, marks: Iterable[CaptionedBox]) -> Image.Image:
     """A copy of the image with the boxes and their captions. The first mark ends up on top."""
     image = _in_drawable_size(Image.fromarray(decoded.pixels))
     scale_x = image.width / decoded.size[0]
@@ -52,7 +52,7 @@ def _scaled_box(box: Sequence[float], scale_x: float, scale_y: float) -> tuple[f
 
 
 def _draw_caption(
-    pen: ImageDraw.ImageDraw, mark: Mark, corner: tuple[float, float], text_size: int, image_width: int
+    pen: ImageDraw.ImageDraw, mark: CaptionedBox, corner: tuple[float, float], text_size: int, image_width: int
 ) -> None:
     """Above the box's top left corner, or as near to that as the image allows."""
     text = "\n".join(mark.lines)

@@ -9,13 +9,13 @@ import numpy as np
 from espalier.vision.images import DecodedImage
 
 GREY = (128, 128, 128)
-MIN_AREA_SIDE = 64  # `with_area` makes no side shorter
+MIN_AREA_SIDE = 64  # `resize_to_area` makes no side shorter
 
 # How an image fills a square: distorted to it, scaled to lie inside it, or scaled to cover it.
 Fit = Literal["stretch", "letterbox", "crop"]
 
 
-def shrunk(pixels: np.ndarray, side: int) -> np.ndarray:
+def shrink_to(pixels: np.ndarray, side: int) -> np.ndarray:
     """An image (H, W, 3) with at most `side` pixels each way. A smaller one is returned as it is."""
     height, width = pixels.shape[:2]
     scale = side / max(height, width)
@@ -26,7 +26,7 @@ def shrunk(pixels: np.ndarray, side: int) -> np.ndarray:
     return cv2.resize(pixels, (new_width, new_height), interpolation=cv2.INTER_AREA)
 
 
-def with_area(pixels: np.ndarray, side: int, step: int) -> np.ndarray:
+def resize_to_area(pixels: np.ndarray, side: int, step: int) -> np.ndarray:
     """Resize an image to about the area of a square, but keep its shape. All images then cost a network the same.
 
     Args:

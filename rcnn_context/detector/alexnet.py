@@ -65,7 +65,7 @@ class AlexNet(TorchvisionBackbone):
         )
         self.initialise()
 
-    def stored_layers(self) -> dict[str, nn.Module]:
+    def torchvision_layers(self) -> dict[str, nn.Module]:
         layers = [module for module in self.modules() if isinstance(module, nn.Conv2d | nn.Linear)]
         return dict(zip(TORCHVISION_NAMES, layers, strict=True))
 

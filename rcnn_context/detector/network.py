@@ -17,7 +17,7 @@ from espalier.backbones.base import Backbone, BackboneWithDenseLayers, as_input
 from espalier.backbones.pooling import average_pool
 from espalier.settings.validation import Fraction, Settings
 from espalier.vision.images import DecodedImage
-from espalier.vision.transforms import shrunk
+from espalier.vision.transforms import shrink_to
 from rcnn_context.detector.regions import pool_regions, warp_regions, with_context
 
 MAX_IMAGE_SIDE = 1024  # a larger image is shrunk before regions are taken from it
@@ -146,7 +146,7 @@ class WarpedNetwork(RegionNetwork):
 
     def source(self, image: DecodedImage) -> Tensor:
         """The image's RGB bytes."""
-        return torch.tensor(shrunk(image.pixels, MAX_IMAGE_SIDE))
+        return torch.tensor(shrink_to(image.pixels, MAX_IMAGE_SIDE))
 
     def _region_maps(self, prepared_sources: list[Tensor], boxes: list[Tensor]) -> Tensor:
         fill = self.backbone.input_mean

@@ -12,7 +12,7 @@ from annotation.fitted import FittedCompletion
 from annotation.taggers.networks import KernelTagger
 from espalier.checkpoints.checkpoint import read_checkpoint
 from espalier.errors import UserError
-from espalier.io.tensor_files import write_checkpoint
+from espalier.io.tensor_files import write_tensors
 from tests.running import FIXTURES, metrics, refusal, run, tiny
 
 
@@ -103,7 +103,7 @@ def test_the_stages_result_is_stored_as_the_last_release_stored_it(experiment):
 def test_a_checkpoint_with_a_wrong_value_is_refused_by_name(damage, message):
     content = torch.load(FIXTURES / "format2/annotation_fast/checkpoints/best.ckpt", weights_only=True)
     damage(content["espalier"])
-    write_checkpoint(Path("damaged.ckpt"), content)
+    write_tensors(Path("damaged.ckpt"), content)
     with pytest.raises(UserError, match=message):
         espalier.load("damaged.ckpt", accelerator="cpu")
 

@@ -7,13 +7,13 @@ import pytest
 from espalier.data.formats.results import read_results
 from espalier.errors import UserError
 from espalier.io.cache import Cache
-from espalier.io.findings import OddRows, collecting
+from espalier.io.findings import UnusableRows, collecting
 from espalier.loading.indexing import indexed
 from espalier.records import Records
 
 
 def read_rows(bad, total):
-    odd = OddRows("rows of a.csv")
+    odd = UnusableRows("rows of a.csv")
     for number in range(bad):
         with odd.skipping():
             raise UserError(f"Row {number} is blank.")

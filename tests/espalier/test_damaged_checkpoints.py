@@ -15,7 +15,7 @@ import espalier
 from espalier.checkpoints.checkpoint import amend_checkpoint
 from espalier.checkpoints.stage_files import read_progress
 from espalier.errors import UserError
-from espalier.io.tensor_files import read_content, write_checkpoint
+from espalier.io.tensor_files import read_tensors, write_tensors
 from tests.running import FIXTURES, refusal, tiny
 
 STORED = FIXTURES / "format2"
@@ -65,20 +65,20 @@ def test_amending_does_not_give_damage_a_new_checksum(damaged):
 def test_no_changed_bytes_change_what_is_read(place, patch, mapped):
     path = Path("small.ckpt")
     written = {"weights": torch.arange(40.0), "step": 7}
-    write_checkpoint(path, written)
+    write_tensors(path, written)
     content = bytearray(path.read_bytes())
     start = int(place * len(content))
     content[start : start + len(patch)] = patch
     path.write_bytes(content)
     try:
-        read = read_content(path, mapped)
+        read = read_tensors(path, mapped)
     except UserError:
         return
     assert_close(read, written, rtol=0, atol=0)
 
 
 def test_a_damaged_stage_file_is_refused():
-    write_checkpoint(Path("unfinished.pt"), {"data": "", "features": torch.ones(100)})
+    write_tensors(Path("unfinished.pt"), {"data": "", "features": torch.ones(100)})
     damage_largest_tensor("unfinished.pt")
     with pytest.raises(UserError, match="is damaged"):
         read_progress(Path("unfinished.pt"), "")

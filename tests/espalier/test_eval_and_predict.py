@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 from espalier.errors import UserError
-from espalier.io.tensor_files import write_checkpoint
+from espalier.io.tensor_files import write_tensors
 from tests.running import command, metrics, refusal, run
 
 
@@ -167,9 +167,9 @@ def test_a_failed_save_leaves_the_last_good_checkpoint(monkeypatch):
         file.write(b"half")
         raise OSError("No space left on device")
 
-    write_checkpoint(Path("last.ckpt"), {"step": 1})
+    write_tensors(Path("last.ckpt"), {"step": 1})
     monkeypatch.setattr(torch, "save", fill_the_disk)
     with pytest.raises(UserError, match="No space"):
-        write_checkpoint(Path("last.ckpt"), {"step": 2})
+        write_tensors(Path("last.ckpt"), {"step": 2})
     assert torch.load("last.ckpt") == {"step": 1}
     assert list(Path().iterdir()) == [Path("last.ckpt")]

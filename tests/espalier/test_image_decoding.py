@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageFile
 
 from espalier.errors import UserError
-from espalier.vision.drawing import Mark, draw_marks, fitted
+from espalier.vision.drawing import CaptionedBox, draw_boxes, fitted
 from espalier.vision.images import DecodedImage, find_images, image_size, read_image
 from tests.running import FIXTURES
 
@@ -120,7 +120,7 @@ def test_videos_and_raw_files_are_named_as_such(capsys):
 def test_a_drawing_of_a_thin_image_can_be_shrunk_and_saved(size):
     width, height = size
     image = DecodedImage(np.zeros((height, width, 3), np.uint8), size)
-    drawn = draw_marks(image, [Mark((0, 0, *size), "cat", ["cat"]), Mark((1, 1, 0, 0), "reversed", [])])
+    drawn = draw_boxes(image, [CaptionedBox((0, 0, *size), "cat", ["cat"]), CaptionedBox((1, 1, 0, 0), "reversed", [])])
     drawn.thumbnail((480, 480))
     assert min(Image.open(io.BytesIO(encoded(drawn))).size) >= 29
     assert min(fitted(Image.new("RGB", size), (480, 480)).size) >= 1

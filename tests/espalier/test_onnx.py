@@ -71,7 +71,7 @@ def test_the_tagger_keeps_an_images_shape(tiny_data):
 
 def test_the_check_catches_images_that_are_fed_otherwise_than_predict_does(capsys, monkeypatch):
     monkeypatch.setattr(
-        "espalier.inference.onnx_inputs.with_area", lambda pixels, side, step: cv2.resize(pixels, (side, side))
+        "espalier.inference.onnx_inputs.resize_to_area", lambda pixels, side, step: cv2.resize(pixels, (side, side))
     )
     assert "differs from predict" in refusal(capsys, "export", f"ckpt={stored('annotation_fast')}", "run.dir=out")
     assert not Path("out/model.onnx").exists()

@@ -19,7 +19,7 @@ def handlers():
 
 
 def handlers_in_a_run():
-    with stopping.noting_warnings(), stopping.watching(Path("run"), save_every_minutes=1):
+    with stopping.deferring_time_limit(), stopping.watching(Path("run"), save_every_minutes=1):
         return handlers()
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from espalier.errors import some_of
 from espalier.metrics.coco import coco_scores
 from espalier.metrics.detection import DetectionEvaluator
-from espalier.metrics.hierarchy import answers, hierarchical_scores
+from espalier.metrics.hierarchy import depths_and_correctness, hierarchical_scores
 from espalier.records import Candidates, Detections, Protocol, Records
 from espalier.report.sections import Chart, Section, Table
 from yolo9000.evaluation.predictions import ImagePrediction
@@ -121,7 +121,7 @@ def _probability_along_target(paths: _ComparedPaths) -> np.ndarray:
 
 
 def _unsure_images(paths: _ComparedPaths) -> list[int]:
-    depths, is_on_path = answers(*paths, REPORTED_THRESHOLD)
+    depths, is_on_path = depths_and_correctness(*paths, REPORTED_THRESHOLD)
     return np.flatnonzero(is_on_path & (depths < paths.target_depths)).tolist()
 
 
@@ -159,7 +159,7 @@ def _specificity_charts(paths: _ComparedPaths, tree: WordTree, box_nodes: Collec
 
     shares: dict[str, list[float]] = {}
     for threshold in THRESHOLDS:
-        depths, is_right = answers(*paths, threshold)
+        depths, is_right = depths_and_correctness(*paths, threshold)
         kinds = {
             "own class": is_right & (depths >= paths.target_depths),
             "in between": is_right & (box_depths < depths) & (depths < paths.target_depths),

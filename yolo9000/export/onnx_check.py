@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from scipy.spatial import KDTree
 
-from espalier.inference.onnx_inputs import Prepared
+from espalier.inference.onnx_inputs import PreparedImage
 from espalier.vision.images import read_image
 from yolo9000.descriptions import PIXEL_DECIMALS
 from yolo9000.predictors import ClassifierPredictor, Yolo9000Predictor
@@ -21,7 +21,7 @@ SMALLEST_SCALE = 100  # pixels. Boxes are compared as fractions of the image, bu
 
 
 def label_differences(
-    predictor: ClassifierPredictor, path: Path, _: Prepared, outputs: dict[str, np.ndarray]
+    predictor: ClassifierPredictor, path: Path, _: PreparedImage, outputs: dict[str, np.ndarray]
 ) -> np.ndarray:
     """One number for the image: 1 if the labels differ, and else the difference of their probabilities."""
     (expected,) = predictor([read_image(path, predictor.size)])
@@ -31,7 +31,7 @@ def label_differences(
 
 @torch.inference_mode()
 def object_differences(
-    predictor: Yolo9000Predictor, path: Path, prepared: Prepared, outputs: dict[str, np.ndarray]
+    predictor: Yolo9000Predictor, path: Path, prepared: PreparedImage, outputs: dict[str, np.ndarray]
 ) -> np.ndarray:
     """The distance from each object of either side to the nearest of the other's. A missing one counts as 1."""
     image = read_image(path, predictor.size)

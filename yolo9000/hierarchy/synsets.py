@@ -1,6 +1,6 @@
 """The WordNet 3.0 meaning of each COCO and VOC class."""
 
-from espalier.io.class_names import usual_name
+from espalier.io.class_names import coco_name
 
 # In COCO's order, which darknet's map files rely on.
 COCO_SYNSETS = {
@@ -93,4 +93,4 @@ VOC_CLASSES = (
 
 def synset_of(label: str) -> str:
     """The WordNet id of a COCO or VOC class. Any other label is returned as it is."""
-    return COCO_SYNSETS.get(usual_name(label), label)
+    return COCO_SYNSETS.get(coco_name(label), label)

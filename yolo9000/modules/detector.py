@@ -13,7 +13,7 @@ from espalier.loading.cache_room import CachedArray
 from espalier.loading.data_sets import DetectionData
 from espalier.loading.feature_cache import FeatureCache
 from espalier.records import Records
-from espalier.training.schedules import LONGEST_OPENING
+from espalier.training.schedules import MAX_WARMUP_SHARE
 from yolo9000.cached_maps import BATCH_SIZE, cached_maps
 from yolo9000.models.anchor_heads import AnchorHead, AnchorOutput
 from yolo9000.models.anchors import anchors_for
@@ -151,4 +151,4 @@ class Yolo9000(TreeMethod[Detector]):
     def _has_prior(self) -> bool:
         """Whether the run is still early enough for boxes to be pulled towards their anchors."""
         steps = self.settings.loss.prior_images / self.trainer.datamodule.batch_size
-        return self.global_step < min(steps, LONGEST_OPENING * self.trainer.max_steps)
+        return self.global_step < min(steps, MAX_WARMUP_SHARE * self.trainer.max_steps)
