@@ -121,7 +121,7 @@ def test_an_experiment_without_its_package_line_is_refused(experiment, capsys):
 def test_a_mistake_inside_a_loader_worker_ends_the_run(tiny_data):
     Path("mine/only_pixels.py").write_text("def make():\n    return lambda pixels, boxes, rng: pixels\n")
     words = [*tiny(tiny_data, "run"), "data.custom_augmentation={_target_:only_pixels.make}"]
-    done = subprocess.run(command("train", "--config-dir", "mine", *words), capture_output=True, text=True, timeout=300)
+    done = subprocess.run(command("train", "--config-dir", "mine", *words), capture_output=True, text=True, timeout=120)
     assert done.returncode == 2
     assert "custom_augmentation" in done.stderr
     assert "Traceback" not in done.stderr

@@ -120,8 +120,8 @@ class Cache:
         free = self.free_bytes()
         if needed > free:
             raise UserError(
-                f"{what} would take {format_bytes(needed)} of the cache {self.root}, whose disk has {format_bytes(free)} free. "
-                "Set cache.dir to a folder on a larger disk."
+                f"{what} would take {format_bytes(needed)} of the cache {self.root}, "
+                f"whose disk has {format_bytes(free)} free. Set cache.dir to a folder on a larger disk."
             )
 
     def download(self, url: str, check: Callable[[Path], object], mirrors: Sequence[str] = ()) -> Path:

@@ -27,7 +27,8 @@ def check_room(cache: Cache, arrays: Sequence[CachedArray], splits: Sequence[Rec
         return f"This run adds no features to the cache {cache.root}."
     needed = sum(_missing_bytes(cache, arrays, records) for records in splits if len(records))
     cache.require_room(needed, "The features of these images")
-    return f"The cache {cache.root} needs about {format_bytes(needed)} more, and has {format_bytes(cache.free_bytes())} free."
+    free = cache.free_bytes()
+    return f"The cache {cache.root} needs about {format_bytes(needed)} more, and has {format_bytes(free)} free."
 
 
 def _missing_bytes(cache: Cache, arrays: Sequence[CachedArray], records: Records) -> int:

@@ -123,7 +123,7 @@ class Splitter:
         image_counts = [len(records) for records in scored.values()]
         caveats = []
         if (fewest := min(image_counts, default=FEW_IMAGES)) < FEW_IMAGES:
-            caveats.append(Caveat("few_images", 1, f"Only {fewest} images stand behind some of these metrics."))
+            caveats.append(Caveat("few_images", 1, f"Only {fewest} images were scored for some of these metrics."))
 
         trained_classes: set[str] = set()
         unscored_classes: set[str] = set()

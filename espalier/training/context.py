@@ -21,7 +21,7 @@ class CustomLoss(Protocol):
         Args:
             terms: The method's own terms, each a scalar.
             outputs: What the network made of the batch. `docs/extending.md` has the shapes for each method.
-            targets: The right answers for the batch.
+            targets: The ground truth of the batch.
         """
 
 

@@ -156,13 +156,13 @@ def _start_worker(rank_pid: int, worker: int) -> None:
     """Ctrl-C and job schedulers signal every process. A worker that died would end the run before it has saved."""
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
-    cluster.die_with_parent(rank_pid)
     # But a rank that exits, as after an error, sends its workers SIGTERM and waits for them.
     if sys.platform == "linux":
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
         threading.Thread(target=_exit_on_sigterm_from, args=(rank_pid,), daemon=True).start()
     else:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    cluster.die_with_parent(rank_pid)  # last, so that its thread blocks SIGTERM too
 
 
 def _exit_on_sigterm_from(rank_pid: int) -> None:

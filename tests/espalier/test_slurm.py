@@ -124,7 +124,7 @@ def test_a_failed_rank_scancel_and_the_time_limit_change_no_result(launcher_name
 
 
 def test_a_command_typed_in_the_shell_of_several_tasks_is_one_rank(slurm):
-    Path("ask.py").write_text("from espalier import cluster\nprint('ranks:', cluster.launched_shape())")
+    Path("ask.py").write_text("from espalier.distributed import cluster\nprint('ranks:', cluster.launched_shape())")
     ask, tasks = f"{slurm.environment['PYTHON']} ask.py", ["srun", "--ntasks-per-node=2", "--nodes=1"]
     assert slurm(*tasks, *ask.split()).count("ranks: (2, 1)") == 2
     in_a_terminal = ["script", "--quiet", "--return", "--command"]
