@@ -212,9 +212,8 @@ class Method(LightningModule):
             self._run_stage(name, stage, folder)
 
     def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
-        if (
-            not stopping.is_requested()
-        ):  # ranks have batches of their own here, so they can agree to stop only at the end
+        # Ranks have batches of their own here, so they can agree to stop only at the end.
+        if not stopping.is_requested():
             self._infer_and_keep(batch)
 
     def on_test_epoch_end(self) -> None:

@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -26,9 +27,16 @@ class StageState:
     def __init__(self, parts: dict[str, Any], save: Callable[[], None] | None = None) -> None:
         self.parts = parts
         self.save = save
+        self._uses: Counter[str] = Counter()
 
     def part[Part](self, key: str, start: Part) -> Part:
-        """A part as it was last saved, or else `start`. Change it in place."""
+        """A part as it was last saved, or else `start`. Change it in place.
+
+        Each call gets a part of its own. Those with the same key are told apart by their order.
+        """
+        self._uses[key] += 1
+        if self._uses[key] > 1:
+            key = f"{key} #{self._uses[key]}"
         return self.parts.setdefault(key, start)
 
     def safe_point(self) -> None:

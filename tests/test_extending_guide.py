@@ -98,6 +98,9 @@ def test_a_reader_serves_training_and_eval(tiny_data):
     follow("runs/table", tiny_data)
     assert metrics("runs/table-scored") == pytest.approx(metrics("runs/table"))
 
+    run("eval", "ckpt=runs/table", "data.custom_reader=null", f"data.boxes={tiny_data}/coco", "run.dir=on-coco")
+    assert "test/map50" in metrics("on-coco")
+
 
 def test_a_method_trains_predicts_and_exports(tiny_data):
     follow("runs/baseline", tiny_data)
@@ -131,3 +134,11 @@ def test_an_augmentation_that_would_never_run_is_refused(capsys):
     file = Path("mine/experiment/aerial.yaml")
     file.write_text(file.read_text().replace("yolo9000", "annotation_fast"))
     assert "has no effect" in refusal(capsys, "train", "--config-dir", "mine", "experiment=aerial")
+
+
+@pytest.mark.parametrize(
+    ("word", "message"), [("+backbone.chanels=8", "chanels"), ("backbone.weights=pretrained", "has no load_weights")]
+)
+def test_a_mistake_in_a_plug_ins_settings_is_named(tiny_data, capsys, word, message):
+    words = [word for word in tiny(tiny_data, "run") if not word.startswith("backbone.")]
+    assert message in refusal(capsys, "train", "--config-dir", "mine", *words, "backbone=patches", word)

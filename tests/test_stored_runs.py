@@ -11,7 +11,7 @@ from torch.testing import assert_close
 import espalier
 from espalier.io.curves import read_curves
 from tests.fixtures import store
-from tests.running import FIXTURES, last_weights, metrics, run
+from tests.running import FIXTURES, last_weights, metrics, refusal, run
 
 FORMAT_2 = FIXTURES / "format2"
 
@@ -69,8 +69,11 @@ def test_format_2_predicts_and_scores_as_it_did(tiny_data, experiment):
 
 @pytest.mark.parametrize("name", store.STOPS)
 def test_a_stopped_run_of_format_2_ends_like_the_unbroken_one(tiny_data, capsys, name):
-    unbroken = FORMAT_2 / name.partition("-")[0]
-    resume(FORMAT_2 / name, tiny_data)
+    """With the very command that started it, although some of its defaults have changed since."""
+    experiment = name.partition("-")[0]
+    unbroken = FORMAT_2 / experiment
+    shutil.copytree(FORMAT_2 / name, "run")
+    store.train(tiny_data, experiment, "run")
     assert "Resuming" in capsys.readouterr().out
     assert_close(last_weights("run"), last_weights(unbroken), rtol=0.02, atol=0.02)
     expected = metrics(unbroken)
@@ -85,3 +88,11 @@ def test_a_config_of_format_2_repeats_its_losses(tiny_data, experiment):
     stored = FORMAT_2 / experiment
     run("train", "--config-path", stored, "--config-name", "config", *moved_data(stored, tiny_data), "run.dir=run")
     assert first_losses("run") == pytest.approx(first_losses(stored), rel=1e-3)
+
+
+def test_a_typed_setting_does_not_give_way_to_the_stored_one(tiny_data, capsys):
+    shutil.copytree(FORMAT_2 / "yolo9000-in-training", "run")
+    words = f"data.root={tiny_data} run.dir=run {store.COMMON} {store.RUNS['yolo9000']}".format(root=tiny_data)
+    assert "start_objectness was None and is now 0.1" in refusal(
+        capsys, "train", *words.split(), "model.start_objectness=0.1"
+    )

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from espalier.backbones.winograd import WinogradConv
+from espalier.errors import UserError
 from espalier.io.cache import Cache
 
 
@@ -76,7 +77,7 @@ class Backbone(nn.Module):
             weights: `pretrained`, or the path of a file.
             cache: Keeps what is downloaded.
         """
-        raise NotImplementedError
+        raise UserError(f"{type(self).__name__} has no load_weights. Write one, or set backbone.weights=none.")
 
     def prepare_for_sgd(self) -> None:
         """Bring the weights to a scale that suits YOLO9000's learning rate. Batch norm cancels the change."""

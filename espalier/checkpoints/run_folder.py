@@ -1,6 +1,7 @@
 """The folder that a command writes to."""
 
 import os
+import re
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -13,25 +14,18 @@ from torch import distributed
 from espalier.checkpoints.checkpoint import BEST_CHECKPOINT, Checkpoint, read_checkpoint, stored_config
 from espalier.distributed import cluster
 from espalier.errors import UserError, did_you_mean, some_of
-from espalier.io.console import is_first_rank
+from espalier.io.console import is_first_rank, say
 from espalier.io.curves import read_curves
 from espalier.io.files import read_json, write_text
 from espalier.io.outputs import claiming, written_by
-from espalier.settings import overrides
+from espalier.settings import overrides, resuming
 from espalier.settings.components import Config, with_names
-from espalier.settings.recipes import DATA_KEYS, PATH_KEYS
+from espalier.settings.recipes import DATA_KEYS
 
 EVALUATION_OUTPUTS = ("config.yaml", "metrics.json", "report.html")
 TRAINING_OUTPUTS = (*EVALUATION_OUTPUTS, "checkpoints", "metrics.csv", "wandb")
 _CHOSEN_FOLDER = "ESPALIER_RUN_DIR"  # how the first rank tells those that it launches
 _STORES: list[object] = []  # the first rank may be the server of one, which must then stay up
-_MAY_CHANGE_ON_RESUME = {
-    *(
-        f"trainer.{key}"
-        for key in ("accelerator", "devices", "num_nodes", "precision", "compile", "accumulate_grad_batches")
-    ),
-    "data.workers",
-}
 
 
 @dataclass(frozen=True)
@@ -45,7 +39,7 @@ class RunFolder:
 
         All ranks get the same folder. A mistyped command leaves no empty one behind.
         """
-        path = Path(str(named)).expanduser() if named is not None else _default_folder(stem, command == "train")
+        path = Path(str(named)).expanduser() if named is not None else default_folder(stem, command == "train")
         os.environ[_CHOSEN_FOLDER] = str(path)
         folder, is_new = cls(path), named is None or not path.exists()
         try:
@@ -106,26 +100,31 @@ class RunFolder:
     def _first_save(self) -> Path:
         return self.path / "checkpoints" / ".first-save"
 
-    def checkpoint_to_resume(self, config: Config, may_be_finished: bool = False) -> Checkpoint | None:
-        """None for a new run. A finished run, or one with other settings, is never overwritten."""
-        cure = f"Choose another run.dir; add init_from={self.best} to start from its weights."
-        if self.metrics.exists() and not may_be_finished:
-            raise UserError(f"{self.path} holds a finished run. {cure}")
-        if not self.last.exists():
-            if self.best.exists() and not self._first_save.exists():
-                raise UserError(f"{self.best} would be replaced, since there is no last.ckpt to resume from. {cure}")
-            return None
-        checkpoint = read_checkpoint(self.last)
-        before, now = overrides.flatten(checkpoint.config), overrides.flatten(stored_config(config))
-        changed = [key for key in now if before.get(key) != now[key]]
-        changed += [key for key in before if key.endswith("._target_") and key not in now]  # a plug-in was taken out
+    def checkpoint_to_resume(self) -> Checkpoint | None:
+        """None for a new run. A finished run is never overwritten."""
+        if self.metrics.exists():
+            raise UserError(f"{self.path} holds a finished run. {self._cure}")
+        if self.last.exists():
+            return read_checkpoint(self.last)
+        if self.best.exists() and not self._first_save.exists():
+            raise UserError(f"{self.best} would be replaced, since there is no last.ckpt to resume from. {self._cure}")
+        return None
+
+    def continued_config(self, checkpoint: Checkpoint, config: Config, typed_keys: Collection[str]) -> Config:
+        """The config with which this folder's run goes on. One with other settings than the run's is refused."""
+        kept = resuming.settings_to_keep(checkpoint.config, config, typed_keys)
+        config = overrides.apply(config, kept)
         # A run that goes on compares its data itself. Of a finished one, only the paths can be compared.
-        moved = DATA_KEYS if self.metrics.exists() else ()
-        changed = [key for key in changed if key in moved or not _may_change(key, before.get(key), now.get(key))]
-        if changed:
-            differences = some_of(f"{key} was {before.get(key)} and is now {now.get(key)}" for key in changed)
-            raise UserError(f"{self.path} holds a run with other settings: {differences}. {cure}")
-        return checkpoint
+        fixed_paths = DATA_KEYS if self.metrics.exists() else ()
+        if conflicts := resuming.conflicts(checkpoint.config, stored_config(config), fixed_paths):
+            raise UserError(f"{self.path} holds a run with other settings: {some_of(conflicts)}. {self._cure}")
+        if kept:
+            say(f"The run keeps the settings that it started with: {' '.join(overrides.as_words(kept))}")
+        return config
+
+    @property
+    def _cure(self) -> str:
+        return f"Choose another run.dir; add init_from={self.best} to start from its weights."
 
     def score(self, metric: str) -> float:
         """A finished run's metric. One of validation that is not in `metrics.json` is the best of its curve."""
@@ -152,30 +151,33 @@ class RunFolder:
             write_text(self.path / "config.yaml", text)
 
 
-def _may_change(key: str, before: object, now: object) -> bool:
-    """A file may move, but `none` is another setting."""
-    if key in PATH_KEYS:
-        return not {before, now} & {"none", "supercategory"}
-    return key in _MAY_CHANGE_ON_RESUME
+def default_folder(stem: str, resumable: bool) -> Path:
+    """A folder under `runs/`. Each way of starting ranks has its own way of making them agree on one."""
+    was_started_by_first_rank = not (is_first_rank() or cluster.under_srun() or cluster.under_torchrun())
+    if was_started_by_first_rank and _CHOSEN_FOLDER in os.environ:
+        return Path(os.environ[_CHOSEN_FOLDER])
 
-
-def _default_folder(stem: str, resumable: bool) -> Path:
-    environment, job = os.environ, cluster.slurm_job()
-    if _CHOSEN_FOLDER in environment and not (is_first_rank() or cluster.under_srun() or cluster.under_torchrun()):
-        return Path(environment[_CHOSEN_FOLDER])
+    stem = re.sub(r"[^\w.-]+", "-", stem)  # it may come from a stranger's checkpoint, and must not lead elsewhere
+    job = cluster.slurm_job()
     if job and resumable:  # a requeued job keeps its id, and so finds its folder again
         return Path("runs", f"{stem}-{job.replace('_', '-')}")
-    if cluster.under_srun():  # the tasks of one `srun` must agree
-        return Path("runs", f"{stem}-{environment.get('SLURM_JOB_ID')}-{environment.get('SLURM_STEP_ID', 0)}")
-    if cluster.under_torchrun():  # its store outlives the ranks, so a restart finds the folder too
-        store, key = next(distributed.rendezvous("env://"))[0], f"{_CHOSEN_FOLDER}/{stem}"
-        if is_first_rank() and not store.check([key]):
-            store.set(key, str(_new_folder(stem)))
-        _STORES.append(store)
-        return Path(store.get(key).decode())
-    if int(environment.get("NODE_RANK", 0)):
+    if cluster.under_srun():
+        return Path("runs", f"{stem}-{os.environ.get('SLURM_JOB_ID')}-{os.environ.get('SLURM_STEP_ID', 0)}")
+    if cluster.under_torchrun():
+        return _folder_from_torchruns_store(stem)
+    if int(os.environ.get("NODE_RANK", 0)):
         raise UserError("Each node would choose its own folder. Set run.dir.")
     return _new_folder(stem)
+
+
+def _folder_from_torchruns_store(stem: str) -> Path:
+    """The store outlives the ranks, so a restart finds the folder too."""
+    store, _, _ = next(distributed.rendezvous("env://"))
+    key = f"{_CHOSEN_FOLDER}/{stem}"
+    if is_first_rank() and not store.check([key]):
+        store.set(key, str(_new_folder(stem)))
+    _STORES.append(store)
+    return Path(store.get(key).decode())
 
 
 def _new_folder(stem: str) -> Path:

@@ -6,7 +6,6 @@ from pathlib import Path
 from espalier.checkpoints.checkpoint import Checkpoint
 from espalier.checkpoints.run_folder import RunFolder
 from espalier.commands.stored import read_request
-from espalier.distributed.devices import keep_float32_exact
 from espalier.errors import UserError
 from espalier.inference.drawings import DrawingWriter
 from espalier.inference.model import Model, load_rescorer
@@ -56,7 +55,6 @@ def _predict_images(checkpoint: Checkpoint, config: PredictorConfig, settings: P
         raise UserError("Name the images: source=photo.jpg, source=photos/ or source='photos/*.jpg'")
     paths = find_images(settings.source)
     model = Model(checkpoint, config)
-    keep_float32_exact(str(config.hardware.precision))
 
     predictor = model.predictor
     writers: list[Writer] = [JsonWriter(), *predictor.writers()]

@@ -40,19 +40,21 @@ def main(arguments: list[str]) -> None:
     if {"-h", "--help"} & set(arguments):
         _print_help(arguments)
         return
-    typed = sys.argv
+    command_line = sys.argv
+    program = command_line[: len(command_line) - len(arguments)]  # such as `train.py`, or `espalier train`
     flags, settings = split_flags(arguments)
     folders, _ = take_config_folders(arguments)
     words = hydra_words(settings, folders)
 
     def job(composed: DictConfig) -> float | None:
         # Lightning starts the other ranks from this, with more settings at its end. Hydra wants them side by side.
-        sys.argv = [*typed[: len(typed) - len(arguments)], *flags, *settings]
+        sys.argv = [*program, *flags, *settings]
         with _ending(), stopping.deferring_time_limit():
             make_importable(folders)  # here, because submitit runs this function in another process
             return _run(composed, typed_keys(words))
 
-    sys.argv = [typed[0], *flags, *_NO_HYDRA_OUTPUT, *words]
+    # Hydra takes its words only from here.
+    sys.argv = [command_line[0], *flags, *_NO_HYDRA_OUTPUT, *words]
     if {"-m", "--multirun"} & set(flags):
         _prepare_for_submitit()
     os.environ["HYDRA_FULL_ERROR"] = "1"  # errors come to us, not to Hydra's printer
@@ -61,7 +63,7 @@ def main(arguments: list[str]) -> None:
     except (HydraException, OmegaConfBaseException) as error:
         raise UserError(explain(error, words, folders)) from error
     finally:
-        sys.argv = typed
+        sys.argv = command_line
 
 
 def _print_help(arguments: list[str]) -> None:
@@ -100,16 +102,17 @@ def _run(composed: DictConfig, typed: set[str]) -> float | None:
     config = settle(composed, typed)
     config["experiment"] = hydra_config.runtime.choices.get("experiment", config["experiment"])
     if hydra_config.mode == RunMode.MULTIRUN:
-        return _run_in_sweep(config, hydra_config.job.num)
+        return _run_in_sweep(config, typed, hydra_config.job.num)
 
     from espalier.training.lifecycle import train  # Lightning takes seconds to import, and a typo need not wait
 
-    train(config)
+    train(config, typed)
     return None
 
 
-def _run_in_sweep(config: Config, job: int) -> float | None:
+def _run_in_sweep(config: Config, typed: set[str], job: int) -> float | None:
     """One job of `--multirun`. It returns its metric to the sweeper."""
+    from espalier.checkpoints.checkpoint import read_checkpoint
     from espalier.checkpoints.run_folder import RunFolder
     from espalier.training.lifecycle import train
 
@@ -123,9 +126,10 @@ def _run_in_sweep(config: Config, job: int) -> float | None:
         config["run"]["dir"] = os.path.join(str(config["run"]["dir"]), str(job))
         folder = RunFolder(Path(config["run"]["dir"]).expanduser())
     if folder and folder.metrics.exists():  # a sweep that resumes keeps its finished jobs
-        folder.checkpoint_to_resume(config, may_be_finished=True)
+        if folder.last.exists():
+            folder.continued_config(read_checkpoint(folder.last), config, typed)  # refuses other settings
     else:
-        folder = train(config, job)
+        folder = train(config, typed, job)
 
     if not is_first_rank():
         return None

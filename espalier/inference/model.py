@@ -11,7 +11,13 @@ from PIL import Image
 
 from espalier.backbones.factory import BackboneFactory
 from espalier.checkpoints.checkpoint import Checkpoint, read_checkpoint
-from espalier.distributed.devices import PRECISIONS, choose_accelerator, choose_precision
+from espalier.distributed.devices import (
+    PRECISIONS,
+    choose_accelerator,
+    choose_precision,
+    is_float32,
+    keep_float32_exact,
+)
 from espalier.errors import UserError
 from espalier.inference.sources import Source, decode_source, is_one_image, listed_images, many_files, tags_of_each
 from espalier.inference.stream import predict_batch, predict_files
@@ -32,6 +38,8 @@ class Model:
     def __init__(self, checkpoint: Checkpoint, config: PredictorConfig) -> None:
         accelerator = choose_accelerator(config.hardware.accelerator)
         precision = choose_precision(config.hardware.precision, accelerator)
+        if is_float32(precision) and accelerator == "cuda":
+            keep_float32_exact(precision)
         self.config = config
         self.device = torch.device(accelerator)
         self.batch_size = config.hardware.batch_size or BATCH_SIZE[accelerator]

@@ -5,6 +5,7 @@ config file that we ship for it, such as `model/yolo9000`. So classes may move w
 """
 
 import importlib
+import inspect
 import os
 import sys
 from collections.abc import Iterable
@@ -64,6 +65,10 @@ def build(config: Config, key: str, /, **extras: object) -> Any:
         )
     target = find_target(config[TARGET], key)
     arguments = {name: value for name, value in config.items() if name != TARGET}
+    try:
+        inspect.signature(target).bind(**arguments, **extras)
+    except TypeError as error:
+        raise UserError(f"The settings under {key or 'predictor'} do not fit {config[TARGET]}: {error}.") from error
     with naming_keys(key):
         return target(**arguments, **extras)
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import cast
@@ -72,7 +73,15 @@ def split_flags(arguments: list[str]) -> tuple[list[str], list[str]]:
 
 
 def typed_keys(words: list[str]) -> set[str]:
-    return {word.lstrip("+~").partition("=")[0] for word in words}
+    """The dotted keys that these words set, also inside a mapping such as `model.loss={positives:3}`."""
+    keys = set()
+    for word in words:
+        key, _, value = word.lstrip("+~").partition("=")
+        keys.add(key)
+        if value.startswith("{"):
+            with suppress(UserError):  # a sweep over mappings has no single value
+                keys |= overrides.keys_set_by(overrides.parse([word]))
+    return keys
 
 
 def hydra_words(settings: list[str], folders: list[Path]) -> list[str]:

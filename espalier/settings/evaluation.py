@@ -35,4 +35,6 @@ def evaluation_config(stored: Config, catalog: Catalog, typed: Config) -> Config
     config = with_absolute_paths(overrides.apply(defaults, typed))
     if config["split"] not in ("test", "val"):
         raise UserError(f"split is test or val, not {config['split']}.")
-    return config | {group: catalog.trusted(config, group, typed) for group in GROUPS if group in config}
+    return config | {
+        group: catalog.trusted(config, group, overrides.keys_set_by(typed)) for group in GROUPS if group in config
+    }

@@ -2,8 +2,8 @@
 
 import copy
 import os
-import re
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -12,6 +12,8 @@ from hydra.errors import HydraException
 
 from espalier.errors import UserError, did_you_mean
 from espalier.settings.components import TARGET, Config
+
+_REPLACED_WHOLE = ("custom_augmentation", "custom_loss", "custom_reader", "senses")
 
 
 def quoted(word: str) -> str:
@@ -46,6 +48,11 @@ def parse(words: Iterable[str]) -> dict[str, Any]:
     return values
 
 
+def keys_set_by(values: Config) -> set[str]:
+    """The dotted keys of `values`, and of everything inside those that are mappings."""
+    return {*values, *flatten(values)}
+
+
 def flatten(config: Config, prefix: str = "") -> dict[str, Any]:
     """The value of each dotted key."""
     flat: dict[str, Any] = {}
@@ -76,28 +83,54 @@ def unknown_setting(key: str, known: Collection[str]) -> str:
 
 def as_words(settings: Mapping[str, object]) -> list[str]:
     """Python's keyword arguments as a command line's words. A dict stands for the settings of a group."""
-    return [f"{key}={_as_text(value)}" for key, value in flatten(dict(settings)).items()]
+    words = []
+    for key, value in settings.items():
+        if isinstance(value, Mapping) and "." not in key:  # whole, `data={...}` would be taken for a choice of file
+            words += [f"{key}.{name}={_as_typed(member)}" for name, member in value.items()]
+        else:
+            words.append(f"{key}={_as_typed(value)}")
+    return words
 
 
-def _as_text(value: object) -> str:
+def _as_typed(value: object) -> str:
+    """A text stays without quotes where it can, as a user would type it."""
     if isinstance(value, str | os.PathLike):
         text = os.fspath(value)
-        is_bare_name = re.fullmatch(r"[A-Za-z_][\w.-]*", text) and parse([f"key={text}"])["key"] == text
-        return text if is_bare_name else _in_quotes(text)
+        with suppress(UserError):
+            if parse([f"key={text}"])["key"] == text:
+                return text
+    return _in_grammar(value)
+
+
+def _in_grammar(value: object) -> str:
+    if isinstance(value, str | os.PathLike):
+        return _in_quotes(os.fspath(value))
+    if isinstance(value, Mapping):
+        return "{" + ",".join(f"{key}:{_in_grammar(member)}" for key, member in value.items()) + "}"
     if isinstance(value, Iterable):
-        return f"[{','.join(map(_as_text, value))}]"
+        return "[" + ",".join(map(_in_grammar, value)) + "]"
     return "null" if value is None else str(value)
 
 
 def apply(config: Config, values: dict[str, Any]) -> Config:
-    """A copy with `values` set. This is plain data: a `${...}` that came with a checkpoint is never resolved."""
-    known, changed = flatten(config), copy.deepcopy(config)
+    """A copy with `values` set. This is plain data: a `${...}` that came with a checkpoint is never resolved.
+
+    A mapping is merged into the group that it names. A plug-in is replaced whole, and can be set to None.
+    """
+    changed = copy.deepcopy(config)
     for key, value in values.items():
-        if key not in known:
-            raise UserError(unknown_setting(key, known))
         *groups, name = key.split(".")
-        node = changed
+        node: Any = changed
         for group in groups:
-            node = node[group]
-        node[name] = value
+            node = node.get(group) if isinstance(node, dict) else None
+        if not isinstance(node, dict) or name not in node:
+            raise UserError(unknown_setting(key, flatten(config)))
+
+        is_group = isinstance(node[name], dict) and node[name] and name not in _REPLACED_WHOLE
+        if not is_group:
+            node[name] = value
+        elif isinstance(value, dict):
+            changed = apply(changed, {f"{key}.{member}": setting for member, setting in value.items()})
+        else:
+            raise UserError(f"{key} is a group of settings. Set one of them: {', '.join(node[name])}.")
     return changed

@@ -86,11 +86,7 @@ class PredictorConfig:
         if "backbone" in stored:
             defaults["backbone"] = stored["backbone"]
 
-        reasons = dict.fromkeys(of_predict.keys() - defaults.keys(), "it belongs to the command `espalier predict`")
-        reasons["results"] = "a result format's defaults give way to threshold= and nms= themselves"
-        reasons["backbone.weights"] = "the weights come from the checkpoint"
-        of_this_command = {key.partition(".")[0] for key in command_keys}
-        overrides.refuse_unused(typed, {key: reason for key, reason in reasons.items() if key not in of_this_command})
+        _refuse_unused(typed, known_groups={*defaults, *(key.partition(".")[0] for key in command_keys)})
         config = overrides.apply(dict.fromkeys(command_keys) | defaults, typed)
 
         with naming_keys(""):
@@ -99,7 +95,17 @@ class PredictorConfig:
             target=target,
             options={key: config[key] for key in options},
             hardware=hardware,
-            backbone=catalog.trusted(config, "backbone", typed) if "backbone" in stored else None,
+            backbone=catalog.trusted(config, "backbone", overrides.keys_set_by(typed))
+            if "backbone" in stored
+            else None,
             typed_keys=set(typed),
             results_reader=results_reader,
         )
+
+
+def _refuse_unused(typed: Config, known_groups: set[str]) -> None:
+    only_of_predict = shipped_config("predict").keys() - known_groups
+    reasons = dict.fromkeys(only_of_predict, "it belongs to the command `espalier predict`")
+    reasons["results"] = "a result format's defaults give way to threshold= and nms= themselves"
+    reasons["backbone.weights"] = "the weights come from the checkpoint"
+    overrides.refuse_unused(typed, reasons)

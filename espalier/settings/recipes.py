@@ -81,9 +81,8 @@ def _resolved(raw: Config) -> Config:
 
 def _refuse_idle_settings(config: Config, typed_keys: Collection[str]) -> None:
     values = overrides.flatten(config)
-    plug_ins = [
-        key for key in values if ".custom_" in key and key.endswith("._target_")
-    ]  # typed or not, they are meant
+    # A plug-in is meant to run, even if it was set in a file and not typed.
+    plug_ins = [key for key in values if ".custom_" in key and key.endswith("._target_")]
     for rule in shipped_config("idle_settings")["rules"]:
         if rule["when"] not in values or values[rule["when"]] != rule["is"]:
             continue

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -33,21 +33,28 @@ from espalier.training.wiring import build_callbacks, build_loggers, build_metho
 _LOST_PEER = "Connection (closed|reset) by peer|Broken pipe"  # gloo has no class for it
 
 
-def train(config: Config, sweep_job: int | None = None) -> RunFolder:
-    """Run or resume the training of a settled config. The number of a sweep's job goes into a new folder's name."""
+def train(config: Config, typed_keys: Collection[str], sweep_job: int | None = None) -> RunFolder:
+    """Start or resume a training run.
+
+    Args:
+        config: As `espalier.settings.recipes.settle` gives it.
+        typed_keys: The settings that the user set.
+        sweep_job: The number of a sweep's job, which goes into a new folder's name.
+    """
     method = _start(config)
     settings = method.context.settings
-    stem = str(settings.experiment).replace("/", "-")
-    if sweep_job is not None:
-        stem = f"{stem}-{sweep_job}"
+    stem = str(settings.experiment) if sweep_job is None else f"{settings.experiment}-{sweep_job}"
     with RunFolder.claimed(settings.run.dir, stem, "train", TRAINING_OUTPUTS) as folder:
-        _train(method, config, folder)
+        resumed = folder.checkpoint_to_resume()
+        if resumed:
+            method = build_method(folder.continued_config(resumed, config, typed_keys))
+        _train(method, folder, resumed)
     return folder
 
 
-def _train(method: Method, config: Config, folder: RunFolder) -> None:
+def _train(method: Method, folder: RunFolder, resumed: Checkpoint | None) -> None:
+    config = method.context.config
     settings = method.context.settings
-    resumed = folder.checkpoint_to_resume(config)
     first_step = resumed.step if resumed else 0
     init_from = read_checkpoint(settings.init_from) if settings.init_from and not resumed else None
 
@@ -55,6 +62,9 @@ def _train(method: Method, config: Config, folder: RunFolder) -> None:
     if resumed:
         data.keep_batch(resumed.data.get("batch_size"))
     callbacks = build_callbacks(config["callbacks"])
+    intervals = [callback.every_minutes for callback in callbacks if isinstance(callback, Saving)]
+    if method.takes_steps and not intervals:
+        raise UserError("Without its saving callback, the run would keep no weights. Leave that one under callbacks.")
     loggers = build_loggers(config, folder, first_step)
     trainer = make_trainer(settings.trainer, folder, data, callbacks, loggers, method.takes_steps)
 
@@ -67,7 +77,6 @@ def _train(method: Method, config: Config, folder: RunFolder) -> None:
     folder.write_config(config)
     _announce(trainer, data, folder, resumed)
 
-    intervals = [callback.every_minutes for callback in callbacks if isinstance(callback, Saving)]
     watching_signals = stopping.watching(folder.path, min(intervals, default=math.inf))
     with _closing_loggers(trainer, folder), _ending_with_any_rank(), watching_signals:
         if first_step < trainer.max_steps:
@@ -135,7 +144,7 @@ def evaluate(config: Config, checkpoint: Checkpoint, split: Split) -> RunFolder:
         trainer = make_evaluator(settings.trainer, folder)
 
         if data.splitter.is_own_validation and (evaluation := method.cross_validated()):
-            say("The model was fitted on its validation images too, so these are its cross-validated figures.")
+            say("The model was fitted on its validation images too, so these are its cross-validated metrics.")
             evaluation = evaluation.with_caveats("val", data.splitter.caveats("test"))
         else:
             with _ending_with_any_rank():

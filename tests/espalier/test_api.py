@@ -5,12 +5,15 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 import espalier
 from espalier.errors import UserError
 from espalier.settings import overrides
+from espalier.settings.composition import compose
+from espalier.stages import StageState, running_stage, shared_map
 from tests.running import CHECKOUT, metrics, refusal, run, tiny
 
 TEXTS = st.text(st.characters(min_codepoint=32, exclude_categories=["Cs", "Cc"]), max_size=12)
@@ -80,3 +83,42 @@ def test_the_help_of_train_explains_the_chosen_experiments_settings(capsys):
     printed = capsys.readouterr().out
     assert (CHECKOUT / "configs/model/annotation.yaml").read_text() in printed
     assert "model/yolo9000.yaml" not in printed
+
+
+def test_keyword_arguments_reach_the_config_as_typed_words_do():
+    Path("my nets").mkdir()
+    Path("my nets/start.weights").touch()
+    settings = {
+        "backbone": Path("my nets/start.weights"),
+        "model": {"senses": {"polar bear": "ice_bear.n.01"}, "optimizer": {"lr": 0.5}},
+    }
+    config = compose(overrides.as_words(settings))
+    assert config["backbone"]["weights"] == str(Path("my nets/start.weights").absolute())
+    assert config["model"]["senses"] == {"polar bear": "ice_bear.n.01"}
+    assert config["model"]["optimizer"]["lr"] == 0.5  # the sample's own rate gives way
+    assert config["model"]["optimizer"]["name"] == "adamw"
+
+
+def test_two_devices_train_from_python_and_the_caller_goes_on_alone(tiny_data):
+    words = [word for word in tiny(tiny_data, "unused") if not word.startswith("run.dir")]
+    trained = espalier.train(*words, "trainer.max_steps=2", trainer={"devices": 2})
+    assert trained.folder.parent.name == "runs"
+    assert espalier.evaluate(trained).metrics == pytest.approx(trained.metrics)
+
+
+def test_a_checkpoint_cannot_choose_where_outputs_go(trained, tiny_data):
+    content = torch.load(trained / "checkpoints/best.ckpt")
+    content["espalier"]["config"]["experiment"] = "x/../../elsewhere"
+    torch.save(content, "strange.ckpt")
+    run("predict", "ckpt=strange.ckpt", f"source={tiny_data}/coco/val2017/000001.jpg")
+    assert len(list(Path("runs").glob("*/predictions.json"))) == 1
+
+
+def test_two_maps_of_a_stage_may_have_the_same_title():
+    with running_stage(StageState({})):
+        assert shared_map(abs, [-1, -2], "Work") == [1, 2]
+        assert shared_map(abs, [-3, -4], "Work") == [3, 4]
+
+
+def test_a_run_that_would_save_nothing_is_refused(tiny_data, capsys):
+    assert "keep no weights" in refusal(capsys, "train", *tiny(tiny_data, "run"), "callbacks.saving=null")

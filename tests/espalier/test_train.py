@@ -200,7 +200,7 @@ def test_a_cluster_job_must_ask_for_the_sample(capsys, monkeypatch):
 def test_recipes(monkeypatch, words, recipe, root, width):
     configs = []
     monkeypatch.setenv("ESPALIER_DATA", "/sets")
-    monkeypatch.setattr("espalier.training.lifecycle.train", configs.append)
+    monkeypatch.setattr("espalier.training.lifecycle.train", lambda config, typed: configs.append(config))
     run("train", *words)
     (config,) = configs
     assert (config["recipe"], config["data"]["root"], config["backbone"]["width"]) == (recipe, root, width)

@@ -1,0 +1,61 @@
+"""Which settings may differ between a stopped run and the command that resumes it."""
+
+from collections.abc import Collection
+
+from espalier.settings import overrides
+from espalier.settings.components import TARGET, Config
+from espalier.settings.recipes import PATH_KEYS
+
+_HARDWARE_KEYS = {
+    "data.workers",
+    "trainer.accelerator",
+    "trainer.accumulate_grad_batches",
+    "trainer.compile",
+    "trainer.devices",
+    "trainer.num_nodes",
+    "trainer.precision",
+}
+# A release has changed the defaults of these, so the command that started a run may now give other values.
+_KEYS_WITH_NEW_DEFAULTS = (
+    "data.base_batch_size",
+    "data.batch_size",
+    "data.draw",
+    "data.train_sizes",
+    "model.optimizer.small_batch_power",
+    "model.start_objectness",
+    "trainer.sync_batchnorm",
+)
+
+
+def settings_to_keep(stored: Config, config: Config, typed_keys: Collection[str]) -> Config:
+    """The stored run's values that hold in place of today's defaults, by dotted key."""
+    before = overrides.flatten(stored)
+    now = overrides.flatten(config)
+    untyped = [key for key in _KEYS_WITH_NEW_DEFAULTS if key in before and key in now and key not in typed_keys]
+    return {key: before[key] for key in untyped if before[key] != now[key]}
+
+
+def conflicts(stored: Config, config: Config, fixed_paths: Collection[str] = ()) -> list[str]:
+    """A phrase for each setting whose change would make it another run.
+
+    Args:
+        stored: The config in the run's checkpoint.
+        config: The new one, in the same form.
+        fixed_paths: The keys of files that may not have moved. Others may.
+    """
+    before = overrides.flatten(stored)
+    now = overrides.flatten(config)
+    removed_plug_ins = [key for key in before if key.endswith(TARGET) and key not in now]
+    phrases = []
+    for key in [*now, *removed_plug_ins]:
+        old, new = before.get(key), now.get(key)
+        if old != new and (key in fixed_paths or not _may_change(key, old, new)):
+            phrases.append(f"{key} was {old} and is now {new}")
+    return phrases
+
+
+def _may_change(key: str, old: object, new: object) -> bool:
+    """A file may move, but `none` is another setting."""
+    if key in PATH_KEYS:
+        return not {old, new} & {"none", "supercategory"}
+    return key in _HARDWARE_KEYS
