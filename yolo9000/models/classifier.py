@@ -20,9 +20,8 @@ class PoolingHead(TreeHead):
 
     def __init__(self, channels: int, tree: WordTree, labelled_nodes: Sequence[int] | None = None) -> None:
         super().__init__(tree, labelled_nodes)
-        random_rows(
-            1, BOX_ROWS, channels
-        )  # skips a box's random numbers, so that a seed gives the run that it always did
+        # These draws are unused. A seed's run depends on how many numbers are drawn, and stored configs repeat it.
+        random_rows(1, BOX_ROWS, channels)
         self.class_weight, self.class_bias = random_rows(1, len(tree), channels)
         with torch.no_grad():
             self.class_weight.mul_(SMALL_START)
