@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from unittest import mock
 
 import nltk
 import pytest
@@ -34,6 +35,13 @@ def _sealed_off(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _with_own_environment():
+    """Commands set variables for the processes that they start, which must not reach the next test."""
+    with mock.patch.dict(os.environ):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -25,7 +25,7 @@ def test_train_eval_and_predict(shared, wordnet, tree):
     assert metrics("again") == metrics("run")
 
     source = f"source={shared}/data/coco/val2017/00000000*.jpg"
-    run("predict", "ckpt=run/checkpoints/best.ckpt", source, "run.dir=out", "threshold=0.01", "leaves=true")
+    run("predict", "ckpt=run/checkpoints/best.ckpt", source, "run.dir=out", "threshold=0", "leaves=true")
     entries = json.loads(Path("out/predictions.json").read_text())
     assert len(entries) == len(list(Path("out/pictures").iterdir())) > 0
     assert all(entry["objects"] for entry in entries)

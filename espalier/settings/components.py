@@ -8,6 +8,7 @@ import importlib
 import inspect
 import os
 import sys
+from annotationlib import Format
 from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
@@ -66,7 +67,7 @@ def build(config: Config, key: str, /, **extras: object) -> Any:
     target = find_target(config[TARGET], key)
     arguments = {name: value for name, value in config.items() if name != TARGET}
     try:
-        inspect.signature(target).bind(**arguments, **extras)
+        inspect.signature(target, annotation_format=Format.STRING).bind(**arguments, **extras)
     except TypeError as error:
         raise UserError(f"The settings under {key or 'predictor'} do not fit {config[TARGET]}: {error}.") from error
     with naming_keys(key):

@@ -82,11 +82,11 @@ def _resolved(raw: Config) -> Config:
 def _refuse_idle_settings(config: Config, typed_keys: Collection[str]) -> None:
     values = overrides.flatten(config)
     # A plug-in is meant to run, even if it was set in a file and not typed.
-    plug_ins = [key for key in values if ".custom_" in key and key.endswith("._target_")]
+    plug_ins = [key.removesuffix("._target_") for key in values if ".custom_" in key and key.endswith("._target_")]
     for rule in shipped_config("idle_settings")["rules"]:
         if rule["when"] not in values or values[rule["when"]] != rule["is"]:
             continue
-        for key in (*typed_keys, *plug_ins):
+        for key in (*plug_ins, *sorted(typed_keys)):
             if any(f"{key}.".startswith(f"{idle}.") for idle in rule["idle"]):
                 raise UserError(f"{key} has no effect where {rule['when']} is {rule['is']}: {rule['because']}.")
 

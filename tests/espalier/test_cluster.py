@@ -239,7 +239,7 @@ def test_wordnet_is_read_from_a_folder_that_colleagues_can_write_to(shared):
     subprocess.run(["chmod", "-R", "ug+w", "nltk_data"], check=True)
     script = """import json, nltk, pathlib
 from espalier.io.cache import Cache
-from yolo9000 import wordnet
+from yolo9000.hierarchy import wordnet
 nltk.download, nltk.data.path[:] = None, []
 wordnet.find_wordnet(Cache("cache"), pathlib.Path.cwd())
 print(json.dumps([wordnet.meanings_of(["beagle"], {}), nltk.data.path[0]]))"""

@@ -126,7 +126,7 @@ def test_a_failed_rank_scancel_and_the_time_limit_change_no_result(launcher_name
 def test_a_command_typed_in_the_shell_of_several_tasks_is_one_rank(slurm):
     Path("ask.py").write_text("from espalier.distributed import cluster\nprint('ranks:', cluster.launched_shape())")
     ask, tasks = f"{slurm.environment['PYTHON']} ask.py", ["srun", "--ntasks-per-node=2", "--nodes=1"]
-    assert slurm(*tasks, *ask.split()).count("ranks: (2, 1)") == 2
+    assert slurm(*tasks, *ask.split()).count("ranks: JobShape(ranks_per_node=2, nodes=1)") == 2
     in_a_terminal = ["script", "--quiet", "--return", "--command"]
     typed = f"{' '.join(tasks)} --pty bash -c 'if [ $SLURM_PROCID = 0 ]; then {ask}; fi; true'"
     assert "ranks: None" in slurm(*in_a_terminal, typed, os.devnull)
