@@ -1,5 +1,6 @@
 """The file in which an unfinished stage keeps its progress."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,37 +20,34 @@ def read_progress(path: Path, data_digest: str) -> Progress:
     saved = read_tensors(path)
     if saved.pop("data") != data_digest:
         return {}
-    return {migrate_stage_key(key): _with_arrays(part) for key, part in saved.items()}
+    return {migrate_stage_key(key): _converted(part, _from_stored) for key, part in saved.items()}
 
 
 def write_progress(path: Path, data_digest: str, progress: Progress) -> None:
-    write_tensors(path, _with_tensors(progress) | {"data": data_digest})
+    write_tensors(path, _converted(progress, _to_stored) | {"data": data_digest})
 
 
-def _with_tensors(value: Any) -> Any:
-    """NumPy's arrays become marked tensors, which PyTorch loads without running any code."""
-    match value:
-        case np.ndarray():
-            return {"numpy": torch.from_numpy(value.copy())}
-        case np.generic():
-            return value.item()
+def _converted(value: Any, convert: Callable[[Any], Any]) -> Any:
+    """`value` with `convert` applied to it and then to everything inside it."""
+    match value := convert(value):
         case dict():
-            return {key: _with_tensors(item) for key, item in value.items()}
+            return {key: _converted(item, convert) for key, item in value.items()}
         case list():
-            return list(map(_with_tensors, value))
+            return [_converted(item, convert) for item in value]
         case tuple():
-            return tuple(map(_with_tensors, value))
+            return tuple(_converted(item, convert) for item in value)
     return value
 
 
-def _with_arrays(value: Any) -> Any:
+def _to_stored(value: Any) -> Any:
+    """NumPy's arrays become marked tensors, which PyTorch loads without running any code."""
+    if isinstance(value, np.ndarray):
+        return {"numpy": torch.from_numpy(value.copy())}
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _from_stored(value: Any) -> Any:
     match value:
         case {"numpy": torch.Tensor() as tensor}:
             return tensor.numpy()
-        case dict():
-            return {key: _with_arrays(item) for key, item in value.items()}
-        case list():
-            return list(map(_with_arrays, value))
-        case tuple():
-            return tuple(map(_with_arrays, value))
     return value

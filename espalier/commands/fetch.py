@@ -1,5 +1,6 @@
 """`espalier fetch`: download what an experiment needs, for nodes that have no network."""
 
+from espalier.commands.usage import asks_for_help
 from espalier.io.console import say
 from espalier.settings.composition import compose
 
@@ -10,7 +11,7 @@ Takes the words of `espalier train`, and puts that run's pretrained weights and 
 
 
 def main(arguments: list[str]) -> None:
-    if {"-h", "--help"} & set(arguments):
+    if asks_for_help(arguments):
         print(USAGE)
         return
     from espalier.training.wiring import build_method

@@ -14,6 +14,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
+from espalier.commands.usage import asks_for_help
 from espalier.distributed import stopping
 from espalier.distributed.cluster import under_srun
 from espalier.errors import UserError
@@ -37,7 +38,7 @@ _NO_HYDRA_OUTPUT = (
 
 
 def main(arguments: list[str]) -> None:
-    if {"-h", "--help"} & set(arguments):
+    if asks_for_help(arguments):
         _print_help(arguments)
         return
     command_line = sys.argv
