@@ -11,7 +11,6 @@ from annotation.predictor import TagPredictor
 from annotation.taggers.kernel_head import KernelHead
 from annotation.taggers.networks import KernelTagger, Tagger, is_mirrored
 from espalier.backbones.base import as_input
-from espalier.backbones.timm_models import TimmBackbone
 from espalier.inference.onnx_export import Graph
 from espalier.inference.onnx_inputs import PreparedImage
 from espalier.vision.images import read_image
@@ -43,29 +42,11 @@ class KernelGraph(nn.Module):
         for number, view in enumerate(views):
             if is_mirrored(number):
                 view = view.flip(2)
-            features_by_view.append(self._probe(as_input(view, self.tagger.backbone)))
+            features_by_view.append(self.tagger.probe(as_input(view, self.tagger.backbone)))
         features = torch.stack(features_by_view).mean(0)
         features = features.half().float()  # the predictor rounds them too, and the head's scaling may magnify that
         scores = self.head.unconditioned(self.head.embed(features))
         return (scores.clamp(0, 1),)
-
-    def _probe(self, images: Tensor) -> Tensor:
-        """A timm backbone rounds sides to whole patches with `round`, which cannot be traced. We tell it the size."""
-        backbone = self.tagger.backbone
-        if not isinstance(backbone, TimmBackbone) or backbone.fixed_size:
-            return self.tagger.probe(images)
-        backbone.fixed_size = tuple(_round_to_multiple(side, backbone.patch) for side in images.shape[2:])
-        try:
-            return self.tagger.probe(images)
-        finally:
-            backbone.fixed_size = None
-
-
-def _round_to_multiple(side: int, step: int) -> int:
-    """`round(side / step) * step` in integer arithmetic. As with `round`, a half goes to the even count."""
-    is_odd = side // step % 2
-    count = (2 * side + step - 1 + is_odd) // (2 * step)
-    return count * step
 
 
 def tagger_graph(predictor: TagPredictor) -> Graph:

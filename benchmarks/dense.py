@@ -69,6 +69,7 @@ class DenseDetector(Detector):
     head: DenseHead
 
     def __init__(self, detector: Detector) -> None:
+        assert isinstance(detector.head, AnchorHead)
         head = DenseHead(detector.backbone.channels, detector.head.anchors, detector.head.tree).to(detector.head.device)
         head.load_state_dict(detector.head.state_dict())
         super().__init__(PlainDarknet19(detector.backbone), None, head)

@@ -85,8 +85,8 @@ def _bare(words: list[str], device: str, dtype: torch.dtype) -> tuple[float, flo
     def step() -> None:
         batch = data.on_after_batch_transfer(data.transfer_batch_to_device(next(batches), torch.device(device), 0), 0)
         with autocast:
-            maps = model.neck_maps(model.backbone_maps(batch.images))
-        terms = region_loss(model.head(maps), model.head, method.with_nodes(batch.targets), method.settings.loss, True)
+            output = model(batch.images)
+        terms = region_loss(output, model.head, method.with_nodes(batch.targets), method.settings.loss, True)
         optimizer.zero_grad()
         (torch.stack(list(terms.values())).sum() / len(batch.images)).backward()
         optimizer.step()

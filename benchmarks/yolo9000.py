@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -72,8 +73,8 @@ def _compare_training(detector: Detector, batch: TrainBatch, dtypes: dict[str, t
     def step(model: Detector, dtype: torch.dtype) -> float:
         """Gradients accumulate, as between the passes of a real step, so their buffers are not counted as memory."""
         with torch.autocast(device.type, torch.bfloat16, enabled=dtype != torch.float32):
-            maps = model.neck_maps(model.backbone_maps(batch.images))
-        terms = region_loss(model.head(maps), model.head, batch.targets, settings, with_prior=False)
+            output = model(batch.images)
+        terms = region_loss(output, cast(AnchorHead, model.head), batch.targets, settings, with_prior=False)
         loss = torch.stack(list(terms.values())).sum()
         loss.backward()
         return loss.item()

@@ -2,7 +2,7 @@
 rules:
   - when: model.frozen
     is: true
-    idle: [model.backbone_rate]
+    idle: [model.backbone_rate, model.layer_decay]
     because: the backbone does not learn. Set model.frozen=false
   - when: model.head
     is: kernel
@@ -20,3 +20,31 @@ rules:
     is: none
     idle: [model.senses]
     because: a flat tree needs no WordNet
+  - when: model.anchors
+    is: null
+    idle:
+      - model.start_objectness
+      - model.loss.spread
+      - model.loss.coordinates
+      - model.loss.object_scale
+      - model.loss.background_scale
+      - model.loss.prior_scale
+      - model.loss.prior_images
+      - model.loss.ignore_iou
+      - model.loss.match_anchors
+      - model.loss.rescore
+      - model.loss.favour_small_boxes
+    because: the anchor-free head has a loss of its own
+  - &windows
+    when: data.fit
+    is: stretch
+    idle:
+      - data.window
+      - data.balance
+      - data.augmentation.zoom
+      - data.augmentation.vertical_flip
+      - data.augmentation.quarter_turns
+      - data.augmentation.mosaic
+    because: training sees whole images, as in darknet. Set data.fit=area
+  - <<: *windows
+    is: letterbox

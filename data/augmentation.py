@@ -74,10 +74,14 @@ def recolour_batch(images: Tensor, changes: Tensor) -> Tensor:
 
 
 class Augmentation(Recolouring):
-    """For detection, as in darknet."""
+    """For detection. `configs/data/coco_imagenet.yaml` explains each setting."""
 
     jitter: Annotated[float, Field(ge=0, lt=0.5)]
     flip: Fraction
+    vertical_flip: Fraction = 0
+    quarter_turns: bool = False
+    mosaic: Fraction = 0
+    zoom: Annotated[float, Field(ge=1, le=4)] = 1
 
     def draw_transform(self, size: tuple[int, int], fit: Fit, rng: np.random.Generator) -> ResizeTransform:
         """Where an image of this width and height goes on the network's input."""

@@ -24,7 +24,7 @@ from espalier.io.cache import Cache
 from espalier.io.console import say
 from espalier.loading.cache_room import CachedArray, check_room
 from espalier.loading.data_sets import Split
-from espalier.loading.feature_cache import FeatureCache
+from espalier.loading.inputs import BatchInputs
 from espalier.records import Records
 from espalier.report.sections import Evaluation
 from espalier.stages import StageState, running_stage
@@ -45,6 +45,7 @@ class Method(LightningModule):
     """
 
     takes_steps = True  # of gradient training
+    scoring_cost = 1.0  # about how many images could be trained on while one is scored, for `trainer.max_minutes`
     spec_type: type[Spec] | None = None  # without one, the spec is a dict of plain data
 
     trainer: Any
@@ -112,9 +113,9 @@ class Method(LightningModule):
         """What the method will keep in the cache for each image. It is asked after `prepare_inference`."""
         return []
 
-    def features_for_batches(self) -> FeatureCache | None:
-        """A frozen backbone's maps, if the batches of joint training should hold these in place of images."""
-        return None
+    def inputs_for_batches(self) -> BatchInputs:
+        """The form of the images in the batches of joint training."""
+        return BatchInputs(self.trainer.datamodule.data.size)
 
     def batches(self, records: Records) -> Dataset:
         """The batches of these images, for a datamodule that leaves their form to the method (`BoxDataModule`)."""

@@ -1,35 +1,103 @@
-"""The feature cache of a detector whose backbone is frozen."""
+"""The feature cache of a detector whose backbone is frozen, and whether there is disk and time for it."""
 
+import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from espalier.distributed.devices import usable_cores
-from espalier.io.cache import Cache
+from espalier.distributed.ranks import gather, rank_and_count
+from espalier.io.cache import Cache, format_bytes
+from espalier.io.console import say
+from espalier.loading.cache_room import missing_bytes
 from espalier.loading.feature_cache import FeatureCache
+from espalier.loading.inputs import THUMBNAIL_CHANNELS
+from espalier.records import Records
 from espalier.settings.components import Config
 from espalier.vision.images import read_image
-from espalier.vision.transforms import resize_all
+from espalier.vision.transforms import Fit, batchable_groups, resize_all
 from yolo9000.models.detector import Detector
 
-BATCH_SIZE = {"cpu": 4, "cuda": 64}
+BATCH_SIZE = {"cpu": 2, "cuda": 64}
+MAX_DISK_SHARE = 0.9  # of the free space. Checkpoints need some too
+SMALLEST_SIZE = 224
+SIZE_STEP = 32
+COST_POWER = 2.5  # time grows with this power of the side: between a convolution's 2 and attention's 4
 
 
-def cached_maps(detector: Detector, architecture: Config, size: int, cache: Cache) -> FeatureCache:
-    """The backbone's last map (H, W, C) of each image, which is stretched to a square of `size` pixels."""
-    backbone = detector.backbone
-    device = next(backbone.parameters()).device
+@dataclass(frozen=True)
+class FrozenFeatures:
+    """Makes the cache for some images. With several ranks, all must call each method, and all get the same answer.
 
-    @torch.no_grad()
-    def compute(paths: list[Path]) -> np.ndarray:
-        with ThreadPoolExecutor(usable_cores()) as pool:
-            decoded_images = list(pool.map(lambda path: read_image(path, size), paths))
-        images, _ = resize_all(decoded_images, size, "stretch")
-        maps = detector.backbone_maps(torch.from_numpy(images).to(device))[-1]
-        return maps.to("cpu", torch.float16).contiguous().numpy()
+    Args:
+        detector: In its form for inference.
+        architecture: The backbone's.
+        fit: How an image is resized.
+        cache: The folder.
+        splits: The images.
+    """
 
-    cells = round(size / backbone.stride) ** 2
-    settings = {"backbone": architecture, "stretched_to": size}
-    return FeatureCache(cache, backbone, compute, settings, cells * backbone.channels)
+    detector: Detector
+    architecture: Config
+    fit: Fit
+    cache: Cache
+    splits: Sequence[Records]
+
+    def cache_at(self, size: int) -> FeatureCache:
+        """Each image's `Features` at this input size, packed."""
+        detector = self.detector
+
+        @torch.no_grad()
+        def compute(paths: list[Path]) -> list[np.ndarray]:
+            with ThreadPoolExecutor(usable_cores()) as pool:
+                images = list(pool.map(lambda path: read_image(path, size), paths))
+            arrays: dict[int, np.ndarray] = {}
+            for group in batchable_groups(images, self.fit):
+                batch, _ = resize_all([images[position] for position in group], size, self.fit, detector.cell)
+                packed = detector.features(torch.from_numpy(batch).to(detector.head.device)).packed()
+                arrays.update(zip(group, packed.to("cpu", torch.float16).contiguous().numpy(), strict=True))
+            return [arrays[position] for position in range(len(paths))]
+
+        channels = sum(detector.layout.channels) + (THUMBNAIL_CHANNELS if detector.needs_thumbnails else 0)
+        cells = round(size / detector.cell) ** 2
+        settings = {"backbone": self.architecture, "size": size, "fit": self.fit, "channels": channels}
+        return FeatureCache(self.cache, detector.backbone, compute, settings, cells * channels)
+
+    def has_room_for(self, features: FeatureCache) -> bool:
+        needed = missing_bytes(self.cache, [features.cached_array], self.splits)
+        free = self.cache.free_bytes()
+        if all(gather(needed <= MAX_DISK_SHARE * free)):
+            return True
+        say(
+            f"The features would take {format_bytes(needed)} of the cache {self.cache.root}, whose disk has "
+            f"{format_bytes(free)} free. So they are computed as needed, which is slower. "
+            "cache.dir can name another disk."
+        )
+        return False
+
+    def largest_size_within(self, seconds: float, size: int, may_shrink: bool) -> int | None:
+        """The largest input size up to `size` at which the cache can be filled in time. None if there is none."""
+        features = self.cache_at(size)
+        image_count = sum(map(len, self.splits))
+        missing_count = missing_bytes(self.cache, [features.cached_array], self.splits) / features.cached_array.size
+        seconds_per_image = max(gather(self._seconds_per_image(features))) / rank_and_count()[1]
+        if max(gather(missing_count)) * seconds_per_image <= seconds:
+            return size
+        smaller_sizes = range(size - SIZE_STEP, SMALLEST_SIZE - 1, -SIZE_STEP) if may_shrink else ()
+        for smaller in smaller_sizes:
+            if image_count * seconds_per_image * (smaller / size) ** COST_POWER <= seconds:
+                return smaller
+        return None
+
+    def _seconds_per_image(self, features: FeatureCache) -> float:
+        records = self.splits[0]
+        count = min(len(records), BATCH_SIZE[self.detector.head.device.type])
+        paths = [records.path(row) for row in range(count)]
+        features.compute(paths)  # a first pass is slow
+        start = time.monotonic()
+        features.compute(paths)
+        return (time.monotonic() - start) / count

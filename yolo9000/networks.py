@@ -7,9 +7,12 @@ from espalier.backbones.cpu_layers import use_cpu_layers
 from espalier.backbones.factory import BackboneFactory
 from espalier.backbones.initialising import without_random_weights
 from espalier.checkpoints.checkpoint import Checkpoint
+from espalier.errors import UserError
+from yolo9000.models.anchor_free_head import AnchorFreeHead
 from yolo9000.models.anchor_heads import AnchorHead, VotingHead
 from yolo9000.models.classifier import Classifier, PoolingHead
-from yolo9000.models.detector import Detector
+from yolo9000.models.detector import Detector, MapLayout
+from yolo9000.models.fine_neck import FineNeck
 from yolo9000.models.neck import SimilarityNeck
 from yolo9000.specs import ClassifierSpec, DetectorSpec
 
@@ -18,7 +21,7 @@ MODEL_KEY = "learner"  # it takes the gradient steps
 EMA_MODEL_KEY = "detector"  # the exponential moving average of its weights, which is scored and shipped
 EMA_PREFIX = f"{EMA_MODEL_KEY}."
 
-NECK_WINOGRAD_TILE = 5  # the default grid of 25 x 25 cells then needs no padding
+NECK_WINOGRAD_TILE = 5  # of the tiles that are exact enough, the one with the least arithmetic
 START_OBJECTNESS_BEHIND_NECK = 0.01
 
 
@@ -35,15 +38,21 @@ def build_network(spec: ClassifierSpec | DetectorSpec, backbone: Backbone) -> Cl
 def build_detector(spec: DetectorSpec, backbone: Backbone) -> Detector:
     if spec.neck is None:
         return Detector(backbone, None, _build_head(spec, backbone.channels, backbone.stride))
-    neck = SimilarityNeck(backbone.channels, spec.neck)
-    head = _build_head(spec, neck.channels, backbone.stride)
+    layout = MapLayout.of(backbone, spec.neck.depths)
+    neck: SimilarityNeck | FineNeck
+    if spec.neck.fine_width is None:
+        neck = SimilarityNeck(sum(layout.channels), spec.neck)
+    else:
+        neck = FineNeck(layout.channels, spec.neck, with_fine_map=spec.design == "anchor_free")
+    head = _build_head(spec, neck.channels, layout.cell)
     use_cpu_layers(neck, NECK_WINOGRAD_TILE)
-    head.start_at_anchors(START_OBJECTNESS_BEHIND_NECK)
-    return Detector(backbone, neck, head)
+    if isinstance(head, AnchorHead):
+        head.start_at_anchors(START_OBJECTNESS_BEHIND_NECK)
+    return Detector(backbone, neck, head, layout)
 
 
-def _build_head(spec: DetectorSpec, channels: int, stride: int) -> AnchorHead:
-    anchors = torch.tensor(spec.anchors) / stride
+def _build_head(spec: DetectorSpec, channels: int, cell: int) -> AnchorHead | AnchorFreeHead:
+    anchors = torch.tensor(spec.anchors) / cell
     tree = spec.tree.build()
     labelled_nodes = list(spec.nodes.values())
     match spec.design:
@@ -51,6 +60,10 @@ def _build_head(spec: DetectorSpec, channels: int, stride: int) -> AnchorHead:
             return AnchorHead(channels, anchors, tree, labelled_nodes)
         case "voting":
             return VotingHead(channels, anchors, tree, labelled_nodes, reach=spec.reach)
+        case "anchor_free":
+            if spec.neck is None or spec.neck.fine_width is None:
+                raise UserError("model.anchors=null needs a neck with a fine_width, as experiment=yolo9000_fast has.")
+            return AnchorFreeHead(channels, spec.neck.fine_width, tree, labelled_nodes)
 
 
 def load_network(

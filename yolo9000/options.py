@@ -17,6 +17,8 @@ from yolo9000.wordtree import WordTree
 # The default threshold is the score of a box with this objectness. Label-only images raise theirs to just 0.3.
 FAINT_OBJECTNESS = 0.25
 UNSURE_PROBABILITY = 0.6  # of that box's label in a tree, where descent goes on until P(child) falls to a half
+FEWEST_AUTO_DETECTIONS = 300
+DETECTIONS_PER_OBJECT = 3
 NO_TREE_TO_DESCEND = "this model's classes have no tree to descend"
 
 
@@ -25,7 +27,7 @@ class EvaluationSettings(Settings):
 
     threshold: Fraction
     nms_iou: Fraction
-    max_detections: PositiveInt
+    max_detections: PositiveInt | Literal["auto"]
 
 
 class DetectorSettings(Settings):
@@ -53,14 +55,19 @@ class DataLabels(NamedTuple):
     with_boxes: Sequence[str] = ()
 
 
-def evaluation_options(settings: EvaluationSettings, head: TreeHead, nodes: Sequence[int]) -> Options:
-    """For scoring the classes that have these nodes."""
+def evaluation_options(
+    settings: EvaluationSettings, head: TreeHead, nodes: Sequence[int], most_objects: int = 0
+) -> Options:
+    """For scoring the classes that have these nodes, in data whose most crowded image has `most_objects`."""
+    max_detections = settings.max_detections
+    if max_detections == "auto":
+        max_detections = max(FEWEST_AUTO_DETECTIONS, DETECTIONS_PER_OBJECT * most_objects)
     options = Options(
         threshold=settings.threshold,
         nms="classes",
         nms_iou=settings.nms_iou,
         classes=ClassScorer(head, nodes),
-        max_detections=settings.max_detections,
+        max_detections=max_detections,
     )
     return _with_rules_of_eval(options)
 

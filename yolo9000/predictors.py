@@ -15,7 +15,7 @@ from espalier.predictor import InferenceContext, Predictor
 from espalier.settings.validation import Fraction, InputSize, Settings
 from espalier.vision.darknet_letterbox import darknet_letterbox
 from espalier.vision.images import DecodedImage
-from espalier.vision.transforms import ResizeTransform, resize_all
+from espalier.vision.transforms import ResizeTransform, batchable_groups, resize_all
 from yolo9000.decoding import ClassScorer, descend
 from yolo9000.descriptions import describe_nodes, describe_objects
 from yolo9000.drawing import draw_image_label, draw_objects
@@ -54,7 +54,7 @@ class TreePredictor[NetworkSpec: (ClassifierSpec, DetectorSpec)](Predictor):
             letterboxes = [darknet_letterbox(image.pixels, width, height) for image in images]
             canvases, transforms = zip(*letterboxes, strict=True)
             return torch.stack(canvases), list(transforms)
-        batch, placed = resize_all(images, width, self.spec.fit)
+        batch, placed = resize_all(images, width, self.spec.fit, self.network.cell)
         return torch.from_numpy(batch), placed
 
     def _configure_size(self, size: int | None) -> None:
@@ -97,9 +97,13 @@ class Yolo9000Predictor(TreePredictor[DetectorSpec]):
 
     @torch.inference_mode()
     def __call__(self, images: list[DecodedImage]) -> list[Prediction]:
-        batch, transforms = self.resize(images)
-        output = self.network(batch.to(self.context.device))
-        return [{"objects": objects} for objects in self.objects(output, self.options, images, transforms)]
+        objects: dict[int, list[DetectedObject]] = {}
+        for positions in batchable_groups(images, self.spec.fit):
+            group = [images[position] for position in positions]
+            batch, transforms = self.resize(group)
+            output = self.network(batch.to(self.context.device))
+            objects.update(zip(positions, self.objects(output, self.options, group, transforms), strict=True))
+        return [{"objects": objects[position]} for position in range(len(images))]
 
     def objects(
         self, output: HeadOutput, options: Options, images: Sequence[DecodedImage], transforms: list[ResizeTransform]

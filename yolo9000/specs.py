@@ -9,6 +9,8 @@ from espalier.vision.transforms import Fit
 from yolo9000.models.neck import NeckSettings
 from yolo9000.wordtree import WordTree
 
+Design = Literal["darknet", "voting", "anchor_free"]  # an `AnchorHead`, a `VotingHead` or an `AnchorFreeHead`
+
 
 class StoredTree(Spec):
     ids: list[str]
@@ -43,8 +45,8 @@ class DetectorSpec(TreeSpec):
     category_ids: dict[str, str]  # COCO's id of each class, for its result files
     anchors: list[list[float]]  # widths and heights, in pixels of the input
     neck: NeckSettings | None
-    design: Literal["darknet", "voting"]  # an `AnchorHead` or a `VotingHead`
-    reach: int  # of that head, in cells
+    design: Design
+    reach: int  # of a head with anchors, in cells
 
 
 def spec_of(checkpoint: Checkpoint) -> ClassifierSpec | DetectorSpec:

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from espalier.checkpoints.checkpoint import Checkpoint
 from espalier.errors import UserError
 from yolo9000.hierarchy.synsets import synset_of
+from yolo9000.models.anchor_free_head import AnchorFreeHead
 from yolo9000.models.anchor_heads import AnchorHead
 from yolo9000.models.detector import Detector
 from yolo9000.models.head import TreeHead
@@ -25,7 +26,7 @@ def transfer_weights(network: TreeNetwork, checkpoint: Checkpoint) -> str:
         raise UserError("init_from holds another backbone. Use the backbone settings that it had.")
 
     # The head's rows mean something only if every layer below them is the checkpoint's.
-    neck = network.neck if isinstance(network, Detector) else nn.Identity()
+    neck = (isinstance(network, Detector) and network.neck) or nn.Identity()
     neck_weights = _weights_of(checkpoint, "neck")
     has_all_layers = _covers(network.backbone, backbone_weights) and _covers(neck, neck_weights)
     if not (has_all_layers and _fill_first_layers(neck, neck_weights)):
@@ -34,6 +35,8 @@ def transfer_weights(network: TreeNetwork, checkpoint: Checkpoint) -> str:
     head = network.head
     head_weights = _weights_of(checkpoint, "head")
     has_anchors = isinstance(head, AnchorHead) and _fill_box_rows(head, head_weights)
+    if isinstance(head, AnchorFreeHead):  # the same neck has served the same kind of head
+        head.box_layer.load_state_dict(_weights_of(checkpoint, "head.box_layer"))
     node_count = _fill_class_rows(head, head_weights, spec_of(checkpoint).tree.ids)
     taken = "its network and anchors" if has_anchors else "its network"
     return f"{taken}, with the rows of {node_count:,} of this tree's {len(head.tree):,} nodes"

@@ -16,16 +16,24 @@ base_batch_size: 64      # halved, down to 8, for a small data set
 workers: auto            # for each device
 # With model.frozen, training sees cached feature maps, whose size and colours are fixed. Then the second value of each
 # `unless_frozen` holds.
-train_sizes: ${unless_frozen:[320, 352, 384, 416, 448, 480, 512, 544, 576, 608], [${data.size}]}
-size: 544                # for evaluation and prediction
-fit: stretch             # as darknet of 2017; or letterbox, as later versions
-max_boxes: 30            # a training image with more keeps this many, chosen at random
+train_sizes: ${unless_frozen:[320, 352, 384, 416, 448, 480, 512, 544, 576, 608], null}  # null: only `size`
+size: 544                # for evaluation and prediction. auto: from the sizes of the objects
+fit: stretch             # to a square, as darknet of 2017; letterbox, as later versions; or area, which keeps the shape
+max_boxes: 30            # a training image with more keeps this many, chosen at random. null: all
+# With fit=area, training sees square windows of the images.
+window: 1                # their side, as a share of `size`. auto: the smallest that holds nearly every object
+balance: 0               # the share of them that is centred on an object, whose class is drawn evenly
 augmentation:
-  jitter: 0.2            # each edge moves by up to this share of the image
-  flip: 0.5
+  jitter: 0.2            # each edge moves by up to this share of the image. With fit=area, each side's zoom varies so
+  flip: 0.5              # the chance of mirroring an image from left to right
   hue: ${unless_frozen:0.1, 0}
   saturation: ${unless_frozen:0.75, 1}  # a factor between 1 and this, inverted half the time
   exposure: ${unless_frozen:0.75, 1}
+  # These need fit=area.
+  zoom: 1                # objects grow or shrink by up to this factor
+  vertical_flip: 0       # the chance of mirroring a window from top to bottom
+  quarter_turns: false   # turn each window by a random multiple of 90 degrees
+  mosaic: 0              # the chance that a window is pieced together from four images
 custom_augmentation: null  # your own, such as {_target_: my_code.Cutout, size: 8}. It runs before the colours change
 
 sample:

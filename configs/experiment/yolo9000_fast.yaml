@@ -1,5 +1,5 @@
 # @package _global_
-# A detector for your own boxes and labels: YOLO9000 on a frozen DINOv2-small.
+# A detector for your own boxes and labels: YOLO9000's tree and joint training on a frozen DINOv2-small.
 #
 # model/yolo9000.yaml and data/coco_imagenet.yaml describe the settings. docs/yolo9000.md says why these differ.
 defaults:
@@ -8,48 +8,62 @@ defaults:
   - override /backbone: timm
 
 data:
-  base_batch_size: 12
+  base_batch_size: 8
   labels_per_box: 0.5
-  train_sizes: ["${data.size}"]
-  size: 352
-  max_boxes: 100
-  augmentation: {jitter: 0.12}
+  train_sizes: null
+  size: auto
+  fit: area
+  max_boxes: null
+  window: ${unless_frozen:1, auto}
+  balance: 0.5
+  augmentation:
+    jitter: 0.08
+    flip: ${unless_frozen:0.5, 0}
+    hue: ${unless_frozen:0.015, 0}
+    zoom: ${unless_frozen:1.6, 1.3}
+    mosaic: ${unless_frozen:0.5, 0}
 
 model:
   frozen: true  # false fine-tunes the backbone
-  backbone_rate: 0.01  # when it is fine-tuned, the backbone learns at this share of the learning rate
-  anchors: 1
+  backbone_rate: 0.03
+  layer_decay: 0.8
+  anchors: null
   start_objectness: null  # a head that follows a neck has its own initialisation
-  # The neck is a small network between the backbone and the head. It estimates an object's extent by comparing each
-  # cell of the feature map with the others, in an embedding of `likeness` dimensions. Then `convolutions` layers of
-  # `width` channels refine that estimate. `dropout` applies to the backbone's channels.
-  neck: {width: 96, likeness: 64, convolutions: 3, dropout: 0.1}
+  # The neck is a small network between the backbone and the head.
+  neck:
+    depths: 3        # how many of the backbone's feature maps it reads
+    dropout: 0.1     # of their channels
+    likeness: 64     # the length of the vectors by which it tells how similar two cells are
+    width: 96        # the channels of its convolutions
+    convolutions: 1  # how many come before those on a coarser grid
+    fine_width: 48   # the channels of the fine map, from which boxes are predicted
   loss:
     positives: 9
-    spread: 0.1
-    coordinates: giou
-    coordinate_scale: 1
-    object_scale: 10
-    background_scale: 5
-    class_scale: 0.12
-    prior_images: 0
-    ignore_iou: 1
+    coordinate_scale: 2
+    class_scale: 1
     label_rule: objectness
     label_background: false
+    # These apply only if you set model.anchors.
+    spread: 0.1
+    coordinates: giou
+    object_scale: 10
+    background_scale: 5
+    prior_images: 0
+    ignore_iou: 1
   optimizer:
     name: adamw
-    lr: 0.005
+    lr: 0.003
     lr_batch_size: null
-    weight_decay: 0.1
+    weight_decay: 0.05
     warmup_steps: 100
     warmup_power: 1
     decay: cosine
-  evaluation: {threshold: 0.01}
+  evaluation: {threshold: 0.01, nms_iou: 0.55, max_detections: auto}
 
 trainer:
-  max_epochs: 10
+  max_epochs: auto
   longest_schedule: 100000
-  validations: 3
+  validations: 4
   accumulate_grad_batches: 1
 
 # What differs under recipe=sample, the short run that you get when you name no data.
@@ -59,8 +73,8 @@ sample:
   model:
     frozen: false
     backbone_rate: 1
+    layer_decay: 1
   data:
     size: 256
-    augmentation: {jitter: 0.1, hue: "${unless_frozen:0.02, 0}"}
   trainer:
     max_epochs: 3

@@ -1,10 +1,11 @@
 _target_: yolo9000.modules.detector.Yolo9000
 tree: null             # a .yaml, .csv or .tree file; supercategory; none for a flat one. Default: wordnet
 senses: null           # for WordNet, of names that have several: '{crane: crane.n.05}'
-anchors: 3             # how many to find by k-means, or [[width,height],...] in pixels of the input
+anchors: 3             # how many to find by k-means, or [[width,height],...] in pixels of the input. null: none
 average_decay: 0.9998  # of the weights' moving average; 0 switches it off
 frozen: false          # train only what follows the backbone, on its cached maps
 backbone_rate: 1       # a factor on the backbone's learning rate
+layer_decay: 1         # each twelfth of the backbone learns at this share of the rate of the twelfth after it
 start_objectness: 0.1  # a new head's boxes start as their anchors, with this objectness. null: at random, as in darknet
 neck: null             # layers between the backbone and the head: see experiment/yolo9000_fast.yaml
 
@@ -41,6 +42,6 @@ optimizer:
 evaluation:
   threshold: 0.005      # on a box's objectness, and on its score for each class
   nms_iou: 0.45         # within each class
-  max_detections: 100   # in an image
+  max_detections: 100   # in an image. auto: 300, or three for each object of the most crowded image
 
 custom_loss: null  # a class of your own that changes the loss terms: see docs/extending.md

@@ -1,5 +1,7 @@
 """The datamodule of joint training: images with boxes, mixed with images that have only a label."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -14,17 +16,19 @@ from espalier.loading.data_sets import DetectionData
 from espalier.loading.sampling import MixedStream
 from espalier.loading.splitting import Source, Splitter
 from espalier.records import Records, Splits
-from espalier.settings.validation import InputSize
+from espalier.settings.validation import Fraction, InputSize
 from espalier.training.datamodule import DataModule
 
 from ..augmentation import Augmentation, recolour_batch
 from ..box_sets import BoxSet, read_box_set
+from ..input_sizes import ObjectSizes
 from ..label_sets import read_label_set
 from ..plug_ins import CustomAugmentationSettings, CustomReaderSettings
 from ..reading.locate import named_folder
 from ..sample.files import TREE_FILE, sample_root
 from ..splits import NO_SPLITS, SplitSettings, describe_splits, require_boxes
 from .joint_batches import EvalBatches, TrainBatches
+from .window_batches import WindowBatches
 
 SMALLEST_BATCH = 8
 EVAL_PIXELS = {"cpu": 2 * 544**2, "cuda": 32 * 544**2}  # in one evaluation batch
@@ -39,16 +43,18 @@ class JointSettings(LoaderSettings, SplitSettings, CustomAugmentationSettings, C
     labels_per_box: NonNegativeFloat
     max_label_classes: PositiveInt
     memorise: PositiveInt | None
-    train_sizes: Annotated[list[InputSize], Field(min_length=1)]
-    size: InputSize
-    fit: Literal["stretch", "letterbox"]
-    max_boxes: PositiveInt
+    train_sizes: Annotated[list[InputSize], Field(min_length=1)] | None
+    size: InputSize | Literal["auto"]
+    fit: Literal["stretch", "letterbox", "area"]
+    window: Annotated[float, Field(gt=0, le=1)] | Literal["auto"]
+    balance: Fraction
+    max_boxes: PositiveInt | None
     augmentation: Augmentation
 
     def need_pixels(self) -> list[str]:
         """The keys of the settings in use that cannot be applied to a frozen backbone's cached feature maps."""
         is_in_use = {
-            "data.train_sizes": set(self.train_sizes) != {self.size},
+            "data.train_sizes": any(size != self.size for size in self.train_sizes or ()),
             "data.augmentation.hue": self.augmentation.hue != 0,
             "data.augmentation.saturation": self.augmentation.saturation != 1,
             "data.augmentation.exposure": self.augmentation.exposure != 1,
@@ -85,20 +91,23 @@ class JointDataModule(DataModule):
         labels = splits.get("labels", NO_SPLITS)
         require_boxes(boxes, box_set.train.root, splitter.used_splits)
         classes = {name for records in (*boxes, *labels) for name in records.all_classes()}
+        size, window = self._input_geometry(boxes.train)
 
         self.data = DetectionData(
             boxes=boxes,
             labels=labels,
             classes=tuple(sorted(classes)),
             tree_file=tree_file,
-            train_size=int(np.median(settings.train_sizes)),
-            size=settings.size,
+            train_size=int(np.median(settings.train_sizes or size)),
+            size=size,
             fit=settings.fit,
             root=root,
             protocol=box_set.protocol,
             supercategories=box_set.supercategories,
             category_ids=box_set.category_ids,
             settings_that_need_pixels=settings.need_pixels(),
+            size_is_chosen=settings.size == "auto",
+            window=window,
         )
         self.configure_loaders(settings.model_copy(update={"base_batch_size": self._base_batch_size()}))
 
@@ -125,6 +134,16 @@ class JointDataModule(DataModule):
             if label_set:
                 sources["labels"] = settings.source(*label_set, self.seed)
         return sources
+
+    def _input_geometry(self, train: Records) -> tuple[int, float]:
+        """The input's size, and the training window as a share of it."""
+        size = self.settings.size
+        window = self.settings.window if self.settings.fit == "area" else 1
+        if size == "auto" or window == "auto":
+            objects = ObjectSizes(train)
+            size = objects.input_size() if size == "auto" else size
+            window = objects.window(size) if window == "auto" else window
+        return size, window
 
     def _base_batch_size(self) -> int:
         """Halved for a small set, to which darknet's 64 would leave few steps."""
@@ -156,21 +175,32 @@ class JointDataModule(DataModule):
         with_boxes = set(boxes.train.box_classes())
         without_boxes = set(labels.train.label_classes()) - with_boxes
         lines.append(f"Classes: {len(with_boxes):,} with boxes and {len(without_boxes):,} without boxes.")
+        if self.data.size_is_chosen:
+            lines.append(f"The objects' sizes ask for data.size={self.data.size}.")
+        if self.settings.fit == "area":
+            lines.append(
+                f"Training sees windows of {self.data.window:.0%} of an image's side, and centres "
+                f"{self.settings.balance:.0%} of them on an object of an evenly drawn class."
+            )
         return "\n".join(lines)
 
     def train_dataloader(self) -> DataLoader:
-        batches = TrainBatches(
+        inputs = self.method.inputs_for_batches()
+        make_batches: Callable[..., TrainBatches] = TrainBatches
+        if self.settings.fit == "area":
+            make_batches = partial(WindowBatches, window=self.data.window, balance=self.settings.balance)
+        batches = make_batches(
             boxes=self.data.boxes.train,
             labels=self.data.labels.train,
             class_index={name: index for index, name in enumerate(self.data.classes)},
             augmentation=self.settings.augmentation,
             fit=self.settings.fit,
             max_boxes=self.settings.max_boxes,
-            features=self.method.features_for_batches(),
+            inputs=inputs,
             gpu_recolours=self.feeds_a_gpu,
             custom_augmentation=self.custom_augmentation,
         )
-        return self.run_loader(batches, self.stream, self.settings.train_sizes)
+        return self.run_loader(batches, self.stream, self.settings.train_sizes or [inputs.size])
 
     def on_after_batch_transfer(self, batch: TrainBatch | EvalBatch, dataloader_idx: int) -> TrainBatch | EvalBatch:
         if isinstance(batch, TrainBatch) and batch.colours is not None:
@@ -184,12 +214,13 @@ class JointDataModule(DataModule):
         return [self._eval_loader(self.data.boxes.test, "boxes"), self._eval_loader(self.data.labels.test, "labels")]
 
     def _eval_loader(self, records: Records, source: Literal["boxes", "labels"]) -> DataLoader:
-        size = self.settings.size
-        batch_size = max(1, EVAL_PIXELS[self.trainer.strategy.root_device.type] // size**2)
-        features = self.method.features_for_batches()
-        batches = EvalBatches(records, source, size, self.settings.fit, features)
+        inputs = self.method.inputs_for_batches()
+        batch_size = max(1, EVAL_PIXELS[self.trainer.strategy.root_device.type] // inputs.size**2)
+        if self.settings.fit == "area":  # each image has a shape of its own
+            batch_size = 1
+        batches = EvalBatches(records, source, inputs, self.settings.fit)
         # Workers would be started before the test split's feature maps are in the cache.
-        return self.shared_loader(batches, len(records), batch_size, in_workers=not features)
+        return self.shared_loader(batches, len(records), batch_size, in_workers=not inputs.cache)
 
 
 def _memorised(train: Records, count: int) -> Splits:

@@ -13,6 +13,7 @@ from espalier.errors import NoDataError
 from espalier.loading.batch_size import LoaderSettings
 from espalier.loading.batches import Targets, TrainBatch
 from espalier.loading.data_sets import DetectionData
+from espalier.loading.inputs import BatchInputs
 from espalier.loading.sampling import BatchPlan, MixedStream
 from espalier.loading.splitting import Splitter
 from espalier.records import Records
@@ -124,4 +125,5 @@ class LabelDataModule(DataModule):
         return self._eval_loader(self.data.labels.test)
 
     def _eval_loader(self, records: Records) -> DataLoader:
-        return self.shared_loader(EvalBatches(records, "labels", self.data.size, "crop"), len(records), EVAL_BATCH)
+        batches = EvalBatches(records, "labels", BatchInputs(self.data.size), "crop")
+        return self.shared_loader(batches, len(records), EVAL_BATCH)

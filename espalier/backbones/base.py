@@ -45,8 +45,8 @@ class Backbone(nn.Module):
                 return module.mean
         return next(self.parameters()).new_full((3, 1, 1), 0.5)
 
-    def feature_maps(self, images: Tensor) -> list[Tensor]:
-        """Feature maps from fine to coarse. The last is what `forward` returns, and by default the only one."""
+    def feature_maps(self, images: Tensor, count: int = 1) -> list[Tensor]:
+        """At most `count` feature maps, from shallow to deep. By default there is only that of `forward`."""
         return [self(images)]
 
     def summary(self, images: Tensor) -> Tensor:

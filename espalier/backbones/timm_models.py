@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import timm
 import torch
@@ -79,7 +79,27 @@ class TimmBackbone(Backbone):
 
     def forward(self, images: Tensor) -> Tensor:
         images = self._preprocess(images)
-        features = self.model.forward_features(images)
+        return self._as_map(self.model.forward_features(images), images)
+
+    def feature_maps(self, images: Tensor, count: int = 1) -> list[Tensor]:
+        """A transformer's come from blocks a quarter of its depth apart, and others' from the last two stages."""
+        if count == 1 or not hasattr(self.model, "forward_intermediates"):
+            return super().feature_maps(images)
+        images = self._preprocess(images)
+        strides = [layer["reduction"] for layer in self.model.feature_info]
+        if len(set(strides)) > 1:
+            last, (earlier, _) = self.model.forward_intermediates(images, indices=2)
+            return [earlier, self._as_map(last, images)]
+        blocks = range(len(strides) - 1, -1, -max(1, len(strides) // 4))[:count]
+        return self.model.forward_intermediates(images, indices=sorted(blocks), norm=True, intermediates_only=True)
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        super().compile(*args, **kwargs)
+        if hasattr(self.model, "forward_intermediates"):  # `feature_maps` does not go through `forward`
+            self.model.forward_intermediates = torch.compile(self.model.forward_intermediates, *args, **kwargs)
+
+    def _as_map(self, features: Tensor, images: Tensor) -> Tensor:
+        """The model's output for these images, as (B, C, rows, columns)."""
         if features.ndim == 3:
             return self._tokens_as_map(features, images.shape[2], images.shape[3])
         if getattr(self.model, "output_fmt", None) == "NHWC":
@@ -94,7 +114,10 @@ class TimmBackbone(Backbone):
         return self.standardise(images)
 
     def _in_whole_patches(self, side: int) -> int:
-        return max(1, round(side / self.patch)) * self.patch
+        """`round(side / patch) * patch` in integers, which ONNX can trace. As with `round`, a half goes to even."""
+        is_odd = side // self.patch % 2
+        count = (2 * side + self.patch - 1 + is_odd) // (2 * self.patch)
+        return cast(int, torch.sym_max(1, count)) * self.patch
 
     def _tokens_as_map(self, tokens: Tensor, height: int, width: int) -> Tensor:
         """A transformer's (B, tokens, C) for an input of this size, as (B, C, rows, columns)."""

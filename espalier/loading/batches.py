@@ -21,6 +21,7 @@ class TrainBatch(NamedTuple):
     images: Tensor  # (B, H, W, 3) RGB bytes, or a frozen backbone's feature maps
     targets: Targets
     colours: Tensor | None = None  # (B, 3) colour changes that the datamodule will make on the GPU
+    thumbnails: Tensor | None = None  # beside feature maps: see `espalier.loading.inputs`
 
 
 class EvalBatch(NamedTuple):
@@ -29,6 +30,7 @@ class EvalBatch(NamedTuple):
     rows: list[int]  # in that source's records
     transforms: list[ResizeTransform]  # where each image lies on the input
     sizes: list[tuple[int, int]]  # the width and height of each original image
+    thumbnails: Tensor | None = None
 
 
 class TagBatch(NamedTuple):

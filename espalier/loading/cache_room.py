@@ -25,10 +25,15 @@ def check_room(cache: Cache, arrays: Sequence[CachedArray], splits: Sequence[Rec
     """A sentence on what the cache will need. Refuses if that does not fit."""
     if not arrays:
         return f"This run adds no features to the cache {cache.root}."
-    needed = sum(_missing_bytes(cache, arrays, records) for records in splits if len(records))
+    needed = missing_bytes(cache, arrays, splits)
     cache.require_room(needed, "The features of these images")
     free = cache.free_bytes()
     return f"The cache {cache.root} needs about {format_bytes(needed)} more, and has {format_bytes(free)} free."
+
+
+def missing_bytes(cache: Cache, arrays: Sequence[CachedArray], splits: Sequence[Records]) -> int:
+    """About how much disk the arrays that are not cached yet will take."""
+    return sum(_missing_bytes(cache, arrays, records) for records in splits if len(records))
 
 
 def _missing_bytes(cache: Cache, arrays: Sequence[CachedArray], records: Records) -> int:

@@ -36,6 +36,7 @@ class FeatureCache:
     ) -> None:
         self.cache = cache
         self.compute = compute
+        self._contents: dict[Path, str] = {}  # training asks for an image many times, and a photo is slow to hash
         key = {
             "weights": fingerprint(backbone, skip=() if uses_dense_layers else "dense."),
             "precision": str(next(backbone.parameters()).dtype),
@@ -45,7 +46,10 @@ class FeatureCache:
 
     def get(self, paths: Sequence[Path]) -> list[np.ndarray]:
         """The array of each image."""
-        return self.get_by_content(paths, list(map(content_key, paths)))
+        for path in paths:
+            if path not in self._contents:
+                self._contents[path] = content_key(path)
+        return self.get_by_content(paths, [self._contents[path] for path in paths])
 
     def get_by_content(self, paths: Sequence[Path], contents: Sequence[str]) -> list[np.ndarray]:
         """The same, for a caller that already has each file's `content_key`."""

@@ -1,5 +1,6 @@
-"""COCO's detection metrics, equal to those of pycocotools."""
+"""COCO's detection metrics, equal to those of pycocotools except where an image is too crowded for its limit."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +15,9 @@ type _Annotation = dict[str, Any]  # one box, as in COCO's JSON files
 # Indices on the axes of the evaluator's results.
 _IOU_50, _IOU_75 = 0, 5
 _ANY_SIZE, _SMALL, _MEDIUM, _LARGE = range(4)
-_TOP_1, _TOP_10, _TOP_100 = range(3)  # the detections that count in each image
+_TOP_1, _TOP_10, _TOP_100, _TOP_COUNTED = 0, 1, 2, -1  # the best detections of each image
+
+_COCOS_LIMIT = 100  # on the detections of a class that count in an image
 
 _CATEGORY_ID = 1  # the evaluator sees one class at a time
 
@@ -81,9 +84,12 @@ def _class_metrics(objects: list[_Annotation], detections: list[_Annotation]) ->
         return COCO({"images": images, "categories": [{"id": _CATEGORY_ID}], "annotations": annotations})
 
     evaluator = COCOeval_faster(data_set(objects), data_set(detections), "bbox", print_function=lambda *_: None)
+    most_objects = max(Counter(annotation["image_id"] for annotation in objects).values())
+    if most_objects > _COCOS_LIMIT:  # even perfect detections would miss objects, so all count
+        evaluator.params.maxDets = [1, 10, _COCOS_LIMIT, _COCOS_LIMIT + len(detections)]
     evaluator.evaluate()
     evaluator.accumulate()
-    precision = evaluator.eval["precision"][:, :, 0, :, _TOP_100]  # (IoUs, recall levels, sizes)
+    precision = evaluator.eval["precision"][:, :, 0, :, _TOP_COUNTED]  # (IoUs, recall levels, sizes)
     ap = precision.mean(1)  # (IoUs, sizes)
     recall = evaluator.eval["recall"][:, 0].mean(0)  # (sizes, numbers of detections)
     metrics = {
@@ -96,9 +102,9 @@ def _class_metrics(objects: list[_Annotation], detections: list[_Annotation]) ->
         "recall1": recall[_ANY_SIZE, _TOP_1],
         "recall10": recall[_ANY_SIZE, _TOP_10],
         "recall100": recall[_ANY_SIZE, _TOP_100],
-        "recall_small": recall[_SMALL, _TOP_100],
-        "recall_medium": recall[_MEDIUM, _TOP_100],
-        "recall_large": recall[_LARGE, _TOP_100],
+        "recall_small": recall[_SMALL, _TOP_COUNTED],
+        "recall_medium": recall[_MEDIUM, _TOP_COUNTED],
+        "recall_large": recall[_LARGE, _TOP_COUNTED],
     }
     return {key: float(value) for key, value in metrics.items()}
 

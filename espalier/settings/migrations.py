@@ -60,7 +60,7 @@ def _from_1(config: Config) -> None:
 
 
 def _from_2(config: Config) -> None:
-    add_missing(config["trainer"], sync_batchnorm=False)
+    add_missing(config["trainer"], sync_batchnorm=False, max_minutes=None)
     _data_from_2(config["data"])
     _model_from_2(config["model"])
 
@@ -78,6 +78,9 @@ def _data_from_2(data: Config) -> None:
         add_missing(data, base_batch_size=64 if data["batch_size"] == "auto" else data["batch_size"])
     if name in ("data/coco_imagenet", "data/imagenet", "data/tags"):
         add_missing(data, custom_augmentation=None)
+    if name == "data/coco_imagenet":
+        add_missing(data, window=1, balance=0)
+        add_missing(data["augmentation"], zoom=1, vertical_flip=0, quarter_turns=False, mosaic=0)
     if name in ("data/coco_imagenet", "data/results", "data/tags", "data/voc"):
         add_missing(data, custom_reader=None)
 
@@ -88,4 +91,6 @@ def _model_from_2(model: Config) -> None:
         add_missing(model["optimizer"], small_batch_power=1)
         add_missing(model, custom_loss=None)
     if name == "model/yolo9000":
-        add_missing(model, start_objectness=None)
+        add_missing(model, start_objectness=None, layer_decay=1)
+        if model["neck"]:
+            add_missing(model["neck"], depths=1, fine_width=None)

@@ -25,14 +25,39 @@ _KEYS_WITH_NEW_DEFAULTS = (
     "model.start_objectness",
     "trainer.sync_batchnorm",
 )
+_FAST_DETECTOR_GROUPS = (
+    "data.augmentation.",
+    "data.balance",
+    "data.fit",
+    "data.max_boxes",
+    "data.size",
+    "data.window",
+    "model.anchors",
+    "model.backbone_rate",
+    "model.evaluation.",
+    "model.layer_decay",
+    "model.loss.",
+    "model.neck.",
+    "model.optimizer.",
+    "trainer.max_epochs",
+    "trainer.validations",
+)
 
 
 def settings_to_keep(stored: Config, config: Config, typed_keys: Collection[str]) -> Config:
     """The stored run's values that hold in place of today's defaults, by dotted key."""
     before = overrides.flatten(stored)
     now = overrides.flatten(config)
-    untyped = [key for key in _KEYS_WITH_NEW_DEFAULTS if key in before and key in now and key not in typed_keys]
+    changed_keys = list(_KEYS_WITH_NEW_DEFAULTS)
+    if _is_fast_detector_with_anchors(before):
+        changed_keys += [key for key in before if key.startswith(_FAST_DETECTOR_GROUPS)]
+    untyped = [key for key in changed_keys if key in before and key in now and key not in typed_keys]
     return {key: before[key] for key in untyped if before[key] != now[key]}
+
+
+def _is_fast_detector_with_anchors(stored: Config) -> bool:
+    """Whether these flattened settings are of `yolo9000_fast` as format 2 had it. Most of its defaults have changed."""
+    return stored.get("model.neck.fine_width", 0) is None
 
 
 def conflicts(stored: Config, config: Config, fixed_paths: Collection[str] = ()) -> list[str]:

@@ -9,6 +9,9 @@ from espalier.distributed.devices import choose_accelerator, choose_precision
 from espalier.settings.components import Config
 from espalier.settings.validation import Settings, naming_keys
 
+AUTO_EPOCHS_OF_ONE_STEP = 400
+FEWEST_AUTO_EPOCHS = 6
+
 
 class TrainerSettings(Settings):
     """The keys under `trainer` that we interpret. All others go to Lightning as they are."""
@@ -17,9 +20,10 @@ class TrainerSettings(Settings):
 
     accelerator: str
     precision: str | int
-    max_epochs: PositiveFloat
+    max_epochs: PositiveFloat | Literal["auto"]
     longest_schedule: PositiveInt | None
     max_steps: PositiveInt | None
+    max_minutes: PositiveFloat | None
     validations: PositiveInt
     freeze_batch_norm: bool
     sync_batchnorm: bool | None
@@ -28,7 +32,7 @@ class TrainerSettings(Settings):
 
     def steps(self, steps_per_epoch: int, batch_growth: float = 1) -> int:
         """The length of the run. With a grown batch, the longest schedule shows as many images as it would have."""
-        by_epochs = math.ceil(self.max_epochs * steps_per_epoch)
+        by_epochs = math.ceil(self._epochs(steps_per_epoch) * steps_per_epoch)
         if not by_epochs:
             return 0
         if self.max_steps:
@@ -36,6 +40,12 @@ class TrainerSettings(Settings):
         if self.longest_schedule:
             return min(by_epochs, math.ceil(self.longest_schedule / batch_growth))
         return by_epochs
+
+    def _epochs(self, steps_per_epoch: int) -> float:
+        """With `auto`, four times the images get twice the steps, until the epochs would become too few."""
+        if self.max_epochs != "auto":
+            return self.max_epochs
+        return max(FEWEST_AUTO_EPOCHS, AUTO_EPOCHS_OF_ONE_STEP / math.sqrt(max(1, steps_per_epoch)))
 
 
 class FolderSettings(Settings):

@@ -2,6 +2,7 @@
 
 import math
 import re
+import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -25,6 +26,7 @@ from espalier.report.sections import Evaluation, Table
 from espalier.settings.components import Config, with_names
 from espalier.training.context import RunContext
 from espalier.training.datamodule import DataModule
+from espalier.training.deadline import Deadline
 from espalier.training.loggers import WandbLogger, log_galleries
 from espalier.training.saving import Saving
 from espalier.training.trainer import make_evaluator, make_trainer, sync_batch_norm
@@ -53,6 +55,7 @@ def train(config: Config, typed_keys: Collection[str], sweep_job: int | None = N
 
 
 def _train(method: Method, folder: RunFolder, resumed: Checkpoint | None) -> None:
+    started = time.monotonic()
     config = method.context.config
     settings = method.context.settings
     first_step = resumed.step if resumed else 0
@@ -65,10 +68,14 @@ def _train(method: Method, folder: RunFolder, resumed: Checkpoint | None) -> Non
     intervals = [callback.every_minutes for callback in callbacks if isinstance(callback, Saving)]
     if method.takes_steps and not intervals:
         raise UserError("Without its saving callback, the run would keep no weights. Leave that one under callbacks.")
+    if minutes := settings.trainer.max_minutes:
+        callbacks.insert(0, Deadline(minutes, started))
     loggers = build_loggers(config, folder, first_step)
     trainer = make_trainer(settings.trainer, folder, data, callbacks, loggers, method.takes_steps)
 
     method.set_up(data, resumed)
+    if minutes and method.stages():
+        raise UserError("trainer.max_minutes cannot shorten the stages that this method ends with. Leave it out.")
     if init_from:
         method.start_from(init_from)
     elif not resumed:

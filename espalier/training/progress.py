@@ -17,6 +17,7 @@ class Progress(Callback):
         loss = trainer.callback_metrics.get("loss/total")
         if loss is not None:
             self._training_bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
+        self._training_bar.total = trainer.max_steps  # `trainer.max_minutes` may change it
         new_steps = trainer.global_step - self._training_bar.n  # 0 while gradients are being accumulated
         self._training_bar.update(new_steps)
 

@@ -17,6 +17,7 @@ MAX_WARMUP_SHARE = 0.1  # a warm-up or a burn-in takes at most this share of a r
 GROWN_WARMUP_STEPS = 500  # the shortest warm-up for the higher rate of a grown batch
 DROP_FACTOR = 0.1  # of the rate, at each of `drops_at`
 ADAM_BETA_2 = 0.999
+LAYER_GROUPS = 12  # as many as a small vision transformer has blocks
 
 
 class _Batches(Protocol):
@@ -124,6 +125,13 @@ class OptimizerSettings(Settings):
             {"params": parameters, "lr": lr * boost, "weight_decay": self.weight_decay if has_decay else 0.0}
             for (boost, has_decay), parameters in members.items()
         ]
+
+
+def layer_rates(network: nn.Module, rate: float, decay: float) -> dict[nn.Parameter, float]:
+    """Factors on the learning rate: `rate` for a network's last layers, and less by `decay` for each group before."""
+    parameters = list(network.parameters())
+    groups_from_the_end = [LAYER_GROUPS * index // len(parameters) for index in range(len(parameters))]
+    return {weight: rate * decay**group for weight, group in zip(parameters[::-1], groups_from_the_end, strict=True)}
 
 
 def _zero_momentum(optimizer: optim.SGD) -> None:

@@ -1,5 +1,6 @@
 """Resizing an image to a network's input, and moving its boxes there and back."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -12,7 +13,8 @@ GREY = (128, 128, 128)
 MIN_AREA_SIDE = 64  # `resize_to_area` makes no side shorter
 
 # How an image fills a square: distorted to it, scaled to lie inside it, or scaled to cover it.
-Fit = Literal["stretch", "letterbox", "crop"]
+# With `area` there is no square: the image keeps its shape, and is scaled to the square's area.
+Fit = Literal["stretch", "letterbox", "crop", "area"]
 
 
 def shrink_to(pixels: np.ndarray, side: int) -> np.ndarray:
@@ -110,6 +112,14 @@ class ResizeTransform(NamedTuple):
         return in_pixels.reshape(-1, 4)
 
 
+def batchable_groups(images: Sequence[DecodedImage], fit: str) -> list[list[int]]:
+    """The positions of the images that `resize_all` can take together."""
+    groups = defaultdict(list)
+    for position, image in enumerate(images):
+        groups[image.pixels.shape if fit == "area" else None].append(position)
+    return list(groups.values())
+
+
 def _source_cells(count: int, start: float, extent: float) -> np.ndarray:
     """Along one axis of `count` cells: the cell of the image that lies under the centre of each cell of the canvas."""
     centres = (np.arange(count) + 0.5) / count
@@ -122,12 +132,23 @@ def _top_left_first(corners: np.ndarray) -> np.ndarray:
     return np.sort(corners, axis=1)
 
 
-def resize_all(images: Sequence[DecodedImage], side: int, fit: Fit) -> tuple[np.ndarray, list[ResizeTransform]]:
+def resize_all(
+    images: Sequence[DecodedImage], side: int, fit: Fit, step: int = 1
+) -> tuple[np.ndarray, list[ResizeTransform]]:
     """Make a batch for evaluation or prediction.
 
+    Args:
+        images: With the fit `area`, they must have the same size.
+        side: Of the square.
+        fit: How an image fills it.
+        step: As for `resize_to_area`. The other fits ignore it.
+
     Returns:
-        The canvases, (B, side, side, 3) as RGB bytes, and the transform of each image.
+        The canvases, (B, H, W, 3) as RGB bytes, and the transform of each image.
     """
+    if fit == "area":
+        canvases = [resize_to_area(image.pixels, side, step) for image in images]
+        return np.stack(canvases), [ResizeTransform()] * len(images)
     transforms = [ResizeTransform.fitting(image.size, fit) for image in images]
     canvases = [transform.apply(image.pixels, side, fit) for image, transform in zip(images, transforms, strict=True)]
     return np.stack(canvases), transforms

@@ -87,7 +87,7 @@ def test_a_task_may_see_all_gpus_or_only_its_own(variables, monkeypatch, visible
         ("yolo9000", 1_600_000, 1, 64, 0.001, 500_200),
         ("yolo9000", 1_600_000, 8, 128, 0.002, 250_100),
         ("yolo9000", 1_600_000, 64, 512, 0.008, 62_525),
-        ("yolo9000_fast", 1_600_000, 8, 24, 0.005 * 2**0.5, 50_000),
+        ("yolo9000_fast", 1_600_000, 8, 16, 0.003 * 2**0.5, 50_000),
         ("darknet19", 1_276_000, 64, 1024, 0.8, 99_760),
         ("rcnn_context", 4000, 8, 16, 0.002, 25_000),
         ("annotation", 4050, 8, 32, 0.01, 11_430),
@@ -217,7 +217,11 @@ def test_a_run_knows_the_disk_that_its_cache_needs(tiny_data, monkeypatch, capsy
     words, asked = [*tiny(tiny_data, "null", experiment), "cache.dir=cache", "trainer.max_steps=1"], []
     with monkeypatch.context() as patch:
         patch.setattr(Cache, "free_bytes", lambda cache: 1000)
-        assert "Set cache.dir" in refusal(capsys, "train", *words)
+        if experiment == "yolo9000_fast":
+            run("train", *words)
+            assert "they are computed as needed" in capsys.readouterr().out
+        else:
+            assert "Set cache.dir" in refusal(capsys, "train", *words)
     assert not list(Path("cache").glob("*/??/*.npy"))
 
     monkeypatch.setattr(Cache, "require_room", lambda cache, needed, what: asked.append(needed))

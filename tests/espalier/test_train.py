@@ -173,7 +173,7 @@ def test_a_setting_that_would_do_nothing_is_refused(tiny_data, capsys, experimen
 
 def test_the_fast_detector_trains_at_the_size_that_is_typed():
     data = compose(["experiment=yolo9000_fast", "data.root=.", "model.frozen=false", "data.size=544"])["data"]
-    assert (data["train_sizes"], data["augmentation"]["hue"]) == ([544], 0.1)
+    assert (data["train_sizes"], data["size"], data["augmentation"]["hue"]) == (None, 544, 0.015)
 
 
 def test_a_diverging_run_stops_and_names_its_terms(tiny_data, capsys):

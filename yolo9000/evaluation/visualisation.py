@@ -1,10 +1,12 @@
 """Images with predictions, for the report and for wandb. They are drawn as `predict` draws them by default."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import Path
 
 import torch
 from PIL import Image
+from torch import Tensor
 
 from espalier.records import Records
 from espalier.report.sections import EXTREMES, Gallery, best_and_worst
@@ -14,6 +16,7 @@ from espalier.vision.transforms import Fit, resize_all
 from yolo9000.descriptions import describe_objects
 from yolo9000.drawing import draw_objects
 from yolo9000.evaluation.scoring import Scores
+from yolo9000.models.head import HeadOutput
 from yolo9000.models.network import TreeNetwork
 from yolo9000.options import DataLabels, DetectorSettings, prediction_options
 from yolo9000.postprocess import postprocess
@@ -26,13 +29,22 @@ class Visualiser:
 
     Args:
         network: In its form for inference.
+        output_for: Gives the network's output for an image, from its file or from its input (1, H, W, 3).
         nodes: The node of each label.
         size: The side of the network's input.
         fit: How an image is resized to that.
     """
 
-    def __init__(self, network: TreeNetwork, nodes: Mapping[str, int], size: int, fit: Fit) -> None:
+    def __init__(
+        self,
+        network: TreeNetwork,
+        output_for: Callable[[Path, Tensor], HeadOutput],
+        nodes: Mapping[str, int],
+        size: int,
+        fit: Fit,
+    ) -> None:
         self.network = network
+        self.output_for = output_for
         self.nodes = nodes
         self.size = size
         self.fit = fit
@@ -52,8 +64,8 @@ class Visualiser:
         record = records[row]
         head = self.network.head
         image = read_record_image(records.root, record, self.size)
-        batch, (transform,) = resize_all([image], self.size, self.fit)
-        output = self.network(torch.from_numpy(batch).to(head.device))
+        batch, (transform,) = resize_all([image], self.size, self.fit, self.network.cell)
+        output = self.output_for(records.path(row), torch.from_numpy(batch))
         (detections,) = postprocess(output, head, self.options)
 
         drawing = draw_objects(image, describe_objects(detections, head.tree, transform, image.size))

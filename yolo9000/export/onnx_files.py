@@ -43,6 +43,8 @@ def _facts(predictor: Yolo9000Predictor | ClassifierPredictor) -> dict[str, obje
     resizing: dict[str, object] = {"fit": predictor.spec.fit}
     if predictor.spec.fit == "darknet":
         resizing = {"fit": "letterbox", "as_darknet": True}
+    if predictor.spec.fit == "area":
+        resizing["step"] = predictor.network.cell
     return {
         "inputs": {"image": [1, height, width, 3]},
         **resizing,

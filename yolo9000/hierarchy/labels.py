@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from espalier.errors import UserError, some_of
 from espalier.io.cache import Cache
+from espalier.io.console import say
 from espalier.loading.data_sets import DetectionData
 from yolo9000.hierarchy.synsets import synset_of
 from yolo9000.hierarchy.tree_files import Link, read_coco_map, read_tree, tree_from_links
@@ -22,11 +23,22 @@ class LabelledTree(NamedTuple):
 def tree_for_data(
     data: DetectionData, source: str | None, senses: Mapping[str, str] | None, cache: Cache | None = None
 ) -> LabelledTree:
-    """As `tree_for`. `source` may also be `supercategory`, and defaults to a hierarchy that came with the data."""
+    """As `tree_for`. `source` may also be `supercategory`, and defaults to a hierarchy that came with the data.
+
+    Boxes alone need no hierarchy. So by default they get a flat tree if WordNet cannot place them all.
+    """
     if source == "supercategory":
         tree = _supercategory_tree(data.supercategories)
         return LabelledTree(tree, match_labels(tree, data.classes, "COCO's supercategories"))
-    return tree_for(data.classes, data.boxes.train.box_classes(), source or data.tree_file, senses, data.root, cache)
+    box_labels = data.boxes.train.box_classes()
+    needs_hierarchy = source or data.tree_file or senses or any(data.labels)
+    try:
+        return tree_for(data.classes, box_labels, source or data.tree_file, senses, data.root, cache)
+    except UserError:
+        if needs_hierarchy:
+            raise
+    say("WordNet does not settle what each class means, so the classes form a flat list. model.tree=wordnet says why.")
+    return tree_for(data.classes, box_labels, "none")
 
 
 def tree_for(

@@ -21,6 +21,8 @@ def anchors_for(records: Records, count: int, input_size: int, fit: Fit, seed: i
     for row in np.flatnonzero(image_sizes.min(1) <= 0).tolist():  # the annotation does not say
         image_sizes[row] = read_image(records.path(row), needed_side=1).size
     frames = image_sizes if fit == "stretch" else image_sizes.max(1, keepdims=True)
+    if fit == "area":
+        frames = np.sqrt(image_sizes.prod(1, keepdims=True, dtype=float))
 
     table = records.box_table()
     shapes = (table.corners[:, 2:] - table.corners[:, :2]) / frames[table.images] * input_size

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from espalier.loading.batches import Targets
 from yolo9000.models.anchor_heads import AnchorHead, AnchorOutput
+from yolo9000.models.head import HeadOutput, TreeHead
 from yolo9000.models.overlaps import shape_iou
 
 LabelRule = Literal["score", "objectness", "largest"]
@@ -77,7 +78,7 @@ def _is_last_use(boxes: Tensor, box_count: int) -> Tensor:
     return last_pair_of_box[boxes] == pairs
 
 
-def assign_labels(output: AnchorOutput, head: AnchorHead, targets: Targets, positives: int, rule: LabelRule) -> Tensor:
+def assign_labels(output: HeadOutput, head: TreeHead, targets: Targets, positives: int, rule: LabelRule) -> Tensor:
     """The boxes that learn the label of each of the L label-only images.
 
     Returns:

@@ -92,6 +92,16 @@ class TreeHead(nn.Module):
         return len(self.class_bias)
 
     @property
+    def boxes_per_cell(self) -> int:
+        """A multiple of `anchor_count`. Where it is more, several boxes of a cell share their class rows."""
+        return self.anchor_count
+
+    def for_each_box(self, values: Tensor, dim: int) -> Tensor:
+        """Values whose axis `dim` runs over cells and anchors, with an entry for each of the K boxes."""
+        sharing = self.boxes_per_cell // self.anchor_count
+        return values if sharing == 1 else values.repeat_interleave(sharing, dim)
+
+    @property
     def device(self) -> torch.device:
         return self.class_bias.device
 
@@ -116,7 +126,7 @@ class TreeHead(nn.Module):
         """
         rows = self.softmax.path_rows(labels)
         anchors = boxes % self.anchor_count
-        vectors = output.embeddings.flatten(0, 1).index_select(0, boxes // self.anchor_count)
+        vectors = output.embeddings.flatten(0, 1).index_select(0, boxes // self.boxes_per_cell)
         weight, bias = self._gather_rows(anchors[:, None], rows.nodes)
         logits = torch.baddbmm(bias[..., None], weight, vectors[..., None])
         return rows.log_probability(logits)[:, 0]
@@ -137,7 +147,7 @@ class TreeHead(nn.Module):
         weight, bias = self._gather_rows(anchors, rows.nodes[..., None])  # (L, R, A, D) and (L, R, A)
         logits = torch.baddbmm(bias.flatten(1)[..., None], weight.flatten(1, 2), output.embeddings[images].mT)
         logits = logits.unflatten(1, bias.shape[1:])  # (L, R, A, cells)
-        return rows.log_probability(logits.transpose(2, 3).flatten(2))
+        return self.for_each_box(rows.log_probability(logits.transpose(2, 3).flatten(2)), dim=1)
 
     def _gather_rows(self, anchors: Tensor, nodes: Tensor) -> tuple[Tensor, Tensor]:
         """Weights (..., D) and biases (...), for anchors and nodes that broadcast to (...)."""

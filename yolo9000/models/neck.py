@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from espalier.loading.inputs import Features
 from espalier.settings.validation import Settings
 
 START_LEVELS = (0.1, 0.3, 0.5)  # the cosine similarities above which two cells count as similar. They are learnt
@@ -23,10 +24,12 @@ class NeckSettings(Settings):
     likeness: PositiveInt  # the length of the vectors whose cosine is the similarity of two cells
     convolutions: NonNegativeInt
     dropout: Annotated[float, Field(ge=0, lt=1)]
+    depths: Annotated[int, Field(ge=1, le=4)]  # how many of the backbone's maps it reads
+    fine_width: PositiveInt | None  # the channels of a `FineNeck`'s fine map. None stands for a `SimilarityNeck`
 
 
 class SimilarityNeck(nn.Module):
-    """From the backbone's last map (B, H, W, C) to one map (B, H, W, channels).
+    """From the backbone's map (B, H, W, C) to one map (B, H, W, channels).
 
     Cells of one object have similar features. So each cell counts the similar cells to its left and right, and above
     and below it. These counts are nearly the object's box, whatever its class, and a few convolutions refine them.
@@ -51,8 +54,8 @@ class SimilarityNeck(nn.Module):
         self.finish = nn.Sequential(nn.BatchNorm2d(width), nn.GELU())
         nn.init.normal_(self.looks.weight, std=in_channels**-0.5)
 
-    def forward(self, maps: list[Tensor]) -> list[Tensor]:
-        features = self.standardise(maps[-1].permute(0, 3, 1, 2))
+    def forward(self, inputs: Features) -> list[Tensor]:
+        features = self.standardise(inputs.maps.float().permute(0, 3, 1, 2))
         features = F.dropout2d(features, self.dropout, self.training)
         directions = F.normalize(self.looks(features.permute(0, 2, 3, 1)), dim=-1)
         extents = self._extents(directions).permute(0, 3, 1, 2)

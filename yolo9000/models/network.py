@@ -17,9 +17,14 @@ class TreeNetwork[Head: TreeHead](nn.Module):
         self.backbone = backbone.to(memory_format=torch.channels_last)
         self.head = head
 
-    def backbone_maps(self, images: Tensor) -> list[Tensor]:
-        """The backbone's feature maps from fine to coarse, each (B, H, W, C)."""
-        maps = self.backbone.feature_maps(as_input(images, self.backbone))
+    @property
+    def cell(self) -> int:
+        """The side of a cell of the head's map, in pixels of the input."""
+        return self.backbone.stride
+
+    def backbone_maps(self, images: Tensor, count: int = 1) -> list[Tensor]:
+        """At most `count` of the backbone's feature maps, from shallow to deep, each (B, H, W, C)."""
+        maps = self.backbone.feature_maps(as_input(images, self.backbone), count)
         return [feature_map.permute(0, 2, 3, 1) for feature_map in maps]
 
     def for_inference(self, dtype: torch.dtype) -> Self:

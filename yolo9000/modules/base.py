@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, cast
 
+import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
@@ -78,6 +79,10 @@ class TreeMethod[Network: TreeNetwork](Method):
         """The exponential moving average of `model`. This one is scored and shipped."""
         return cast(Network, self.get_submodule(EMA_MODEL_KEY))
 
+    @property
+    def input_size(self) -> int:
+        return self.spec.size if self.data.size_is_chosen else self.data.size
+
     # Making the networks.
 
     def survey_tree(self, data: DetectionData) -> TreeSpec:
@@ -103,6 +108,8 @@ class TreeMethod[Network: TreeNetwork](Method):
         self.nodes = self.spec.nodes | match_labels(self.model.head.tree, new_labels, "the checkpoint's tree")
         node_of_class = torch.tensor([self.nodes[label] for label in self.data.classes])
         self.register_buffer("node_of_class", node_of_class, persistent=False)
+        object_counts = [np.bincount(split.box_table().images) for split in self.data.boxes]
+        self._most_objects = int(np.concatenate(object_counts).max(initial=0))
         self.scored_classes: dict[Source, list[str]] = {
             "boxes": sorted({label for records in self.data.boxes for label in records.box_classes()}),
             "labels": sorted({label for records in self.data.labels for label in records.label_classes()}),
@@ -173,8 +180,13 @@ class TreeMethod[Network: TreeNetwork](Method):
         for source, classes in self.scored_classes.items():
             if classes:
                 nodes = [self.nodes[label] for label in classes]
-                options[source] = evaluation_options(self.settings.evaluation, network.head, nodes)
-        self.inference = Inference(network, options, Visualiser(network, self.nodes, self.data.size, self.data.fit))
+                options[source] = evaluation_options(self.settings.evaluation, network.head, nodes, self._most_objects)
+        visualiser = Visualiser(network, self.output_for_file, self.nodes, self.input_size, self.data.fit)
+        self.inference = Inference(network, options, visualiser)
+
+    def output_for_file(self, path: Path, image: Tensor) -> HeadOutput:
+        """For one image of the data, which is given both as its file and as the network's input (1, H, W, 3)."""
+        return self.inference.network(image.to(self.device))
 
     def output_for(self, batch: EvalBatch) -> HeadOutput:
         return self.inference.network(batch.images)

@@ -1,38 +1,46 @@
 """The LightningModule of YOLO9000."""
 
 from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Any
 
 import torch
 from pydantic import Field, PositiveFloat
+from pytorch_lightning.utilities import move_data_to_device
 from torch import Tensor
 
 from espalier.errors import UserError
-from espalier.loading.batches import EvalBatch, TrainBatch
+from espalier.io.console import say
+from espalier.loading.batches import EvalBatch, Targets, TrainBatch
 from espalier.loading.cache_room import CachedArray
 from espalier.loading.data_sets import DetectionData
 from espalier.loading.feature_cache import FeatureCache
-from espalier.records import Records
-from espalier.training.schedules import MAX_WARMUP_SHARE
-from yolo9000.cached_maps import BATCH_SIZE, cached_maps
+from espalier.loading.inputs import BatchInputs, Features
+from espalier.training.schedules import MAX_WARMUP_SHARE, layer_rates
+from yolo9000.cached_maps import BATCH_SIZE, SMALLEST_SIZE, FrozenFeatures
+from yolo9000.models.aligned_loss import aligned_loss
+from yolo9000.models.anchor_free_head import AnchorFreeHead, AnchorFreeOutput
 from yolo9000.models.anchor_heads import AnchorHead, AnchorOutput
 from yolo9000.models.anchors import anchors_for
 from yolo9000.models.detector import Detector
+from yolo9000.models.head import HeadOutput
 from yolo9000.models.loss import LossSettings, region_loss
 from yolo9000.models.neck import NeckSettings
 from yolo9000.modules.base import TreeMethod, TreeSettings
-from yolo9000.specs import DetectorSpec
+from yolo9000.specs import Design, DetectorSpec
 
 VOTING_REACH = 12  # cells
+FEATURES_TIME_SHARE = 0.45  # of `trainer.max_minutes`, at most
 
 AnchorCount = Annotated[int, Field(ge=1, le=32)]
 AnchorShapes = Annotated[list[tuple[PositiveFloat, PositiveFloat]], Field(min_length=1)]
 
 
 class Yolo9000Settings(TreeSettings):
-    anchors: AnchorCount | AnchorShapes
+    anchors: AnchorCount | AnchorShapes | None
     frozen: bool
     backbone_rate: PositiveFloat
+    layer_decay: Annotated[float, Field(gt=0, le=1)]
     start_objectness: Annotated[float, Field(gt=0, lt=1)] | None
     neck: NeckSettings | None
     loss: LossSettings
@@ -42,11 +50,14 @@ class Yolo9000(TreeMethod[Detector]):
     """With a frozen backbone, batches hold its cached maps in place of images."""
 
     spec_type = DetectorSpec
+    spec: DetectorSpec
     settings: Yolo9000Settings
 
     def __init__(self, **settings: Any) -> None:
         super().__init__()
         self.settings = Yolo9000Settings(**settings)
+        self._has_time_for_cache = True
+        self._cache_is_full = False
 
     # Making the networks.
 
@@ -59,21 +70,26 @@ class Yolo9000(TreeMethod[Detector]):
                 f"{keys[0]} has no effect: a frozen backbone's maps are cached, at data.size and in the image's own "
                 "colours. Leave it out, or set model.frozen=false."
             )
-        # Darknet's head can only learn an object from the cell of its centre.
-        has_several_cells = self.settings.loss.positives > 1
+        design = self._design()
         return DetectorSpec(
             **dict(self.survey_tree(data)),
             box_classes=data.boxes.train.box_classes(),
             category_ids=dict(data.category_ids),
             anchors=[list(anchor) for anchor in self._anchors(data)],
             neck=self.settings.neck,
-            design="voting" if has_several_cells else "darknet",
-            reach=VOTING_REACH if has_several_cells else AnchorHead.reach,
+            design=design,
+            reach=VOTING_REACH if design == "voting" else AnchorHead.reach,
         )
+
+    def _design(self) -> Design:
+        if self.settings.anchors is None:
+            return "anchor_free"
+        # Darknet's head can only learn an object from the cell of its centre.
+        return "voting" if self.settings.loss.positives > 1 else "darknet"
 
     def _anchors(self, data: DetectionData) -> list[tuple[float, float]]:
         if not isinstance(self.settings.anchors, int):
-            return self.settings.anchors
+            return self.settings.anchors or []
         input_size = data.size if self.settings.frozen else data.train_size
         return anchors_for(data.boxes.train, self.settings.anchors, input_size, data.fit, self.context.seed)
 
@@ -82,13 +98,15 @@ class Yolo9000(TreeMethod[Detector]):
         if objectness := self.settings.start_objectness:
             # The errors of a random head would spoil a pretrained backbone, and take a short run long to unlearn.
             for network in (self.model, self.ema_model):
-                network.head.start_at_anchors(objectness)
+                if isinstance(network.head, AnchorHead):
+                    network.head.start_at_anchors(objectness)
         if self.settings.frozen:
-            if self.data.fit != "stretch":
+            if self.data.fit == "letterbox":
                 raise UserError(
-                    "A frozen backbone's maps are cached for data.fit=stretch. Use that, or model.frozen=false."
+                    "A frozen backbone's maps cannot be cached for data.fit=letterbox. Set model.frozen=false."
                 )
             self.model.backbone = self.ema_model.backbone  # which takes no gradient
+        self.scoring_cost = 1 / self.data.window**2
 
     def load_pretrained(self) -> None:
         super().load_pretrained()
@@ -98,57 +116,94 @@ class Yolo9000(TreeMethod[Detector]):
 
     # The cache of a frozen backbone's maps.
 
-    @cached_property
-    def feature_cache(self) -> FeatureCache:
-        """Made on first use, because `eval` builds its loaders before any hook of ours has run."""
-        detector = self.ema_model.for_inference(self.compute_dtype)
-        return cached_maps(detector, self.context.build_backbone.architecture(), self.data.size, self.cache)
+    # These are made on first use, because `eval` builds its loaders before any hook of ours has run.
 
-    def features_for_batches(self) -> FeatureCache | None:
-        return self.feature_cache if self.settings.frozen else None
+    @cached_property
+    def frozen_features(self) -> FrozenFeatures:
+        detector = self.ema_model.for_inference(self.compute_dtype)
+        architecture = self.context.build_backbone.architecture()
+        return FrozenFeatures(detector, architecture, self.data.fit, self.cache, self.trainer.datamodule.used_records())
+
+    @cached_property
+    def feature_cache(self) -> FeatureCache | None:
+        """None if the backbone learns, or if there is no room or no time for a cache."""
+        if not (self.settings.frozen and self._has_time_for_cache):
+            return None
+        features = self.frozen_features.cache_at(self.input_size)
+        return features if self.frozen_features.has_room_for(features) else None
+
+    def inputs_for_batches(self) -> BatchInputs:
+        return BatchInputs(self.input_size, self.model.cell, self.feature_cache, self.model.needs_thumbnails)
 
     def cached_arrays(self) -> list[CachedArray]:
-        return [self.feature_cache.cached_array] if self.settings.frozen else []
+        return [self.feature_cache.cached_array] if self.feature_cache else []
 
     def on_fit_start(self) -> None:
+        if self.settings.frozen and (minutes := self.context.settings.trainer.max_minutes):
+            self._fit_features_into(FEATURES_TIME_SHARE * 60 * minutes)
         super().on_fit_start()
-        self._fill_cache("training", self.data.boxes.train, self.data.labels.train)
-        self._fill_cache("validation", self.data.boxes.val, self.data.labels.val)
+        self._fill_cache()
 
     def on_test_start(self) -> None:
         super().on_test_start()
-        self._fill_cache("test", self.data.boxes.test, self.data.labels.test)
+        self._fill_cache()
 
-    def _fill_cache(self, split_name: str, box_images: Records, label_images: Records) -> None:
-        if self.settings.frozen:
-            batch_size = BATCH_SIZE[self.device.type]
-            self.feature_cache.fill(box_images, f"Features of the {split_name} box images", batch_size)
-            self.feature_cache.fill(label_images, f"Features of the {split_name} label-only images", batch_size)
+    def _fit_features_into(self, seconds: float) -> None:
+        """Lower an input size that the user has left to us, or else go without a cache."""
+        may_shrink = self.data.size_is_chosen and self.trainer.ckpt_path is None
+        size = self.frozen_features.largest_size_within(seconds, self.input_size, may_shrink)
+        if size is None:
+            self._has_time_for_cache = False
+            say("There is no time to cache the features of all images, so they are computed as needed.")
+            size = SMALLEST_SIZE if may_shrink else self.input_size
+        if size != self.input_size:
+            self.spec = self.spec.model_copy(update={"size": size})
+            say(f"To leave time for training, the run takes data.size={size}.")
+
+    def _fill_cache(self) -> None:
+        if self.feature_cache and not self._cache_is_full:
+            splits = [records for records in self.frozen_features.splits if len(records)]
+            for number, records in enumerate(splits, 1):
+                title = f"Features, part {number} of {len(splits)}"
+                self.feature_cache.fill(records, title, BATCH_SIZE[self.device.type])
+            self._cache_is_full = True
 
     # Training and evaluation.
 
     def configure_optimizers(self) -> Any:
-        rate_factors = dict.fromkeys(self.model.backbone.parameters(), self.settings.backbone_rate)
+        rate_factors = layer_rates(self.model.backbone, self.settings.backbone_rate, self.settings.layer_decay)
         return self.settings.optimizer.build(self.model, self.trainer, rate_factors)
 
     def training_step(self, batch: TrainBatch, batch_idx: int) -> Tensor:
         targets = self.with_nodes(batch.targets)
-        output = self._forward(self.model, batch.images)
+        encoder = self.frozen_features.detector if self.settings.frozen else self.model
+        output = self.model.from_features(self._features(batch, encoder))
         with torch.autocast(self.device.type, enabled=False):
-            terms = region_loss(output, self.model.head, targets, self.settings.loss, self._has_prior())
-        mean_terms = {name: term / len(batch.images) for name, term in terms.items()}
-        return self.total_loss(mean_terms, output, targets)
+            terms = self._loss_terms(output, targets)
+        return self.total_loss(terms, output, targets)
 
-    def output_for(self, batch: EvalBatch) -> AnchorOutput:
-        return self._forward(self.inference.network, batch.images)
+    def _loss_terms(self, output: HeadOutput, targets: Targets) -> dict[str, Tensor]:
+        early_steps = MAX_WARMUP_SHARE * self.trainer.max_steps
+        match output, self.model.head:
+            case AnchorFreeOutput() as output, AnchorFreeHead() as head:
+                start = max(0, 1 - self.global_step / early_steps)
+                return aligned_loss(output, head, targets, self.settings.loss, start)
+            case AnchorOutput() as output, AnchorHead() as head:
+                prior_steps = self.settings.loss.prior_images / self.trainer.datamodule.batch_size
+                with_prior = self.global_step < min(prior_steps, early_steps)
+                sums = region_loss(output, head, targets, self.settings.loss, with_prior)
+                return {name: term / len(output.boxes) for name, term in sums.items()}
+        raise TypeError(f"There is no loss for {type(output).__name__}")
 
-    def _forward(self, detector: Detector, images_or_maps: Tensor) -> AnchorOutput:
-        backbone_maps = [images_or_maps] if self.settings.frozen else detector.backbone_maps(images_or_maps)
-        neck_maps = detector.neck_maps(backbone_maps)
-        with torch.autocast(self.device.type, enabled=False):  # boxes need float32
-            return detector.head(neck_maps)
+    def output_for(self, batch: EvalBatch) -> HeadOutput:
+        detector = self.inference.network
+        return detector.from_features(self._features(batch, detector))
 
-    def _has_prior(self) -> bool:
-        """Whether the run is still early enough for boxes to be pulled towards their anchors."""
-        steps = self.settings.loss.prior_images / self.trainer.datamodule.batch_size
-        return self.global_step < min(steps, MAX_WARMUP_SHARE * self.trainer.max_steps)
+    def output_for_file(self, path: Path, image: Tensor) -> HeadOutput:
+        if not self.feature_cache:
+            return super().output_for_file(path, image)
+        features = self.inputs_for_batches().cached_batch([path])
+        return self.inference.network.from_features(move_data_to_device(features, self.device))
+
+    def _features(self, batch: TrainBatch | EvalBatch, encoder: Detector) -> Features:
+        return Features(batch.images, batch.thumbnails) if self.feature_cache else encoder.features(batch.images)

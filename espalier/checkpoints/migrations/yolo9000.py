@@ -14,6 +14,8 @@ def migrate(content: dict[str, Any], version: int) -> None:
     if version < 2:
         add_missing(spec, neck=None, reach=1, category_ids={})
     add_missing(spec, untrained_labels=[], canvas=None)
+    if spec["neck"]:
+        add_missing(spec["neck"], depths=1, fine_width=None)
     if spec["anchors"]:
         add_missing(spec, design="darknet" if spec["reach"] == 1 else "voting")
     else:
