@@ -109,7 +109,7 @@ class BackboneWithDenseLayers(Backbone):
 def as_input(images: Tensor, backbone: nn.Module) -> Tensor:
     """RGB bytes (B, H, W, 3) as the backbone takes them: (B, 3, H, W) from 0 to 1, channels last."""
     dtype = next(backbone.parameters()).dtype
-    return images.permute(0, 3, 1, 2).to(dtype).div_(255)
+    return images.permute(0, 3, 1, 2).to(dtype, copy=True).div_(255)
 
 
 class Standardise(nn.Module):

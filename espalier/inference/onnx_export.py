@@ -103,8 +103,10 @@ def _trace(graph: Graph) -> onnx.ModelProto:
     examples = _example_inputs(graph.facts)
     dynamic_shapes = None
     if graph.facts["fit"] == "area":
-        free_height_and_width = {1: torch.export.Dim.DYNAMIC, 2: torch.export.Dim.DYNAMIC}
-        dynamic_shapes = (tuple(free_height_and_width for _ in examples),)  # the network takes them as `*args`
+        free_sides = torch.export.ShapesCollection()
+        for example in examples:
+            free_sides[example] = {1: torch.export.Dim.DYNAMIC, 2: torch.export.Dim.DYNAMIC}
+        dynamic_shapes = tuple(free_sides.dynamic_shapes(graph.network, examples).values())
 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:

@@ -66,7 +66,7 @@ def test_boxes_alone_need_no_tree_and_are_learnt_from_cached_features(frozen_run
 
 def test_fine_tuning_learns_and_moves_the_backbone(spots, frozen_run):
     turning = ["data.augmentation.vertical_flip=0.5", "data.augmentation.quarter_turns=true"]
-    train(spots, "run", "model.frozen=false", "trainer.max_steps=150", "trainer.validations=1", *turning)
+    train(spots, "run", "model.frozen=false", "trainer.max_steps=100", "trainer.validations=1", *turning)
     assert metrics("run")["test/map50"] > 0.8
     first_layer = "detector.backbone.model.conv1.0.weight"
     assert not torch.allclose(last_weights("run")[first_layer], last_weights(frozen_run)[first_layer], atol=1e-3)
