@@ -1,6 +1,7 @@
 """`predict.py` as a whole process, on the 9k tree, against a plain script and against bare imports."""
 
 import json
+import shutil
 import subprocess
 import sys
 import time
@@ -42,7 +43,10 @@ def main(root: Path, accelerator: str, folder: Path) -> None:
         words = f"ckpt={folder}/ours.ckpt source={folder}/photos/{source} pictures=false run.dir={folder}/out"
         return python("predict.py", *words.split(), f"threshold={threshold}", f"accelerator={device}")
 
-    run = partial(subprocess.run, check=True, capture_output=True)
+    def run(command: list[str]) -> None:
+        shutil.rmtree(folder / "out", ignore_errors=True)  # `predict` replaces no earlier results
+        subprocess.run(command, check=True, capture_output=True)
+
     works = {"imports": [sys.executable, "-c", "import torch, torchvision, pytorch_lightning"], "ours": ours("000.jpg")}
     times = median_milliseconds({name: partial(run, command) for name, command in works.items()}, 5)
     print_ratios("predict.py on one photo, the whole process", times, "ms", {"ours": round(1 / 1.3, 3)})
