@@ -1,9 +1,7 @@
 """COCO's detection metrics, equal to those of pycocotools except where an image is too crowded for its limit."""
 
-import gc
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,29 +51,16 @@ def coco_scores(ground_truth: Records, detections: Candidates, classes: Sequence
     by_class = {}
     for index, name in enumerate(classes):
         if name in classes_with_objects:
-            with _garbage_collection_paused():
-                by_class[name] = _class_metrics(
-                    _annotations(object_columns, objects.classes == ground_truth_index[name]),
-                    _annotations(detection_columns, detections.classes == index),
-                )
+            by_class[name] = _class_metrics(
+                _annotations(object_columns, objects.classes == ground_truth_index[name]),
+                _annotations(detection_columns, detections.classes == index),
+            )
 
     return CocoScores(
         metrics=_mean_over_classes(list(by_class.values())),
         ap={name: metrics["map"] for name, metrics in by_class.items()},
         ap50={name: metrics["map50"] for name, metrics in by_class.items()},
     )
-
-
-@contextmanager
-def _garbage_collection_paused() -> Iterator[None]:
-    """The evaluator needs a dict for every box. Python's collector would walk them all, again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _mean_over_classes(class_metrics: list[dict[str, float]]) -> dict[str, float]:
