@@ -50,6 +50,8 @@ class PlainDarknet19(Backbone):
 
     def __init__(self, ours: Backbone) -> None:
         super().__init__(None)
+        self.channels = ours.channels
+        self.stride = ours.stride
         self.layers = nn.Sequential()
         for number, block in enumerate(conv_blocks(copy.deepcopy(ours)), start=1):
             tuned = block.conv

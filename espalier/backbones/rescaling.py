@@ -2,9 +2,12 @@
 
 import math
 from collections import Counter
+from typing import cast
 
 import torch
 from torch import Tensor, nn
+
+from espalier.backbones.winograd import WinogradConv
 
 TRIAL_SIDE = 128  # of the image that shows how the layers are connected
 
@@ -35,8 +38,8 @@ def _normalised_convolutions(network: nn.Module) -> list[tuple[nn.Conv2d, nn.Bat
     links: list[tuple[nn.Conv2d, Tensor, nn.BatchNorm2d]] = []
 
     def record(module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        if type(module) is nn.Conv2d:
-            convolution_of_output[output] = module
+        if type(module) in (nn.Conv2d, WinogradConv):
+            convolution_of_output[output] = cast(nn.Conv2d, module)
         elif isinstance(module, nn.BatchNorm2d) and inputs[0] in convolution_of_output:
             links.append((convolution_of_output[inputs[0]], inputs[0], module))
 

@@ -27,6 +27,7 @@ class TimmBackbone(Backbone):
         weights: See `Backbone`.
     """
 
+    winograd_tile = 5  # at 320 pixels, a convolutional network's maps then need no padding
     takes_any_size: bool  # true for a transformer that adapts its position embeddings to the input
     fixed_size: tuple[int, ...] | None  # the height and width, if the model takes no others
     patch: int  # the input's sides are rounded to multiples of this
