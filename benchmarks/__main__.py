@@ -11,12 +11,13 @@ from espalier.io.console import exit_on_mistake
 
 METHODS = ["yolo9000", "rcnn_context", "rescore", "annotation"]
 COMMANDS = ["train", "load", "predict", "score", "scale"]
+LONG = ["faults", "own_data"]
 CHECKOUT = Path(__file__).parents[1]
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", description="Compare Espalier with plain alternatives.")
-    parser.add_argument("name", nargs="?", choices=[*METHODS, *COMMANDS, "faults"], help="default: all but faults")
+    parser.add_argument("name", nargs="?", choices=[*METHODS, *COMMANDS, *LONG], help="default: all but the long ones")
     parser.add_argument("--data", type=Path, default=CHECKOUT.parent / "shared" / "data", help="a data.root")
     parser.add_argument("--accelerator", default="auto", help="auto, cpu or cuda")
     return parser.parse_args()

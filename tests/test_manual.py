@@ -86,7 +86,7 @@ def test_the_detector_guide_leads_from_one_folder_to_predictions(tiny_data, cell
     assert predictions_in("runs/cells-photos")[0].keys() == shown.keys()
     detection = espalier.load("runs/cells")("photos/000001.jpg", threshold=0.001)["objects"][0]
     assert detection.keys() == shown["objects"][0].keys()
-    assert detection["score"] == pytest.approx(detection["probability"] * detection["objectness"] ** 0.5, abs=1e-3)
+    assert detection["score"] == pytest.approx(detection["probability"] * detection["objectness"], abs=1e-3)
 
 
 def test_the_detector_guide_in_python(tiny_data, cells, photos, monkeypatch):
@@ -203,9 +203,9 @@ def test_a_wheel_works_beside_the_users_own_data_and_configs(tiny_data):
     assert "test/map50" in metrics("run")
     script = """import data, espalier, numpy
 assert data.MINE and "/new/" in espalier.__file__
-print(espalier.load("run/checkpoints/best.ckpt").predictor.network.head.anchors.shape[0])"""
+print(espalier.load("run/checkpoints/best.ckpt").predictor.checkpoint.config["data"]["balance"])"""
     Path("mine.py").write_text(script)
-    assert subprocess.check_output(["new/bin/python", "mine.py"], text=True) == "2\n"
+    assert subprocess.check_output(["new/bin/python", "mine.py"], text=True) == "0.8\n"
 
     said = subprocess.run(
         ["new/bin/python", "-X", "importtime", "new/bin/espalier", "--help"], capture_output=True, text=True

@@ -1,5 +1,5 @@
 _target_: yolo9000.modules.detector.Yolo9000
-tree: null             # a .yaml, .csv or .tree file; supercategory; none for a flat one. Default: wordnet
+tree: null             # a .yaml, .csv or .tree file; supercategory; none for a flat one. Default: wordnet, or else flat
 senses: null           # for WordNet, of names that have several: '{crane: crane.n.05}'
 anchors: 3             # how many to find by k-means, or [[width,height],...] in pixels of the input. null: none
 average_decay: 0.9998  # of the weights' moving average; 0 switches it off
@@ -10,7 +10,7 @@ start_objectness: 0.1  # a new head's boxes start as their anchors, with this ob
 neck: null             # layers between the backbone and the head: see experiment/yolo9000_fast.yaml
 
 loss:
-  positives: 1               # cells that an object or an image's label is assigned to, up to 9. Above 1, boxes vote
+  positives: 1               # cells that an object or an image's label is assigned to, up to 9. Above 1, anchors' boxes vote
   spread: 0                  # the gap between those cells, as a share of the object's side. 0: side by side
   coordinates: squares       # the squared errors of the four offsets; or giou
   coordinate_scale: 1

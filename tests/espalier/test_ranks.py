@@ -81,9 +81,7 @@ def test_ranks_share_one_folder_and_one_wandb_run_and_outlast_batches_without_bo
     assert "test/f1" in metrics(runs / "few")
 
 
-def test_killed_runs_resume_to_the_result_of_unbroken_ones(tmp_path):
-    faults = [
-        Fault("yolo9000", 2, signal.SIGTERM, "all", "training", 0.8),
-        Fault("yolo9000", 2, signal.SIGKILL, "first", "training", 0.85),
-    ]
-    assert [problem for _, problem in survive(tmp_path, faults)] == ["", ""]
+def test_a_killed_run_resumes_to_the_result_of_an_unbroken_one(tmp_path):
+    """test_slurm.py covers the signals that a run can answer."""
+    fault = Fault("yolo9000", 2, signal.SIGKILL, "first", "training", 0.6)
+    assert [problem for _, problem in survive(tmp_path, [fault])] == [""]

@@ -113,6 +113,7 @@ def test_rescoring_real_detections_gains_three_points(voc_detections):
         f"data.root={voc_detections}",
         f"data.detections={detections}",
         "run.dir=run",
+        "model.rescoring={folds:2,structured:{nms_iou:[0.5],c:[0.03]},boosted:{depth:[4]}}",
         *QUICK,
     )
     scored = metrics("run")
