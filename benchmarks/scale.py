@@ -1,9 +1,11 @@
 """Time to the first step, and memory with 8 loader workers, on made-up sets of ImageNet's and COCO's size."""
 
+import io
+import itertools
 import json
-import os
 import subprocess
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +20,8 @@ IMAGENET_IMAGES = 1_300_000
 IMAGENET_CLASSES = 1000
 COCO_IMAGES = 118_000
 COCO_BOXES = 860_000
-DISTINCT_IMAGES = 50
+IMAGE_WIDTH = 160  # so small that a file takes one block of the disk
+IMAGE_HEIGHT = 120
 MEASURED_STEP = 2
 
 
@@ -77,36 +80,43 @@ def _measure(folder: Path, run_folder: Path, accelerator: str) -> tuple[float, i
 
 
 def _write_data(root: Path, folder: Path, share: float) -> None:
-    """With this share of the real sets' sizes. The images are hard links to a few real ones."""
+    """With this share of the real sets' sizes. The images are small copies of a real one."""
     (folder / "nltk_data").symlink_to(root.resolve() / "nltk_data")
-    originals = [str(folder / f"{number}.jpg") for number in range(DISTINCT_IMAGES)]
-    for original, photo in zip(originals, sorted((root / "coco/train2017").iterdir()), strict=False):
-        Image.open(photo).resize((640, 480)).save(original)
+    jpegs = _distinct_jpegs(min((root / "coco/train2017").iterdir()))
 
     images_per_class = round(share * IMAGENET_IMAGES / IMAGENET_CLASSES)
     for line in (root / "imagenet/LOC_synset_mapping.txt").read_text().splitlines():
         wordnet_id = line.split()[0]
         names = [f"{wordnet_id}_{number}.JPEG" for number in range(images_per_class)]
-        _link_images(originals, folder / "imagenet/train" / wordnet_id, names)
+        _write_images(jpegs, folder / "imagenet/train" / wordnet_id, names)
 
     rng = np.random.default_rng(0)
     (folder / "coco/annotations").mkdir(parents=True)
     for split, split_share in (("train2017", share), ("val2017", share / 24)):
         names = [f"{number:012}.jpg" for number in range(round(split_share * COCO_IMAGES))]
-        _link_images(originals, folder / "coco" / split, names)
+        _write_images(jpegs, folder / "coco" / split, names)
         content = _coco_content(names, round(split_share * COCO_BOXES), rng)
         (folder / f"coco/annotations/instances_{split}.json").write_text(json.dumps(content))
 
 
-def _link_images(originals: list[str], folder: Path, names: list[str]) -> None:
+def _distinct_jpegs(photo: Path) -> Iterator[bytes]:
+    """Each ends in a comment of its own, because a run keeps copies of its training images out of validation."""
+    buffer = io.BytesIO()
+    Image.open(photo).resize((IMAGE_WIDTH, IMAGE_HEIGHT)).save(buffer, "JPEG", quality=20)
+    picture, end_marker = buffer.getvalue()[:-2], buffer.getvalue()[-2:]
+    for number in itertools.count():
+        yield picture + b"\xff\xfe\x00\x0a" + b"%08d" % number + end_marker
+
+
+def _write_images(jpegs: Iterator[bytes], folder: Path, names: list[str]) -> None:
     folder.mkdir(parents=True)
-    for number, name in enumerate(names):
-        os.link(originals[number % len(originals)], f"{folder}/{name}")
+    for name in names:
+        (folder / name).write_bytes(next(jpegs))
 
 
 def _coco_content(names: list[str], box_count: int, rng: np.random.Generator) -> dict[str, object]:
     """The boxes have polygons, which make up most of a real file."""
-    boxes = rng.uniform(5, [320, 240, 320, 240], (box_count, 4)).round(2).tolist()
+    boxes = rng.uniform(5, [IMAGE_WIDTH / 2, IMAGE_HEIGHT / 2] * 2, (box_count, 4)).round(2).tolist()
     polygon = [[123.45] * 56]
     annotations = [
         {
@@ -119,7 +129,10 @@ def _coco_content(names: list[str], box_count: int, rng: np.random.Generator) ->
         for number, box in enumerate(boxes)
     ]
     return {
-        "images": [{"id": number, "file_name": name, "width": 640, "height": 480} for number, name in enumerate(names)],
+        "images": [
+            {"id": number, "file_name": name, "width": IMAGE_WIDTH, "height": IMAGE_HEIGHT}
+            for number, name in enumerate(names)
+        ],
         "annotations": annotations,
         "categories": [{"id": number, "name": name} for number, name in enumerate(COCO_SYNSETS)],
     }
