@@ -3,13 +3,13 @@
 import numpy as np
 
 from espalier.records import Records
-from espalier.vision.images import record_size
+from espalier.vision.images import image_size
 
 SMALL_OBJECT_PIXELS = 24  # the side that the small objects should have on the input
 SMALL_SHARE = 0.1  # of the objects count as small
 LARGE_SHARE = 0.05  # of the objects may be too large for a window
-SMALLEST_SIZE = 352
-LARGEST_SIZE = 544
+SMALLEST_AUTO_SIZE = 352
+LARGEST_AUTO_SIZE = 544
 SIZE_STEP = 32
 SMALLEST_WINDOW = 256  # pixels. In a smaller one, too many objects are cut off
 MEASURED_IMAGES = 5000
@@ -26,7 +26,7 @@ class ObjectSizes:
         records = records.take(range(0, len(records), spacing))
         image_sizes = records.sizes.astype(float)
         for row in np.flatnonzero(image_sizes.min(1) <= 0).tolist():  # the annotation does not say
-            image_sizes[row] = record_size(records.root, records[row])
+            image_sizes[row] = image_size(records.path(row)) or (np.nan, np.nan)  # NaN drops its boxes
 
         table = records.box_table()
         image_sides = np.sqrt(image_sizes.prod(1))
@@ -40,14 +40,18 @@ class ObjectSizes:
         """One at which the small objects are large enough to be found."""
         small_side = self._quantile(np.sqrt(self._sides.prod(1)), SMALL_SHARE)
         size = round(SMALL_OBJECT_PIXELS / small_side / SIZE_STEP) * SIZE_STEP
-        return min(max(size, SMALLEST_SIZE), LARGEST_SIZE)
+        return min(max(size, SMALLEST_AUTO_SIZE), LARGEST_AUTO_SIZE)
 
     def window(self, input_size: int) -> float:
         """One that holds nearly every object whole, as a share of `input_size`."""
         large_side = self._quantile(self._sides.max(1), 1 - LARGE_SHARE)
-        return min(max(large_side, SMALLEST_WINDOW / input_size), 1)
+        return large_enough_window(large_side, input_size)
 
     def _quantile(self, values: np.ndarray, share: float) -> float:
         if not len(values):
             return 1
         return float(np.quantile(values, share, weights=self._weights, method="inverted_cdf"))
+
+
+def large_enough_window(share: float, input_size: int) -> float:
+    return min(max(share, SMALLEST_WINDOW / input_size), 1)

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 MIN_VISIBLE_SHARE = 0.3  # of a box's area. An object of which a window holds less is not trained on
+LARGE_OBJECT = 1.5  # windows. An object counts as no larger, or one that fills the window would become background
 X, Y = 0, 1
 
 
@@ -41,7 +42,7 @@ class View(NamedTuple):
 
         boxes = (self.boxes - np.tile(start, 2)) * np.tile(filled / span, 2)
         visible = boxes.clip(0, np.tile(filled, 2))
-        kept = _areas(visible) > MIN_VISIBLE_SHARE * _areas(boxes)
+        kept = _areas(visible) > MIN_VISIBLE_SHARE * np.minimum(_areas(boxes), LARGE_OBJECT * grid.prod())
         return View(layers, grid, visible[kept], self.classes[kept])
 
     def flipped(self, axis: int) -> View:

@@ -64,7 +64,8 @@ class FrozenFeatures:
 
         channels = sum(detector.layout.channels) + (THUMBNAIL_CHANNELS if detector.needs_thumbnails else 0)
         cells = round(size / detector.cell) ** 2
-        settings = {"backbone": self.architecture, "size": size, "fit": self.fit, "channels": channels}
+        settings = {"backbone": self.architecture, "size": size, "fit": self.fit}
+        settings |= {"channels": detector.layout.channels, "thumbnails": detector.needs_thumbnails}
         return FeatureCache(self.cache, detector.backbone, compute, settings, cells * channels)
 
     def has_room_for(self, features: FeatureCache) -> bool:

@@ -5,7 +5,9 @@ data:
   train_sizes: [320]
   size: 320
   max_boxes: 100
-  augmentation: {jitter: 0, flip: 0, hue: 0, saturation: 1, exposure: 1}
+  window: 1
+  balance: 0
+  augmentation: {jitter: 0, flip: 0, hue: 0, saturation: 1, exposure: 1, zoom: 1, mosaic: 0}
 model:
   optimizer: {name: adamw, lr: 0.0003, lr_batch_size: null, warmup_power: 1, decay: cosine}
 trainer:

@@ -21,7 +21,7 @@ from espalier.training.datamodule import DataModule
 
 from ..augmentation import Augmentation, recolour_batch
 from ..box_sets import BoxSet, read_box_set
-from ..input_sizes import ObjectSizes
+from ..input_sizes import ObjectSizes, large_enough_window
 from ..label_sets import read_label_set
 from ..plug_ins import CustomAugmentationSettings, CustomReaderSettings
 from ..reading.locate import named_folder
@@ -188,7 +188,10 @@ class JointDataModule(DataModule):
         inputs = self.method.inputs_for_batches()
         make_batches: Callable[..., TrainBatches] = TrainBatches
         if self.settings.fit == "area":
-            make_batches = partial(WindowBatches, window=self.data.window, balance=self.settings.balance)
+            window = self.data.window
+            if self.settings.window == "auto":  # a time limit may have lowered the size
+                window = large_enough_window(window, inputs.size)
+            make_batches = partial(WindowBatches, window=window, balance=self.settings.balance)
         batches = make_batches(
             boxes=self.data.boxes.train,
             labels=self.data.labels.train,

@@ -90,7 +90,7 @@ class WindowBatches(TrainBatches):
         """A label-only image, shrunk to about the window, since its object may be anywhere."""
         view, _ = self._view(self.labels, row, side)
         view = view._replace(boxes=view.boxes[:0], classes=view.classes[:0])
-        return view.window(grid, self.window * self._draw_zoom(rng), view.grid / 2)
+        return view.window(grid, grid.max() / view.grid.max() * self._draw_zoom(rng), view.grid / 2)
 
     def _draw_zoom(self, rng: np.random.Generator) -> np.ndarray:
         if rng.random() < UNZOOMED_SHARE:

@@ -27,7 +27,7 @@ class DetectionData:
     supercategories: Mapping[str, str] = field(default_factory=dict)  # COCO's parent of each class
     category_ids: Mapping[str, str] = field(default_factory=dict)  # COCO's id of each class, for its result files
     settings_that_need_pixels: Sequence[str] = ()  # their keys. They cannot be applied to cached feature maps
-    size_is_chosen: bool = False  # from the boxes, and not by the user. A checkpoint's own size then goes first
+    size_is_chosen: bool = False  # from the boxes. A checkpoint that is scored or resumed then keeps its own size
     window: float = 1  # the side of a training window, as a share of `size`
 
 

@@ -9,6 +9,7 @@ from espalier.distributed.ranks import gather
 from espalier.io.console import say
 from espalier.method import Method
 
+UNTIMED_STEPS = 3  # they are slow, because workers start and code is compiled
 STEPS_BETWEEN_PLANS = 5
 REPORT_SECONDS = 15  # for starting Python, saving and writing the report
 SAFETY_FACTOR = 1.3  # on the time that scoring is expected to take
@@ -40,13 +41,16 @@ class Deadline(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._full_length = trainer.max_steps
         self._set_length(trainer, self.steps or trainer.max_steps)
-        self._first_step = trainer.global_step
+        self._first_timed_step = trainer.global_step + UNTIMED_STEPS
         self._timing_since = time.monotonic()
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: object, batch_idx: int) -> None:
-        timed_steps = trainer.global_step - self._first_step
+        timed_steps = trainer.global_step - self._first_timed_step
         is_between_steps = batch_idx % trainer.accumulate_grad_batches == 0
-        if not (is_between_steps and timed_steps and timed_steps % STEPS_BETWEEN_PLANS == 0):
+        if not is_between_steps or timed_steps < 0 or timed_steps % STEPS_BETWEEN_PLANS:
+            return
+        if timed_steps == 0:
+            self._timing_since = time.monotonic()
             return
         seconds_per_step = (time.monotonic() - self._timing_since) / timed_steps
         seconds_left = self.seconds - self._spent - self._finishing_seconds(cast(Method, pl_module), seconds_per_step)
@@ -81,7 +85,7 @@ class Deadline(Callback):
 
     def _set_length(self, trainer: Trainer, steps: int) -> None:
         self.steps = steps
-        trainer.fit_loop.epoch_loop.max_steps = steps
+        trainer.fit_loop.epoch_loop.max_steps = steps  # it has no public setter, so test_fast_recipe.py guards this
 
 
 def _image_count(method: Method, split: str) -> int:

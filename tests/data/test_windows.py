@@ -126,3 +126,15 @@ def test_the_input_suits_the_small_objects_even_of_a_rare_class_and_the_window_t
     assert sizes.input_size() == 480  # at which 5% of the side are 24 pixels
     assert sizes.window(480) == pytest.approx(0.7)
     assert ObjectSizes(records_of(("tiny", 5))).window(512) == 0.5
+
+
+def test_an_object_that_fills_a_window_is_not_background():
+    window = painted((20, 20), [0, 0, 20, 20]).window(np.array([5, 5]), np.ones(2), np.array([10, 10]))
+    assert window.boxes.tolist() == [[0, 0, 5, 5]]
+
+
+def test_an_unreadable_image_of_unstated_size_has_no_say_in_the_input_size():
+    Path("bad.jpg").write_text("no image")
+    good = Record("a.jpg", (Box("dog", 0, 0, 50, 50),), size=(1000, 1000))
+    bad = Record("bad.jpg", (Box("cat", 0, 0, 1, 1),))
+    assert ObjectSizes(Records.pack(Path(), [good, bad])).input_size() == 480

@@ -1,5 +1,6 @@
 """Giving each label of the data its node in a tree."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -34,10 +35,11 @@ def tree_for_data(
     needs_hierarchy = source or data.tree_file or senses or any(data.labels)
     try:
         return tree_for(data.classes, box_labels, source or data.tree_file, senses, data.root, cache)
-    except UserError:
+    except UserError as error:
         if needs_hierarchy:
             raise
-    say("WordNet does not settle what each class means, so the classes form a flat list. model.tree=wordnet says why.")
+        reason = re.split(r"(?<=\.)\s", str(error))[0]  # its first sentence
+    say(f"The classes form a flat list, with no hierarchy. {reason}")
     return tree_for(data.classes, box_labels, "none")
 
 
