@@ -66,7 +66,7 @@ def one_image(*boxes, fit="stretch", max_boxes=30):
 def test_boxes_follow_their_objects_through_augmentation(seed, fit):
     batches = one_image(Box("dog", 30, 20, 110, 70), fit=fit)
     plan = BatchPlan(160, [Draw(False, 0, (seed, 0)), Draw(True, 0, (seed, 1))])
-    images, targets, _ = batches[plan]
+    images, targets, *_ = batches[plan]
     rows, columns = np.nonzero(images[1, ..., 0].numpy() > 170)
     seen = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
     np.testing.assert_allclose(targets.boxes[0] * 160, seen, atol=1.1)
