@@ -18,7 +18,7 @@ import espalier
 from espalier.checkpoints.checkpoint import read_checkpoint
 from espalier.settings.composition import compose
 from espalier.training.wiring import build_method
-from tests.running import CHECKOUT, HAS_ONNX, follow, metrics, run, tiny
+from tests.running import CHECKOUT, HAS_ONNX, TINY, follow, metrics, run, tiny
 
 PHOTO_COUNT = 11
 
@@ -69,8 +69,9 @@ def test_the_readmes_commands(tiny_data, photos):
 
 
 @pytest.fixture
-def cells(tiny_data):
-    """Stands in for the guide's blood cells, and has two of their class names."""
+def cells(tiny_data, monkeypatch):
+    """Stands in for the guide's blood cells. It has two of their class names, and no hierarchy."""
+    monkeypatch.setitem(TINY, "yolo9000_fast", TINY["yolo9000_fast"].replace("model.tree={root}/sample.tree ", ""))
     shutil.copytree(tiny_data / "coco", "cells")
     for file in Path("cells/annotations").glob("*.json"):
         file.write_text(file.read_text().replace('"dog"', '"RBC"').replace('"boat"', '"WBC"'))
