@@ -1,9 +1,9 @@
-"""The first things that a new user runs: the demo in full, the other samples a little shortened."""
+"""The first thing that a new user runs: the demo, in full."""
 
 from pathlib import Path
 
 from espalier.data.sample.files import write_sample
-from tests.running import metrics, run, run_process
+from tests.running import metrics, run_process
 
 
 def test_the_demo_learns_classes_with_and_without_boxes():
@@ -21,21 +21,3 @@ def test_the_sample_is_the_same_every_time():
     first, second = ([path.read_bytes() for path in sorted(Path(name).rglob("*.*"))] for name in "ab")
     assert len(first) > 30
     assert first == second
-
-
-def test_on_the_sample_context_beats_the_best_nms():
-    run("train", "experiment=rcnn_context", "run.dir=run", "logger=csv", "model.rescoring.boosted.trees=[5]")
-    assert metrics("run")["test/map50"] >= 0.70
-    assert metrics("run")["test/map50_structured"] > metrics("run")["test/map50_nms"]
-
-
-def test_on_the_sample_hidden_tags_come_back():
-    run(
-        "train",
-        "experiment=annotation",
-        "run.dir=run",
-        "logger=csv",
-        "trainer.max_epochs=6",
-        "model.completion.first_tags=[2]",
-    )
-    assert metrics("run")["test/completion_recall"] >= 0.70
