@@ -60,7 +60,7 @@ def _real_batches(root: Path, device: torch.device) -> tuple[WordTree, Callable[
     stream = MixedStream(len(boxes), len(labels), labels_per_box=4, seed=0)
 
     def draw(size: int, count: int) -> TrainBatch:
-        images, targets, _ = batches[BatchPlan(size, [stream[position] for position in range(4, 4 + count)])]
+        images, targets, *_ = batches[BatchPlan(size, [stream[position] for position in range(4, 4 + count)])]
         return TrainBatch(images.to(device), Targets(*(column.to(device) for column in targets)))
 
     return tree, draw
