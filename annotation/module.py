@@ -9,8 +9,8 @@ from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
 from annotation.completion import Completion, Evidence
-from annotation.evaluation.protocols import make_trials
-from annotation.evaluation.report import evaluate_trials
+from annotation.evaluation.protocols import ProtocolName, Trial, make_trials
+from annotation.evaluation.report import evaluate_trials, held_out_tags
 from annotation.fitted import STAGE, FittedCompletion
 from annotation.fitting import fit_completion
 from annotation.settings import TaggerSettings
@@ -20,6 +20,7 @@ from annotation.taggers.heads import read_head
 from annotation.taggers.networks import WEIGHTS_PREFIX, make_tagger, tagging_loss
 from annotation.targets import tag_table, unknown_tags
 from espalier.checkpoints.checkpoint import Checkpoint
+from espalier.diagnosis.held_out import HeldOut
 from espalier.errors import UserError
 from espalier.loading.batches import TagBatch
 from espalier.loading.cache_room import CachedArray
@@ -117,7 +118,13 @@ class Annotation(Method):
         images = ImageFeatures.join(list(predictions.values()))
         if split == "val":
             return self._validate(images, self.data.splits.val)
-        return self._test(images, self.data.splits.test)
+        trials, labels = self._test_trials(images)
+        with_galleries = self.trainer.is_global_zero
+        return evaluate_trials(trials, self._fitted(), self.data.splits.test, labels, self.context.seed, with_galleries)
+
+    def held_out_predictions(self, predictions: dict[int, ImageFeatures]) -> list[HeldOut]:
+        trials, labels = self._test_trials(ImageFeatures.join(list(predictions.values())))
+        return [held_out_tags(trials["annotation"], self._fitted(), self.data.splits.test, labels)]
 
     def cross_validated(self) -> Evaluation:
         return Evaluation(self._fitted().validation_metrics, ["val/f1", "val/completion_recall"], [])
@@ -130,7 +137,8 @@ class Annotation(Method):
         score = mean_average_precision(scores, targets)
         return Evaluation({"val/map": score, "val/score": score}, ["val/map"], [])
 
-    def _test(self, images: ImageFeatures, records: Records) -> Evaluation:
+    def _test_trials(self, images: ImageFeatures) -> tuple[dict[ProtocolName, Trial], list[str]]:
+        """The test images under each protocol, and the name of each column of their targets."""
         fitted = self._fitted()
         head = read_head(self.extractor.tagger, fitted.kernel_head)
         embeddings = head.embed(images.features)
@@ -141,11 +149,9 @@ class Annotation(Method):
             evidence = Evidence(embeddings, scores, given, images.region_tags.numpy(), images.identities)
             return Completion(fitted.bank, evidence, max(settings.neighbours), settings.terms)
 
-        tags, targets = self._targets(records)
+        tags, targets = self._targets(self.data.splits.test)
         trials = make_trials(targets, len(self.spec.tags), self.context.seed, complete)
-        labels = [self.spec.spelling(tag) for tag in tags]
-        with_galleries = self.trainer.is_global_zero
-        return evaluate_trials(trials, fitted, records, labels, self.context.seed, with_galleries)
+        return trials, [self.spec.spelling(tag) for tag in tags]
 
     def _targets(self, records: Records) -> tuple[list[str], np.ndarray]:
         """Tags, and which image has which. Those that the model does not know come last, and count as misses."""

@@ -10,8 +10,8 @@ from espalier.distributed.memory import avoid_page_faults
 from espalier.io.console import exit_on_mistake
 
 METHODS = ["yolo9000", "rcnn_context", "rescore", "annotation"]
-COMMANDS = ["train", "load", "predict", "score", "scale"]
-LONG = ["faults", "own_data"]
+COMMANDS = ["train", "load", "predict", "score", "scale", "report"]
+LONG = ["errors", "faults", "label_issues", "own_data"]
 CHECKOUT = Path(__file__).parents[1]
 
 

@@ -7,12 +7,12 @@ import json
 import os
 import subprocess
 import time
-import venv
 from pathlib import Path
 
 import yaml
 
 from benchmarks.measure import print_ratios, python
+from benchmarks.peers import install_apart
 from espalier.distributed.devices import choose_accelerator, usable_cores
 
 USUAL_EPOCHS = 100
@@ -51,9 +51,7 @@ def main(root: Path, accelerator: str, folder: Path) -> None:
 
 def ultralytics_epoch_seconds(data_set: Path, device: str, folder: Path) -> float:
     """Of training and validation, with its telemetry and downloads off."""
-    venv.create(folder / "venv", with_pip=True)
-    interpreter = folder / "venv/bin/python"
-    subprocess.run([interpreter, "-m", "pip", "install", "--quiet", "--no-compile", "ultralytics"], check=True)
+    interpreter = install_apart("ultralytics", folder)
 
     own_copy = data_set.copy(folder / "data")  # Ultralytics writes into a set's folder
     description = yaml.safe_load((own_copy / "data.yaml").read_text())

@@ -1,5 +1,7 @@
 """The ground truth that a detector's result files refer to, and matching the two by image id."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,17 +22,16 @@ class GroundTruth(NamedTuple):
     image_ids: dict[str, str]  # by file
     category_ids: dict[str, str]  # by class. VOC has none
     protocol: Protocol
+    classes: list[str]  # sorted
+    supercategories: Mapping[str, str]
 
     @classmethod
     def from_box_set(cls, box_set: BoxSet) -> GroundTruth:
         """As in VOC, an image's id is its file's name without the suffix."""
         parts = [records for records in box_set.parts if records]
         image_ids = {record.file: Path(record.file).stem for records in parts for record in records}
-        return cls(parts, image_ids, dict(box_set.category_ids), box_set.protocol)
-
-    @property
-    def classes(self) -> list[str]:
-        return sorted(self.category_ids or {name for records in self.parts for name in records.classes})
+        classes = sorted(box_set.category_ids or {name for records in parts for name in records.classes})
+        return cls(parts, image_ids, dict(box_set.category_ids), box_set.protocol, classes, box_set.supercategories)
 
     def detections_in(self, records: Records, results: ResultFiles) -> Candidates:
         candidates, _ = results.candidates([self.image_ids[record.file] for record in records])
@@ -46,8 +47,9 @@ class GroundTruth(NamedTuple):
         return list(filter(is_covered, self.parts))
 
 
-def read_ground_truth(root: Path, year: int | None, prefer_coco: bool) -> GroundTruth:
-    """`root` is a COCO file, or a folder with a COCO or a VOC set. `prefer_coco` decides where it has both."""
+def read_ground_truth(root: Path, year: int | None, results: Path) -> GroundTruth:
+    """`root` is a COCO file, or a folder with a COCO or a VOC set. Where it has both, the form of `results` decides."""
+    prefer_coco = results.suffix.lower() == ".json"
     if root.is_file():
         return _read_coco_files([root])
     named_folder("data.root", str(root))
@@ -65,9 +67,8 @@ def _read_coco_files(files: list[Path]) -> GroundTruth:
     image_ids: dict[str, str] = {}
     category_ids = []
     for file in files:
-        image_folder = file.absolute().parent.parent / file.stem.removeprefix("instances_")  # need not exist
-        coco_set = coco.read_coco(file, image_folder)
-        parts.append(coco_set.records)
+        coco_set = coco.read_coco(file, file.parent)
+        parts.append(replace(coco_set.records, root=_image_folder(file.absolute(), coco_set.records)))
         image_ids |= coco_set.image_ids
         category_ids.append(coco_set.category_ids)
     images_share_ids = len(set(image_ids.values())) < sum(map(len, parts))
@@ -75,7 +76,14 @@ def _read_coco_files(files: list[Path]) -> GroundTruth:
         raise UserError(
             f"The ids in {some_of(map(str, files))} clash, so results cannot be matched. Name one file as data.root."
         )
-    return GroundTruth(parts, image_ids, category_ids[0], "coco")
+    return GroundTruth(parts, image_ids, category_ids[0], "coco", sorted(category_ids[0]), coco_set.supercategories)
+
+
+def _image_folder(file: Path, records: Records) -> Path:
+    """The images need not exist. Where they do, the report shows them."""
+    names = [record.file for record in records.take(range(min(len(records), coco_layouts.PROBED_IMAGES)))]
+    folders = (coco_layouts.usual_image_folder(folder, file, names) for folder in file.parents[:2])
+    return next(filter(None, folders), file.parent)
 
 
 def match_image_ids(path: Path, truth: GroundTruth, results: ResultFiles) -> GroundTruth:

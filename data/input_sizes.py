@@ -2,15 +2,15 @@
 
 import numpy as np
 
+from espalier.loading.data_problems import image_sizes
 from espalier.records import Records
-from espalier.vision.images import image_size
+from espalier.vision.transforms import SIZE_STEP, frame_sides
 
 SMALL_OBJECT_PIXELS = 24  # the side that the small objects should have on the input
 SMALL_SHARE = 0.1  # of the objects count as small
 LARGE_SHARE = 0.05  # of the objects may be too large for a window
 SMALLEST_AUTO_SIZE = 352
 LARGEST_AUTO_SIZE = 544
-SIZE_STEP = 32
 SMALLEST_WINDOW = 256  # pixels. In a smaller one, too many objects are cut off
 MEASURED_IMAGES = 5000
 
@@ -24,14 +24,10 @@ class ObjectSizes:
     def __init__(self, records: Records) -> None:
         spacing = len(records) // MEASURED_IMAGES + 1
         records = records.take(range(0, len(records), spacing))
-        image_sizes = records.sizes.astype(float)
-        for row in np.flatnonzero(image_sizes.min(1) <= 0).tolist():  # the annotation does not say
-            image_sizes[row] = image_size(records.path(row)) or (np.nan, np.nan)  # NaN drops its boxes
-
         table = records.box_table()
-        image_sides = np.sqrt(image_sizes.prod(1))
-        sides = (table.corners[:, 2:] - table.corners[:, :2]) / image_sides[table.images, None]
-        is_object = ~table.ignore & (sides.min(1) > 0)
+        frames = frame_sides(image_sizes(records), "area")[table.images]
+        sides = (table.corners[:, 2:] - table.corners[:, :2]) / frames.clip(1)
+        is_object = ~table.ignore & (sides.min(1) > 0) & (frames.min(1) > 0)
         classes = table.classes[is_object]
         self._sides = sides[is_object]
         self._weights = 1 / np.bincount(classes)[classes]

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from espalier.vision.boxes import areas
+
 MIN_VISIBLE_SHARE = 0.3  # of a box's area. An object of which a window holds less is not trained on
 LARGE_OBJECT = 1.5  # windows. An object counts as no larger, or one that fills the window would become background
 X, Y = 0, 1
@@ -42,7 +44,7 @@ class View(NamedTuple):
 
         boxes = (self.boxes - np.tile(start, 2)) * np.tile(filled / span, 2)
         visible = boxes.clip(0, np.tile(filled, 2))
-        kept = _areas(visible) > MIN_VISIBLE_SHARE * np.minimum(_areas(boxes), LARGE_OBJECT * grid.prod())
+        kept = areas(visible) > MIN_VISIBLE_SHARE * np.minimum(areas(boxes), LARGE_OBJECT * grid.prod())
         return View(layers, grid, visible[kept], self.classes[kept])
 
     def flipped(self, axis: int) -> View:
@@ -82,7 +84,3 @@ def _padded(layer: Tensor, size: np.ndarray) -> Tensor:
     canvas = layer.float().mean((0, 1)).to(layer.dtype).repeat(height, width, 1)
     canvas[: layer.shape[0], : layer.shape[1]] = layer
     return canvas
-
-
-def _areas(boxes: np.ndarray) -> np.ndarray:
-    return (boxes[:, 2:] - boxes[:, :2]).prod(1)

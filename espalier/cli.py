@@ -10,7 +10,7 @@ from espalier.distributed.memory import avoid_page_faults
 from espalier.errors import UserError, did_you_mean
 from espalier.io.console import exit_on_mistake
 
-COMMANDS = {"eval": "evaluate"} | {name: name for name in ("train", "predict", "check", "export", "tree", "fetch")}
+COMMANDS = ("train", "eval", "predict", "check", "compare", "export", "tree", "fetch")
 USAGE = """\
 Espalier trains vision models that know how labels relate.
 
@@ -18,6 +18,9 @@ Espalier trains vision models that know how labels relate.
   espalier check data.root=/datasets                       what is in your data, and what is wrong with it
   espalier train experiment=yolo9000 data.root=/datasets   train on it
   espalier eval ckpt=RUN/checkpoints/best.ckpt
+  espalier eval detections=results.json data.root=coco     score and explain any other detector
+  espalier check ckpt=RUN                                  which labels are probably wrong or missing
+  espalier compare RUN RUN                                 which run won, and by how much
   espalier predict ckpt=RUN/checkpoints/best.ckpt source=photos/
   espalier export ckpt=RUN/checkpoints/best.ckpt           ONNX, or format=darknet
   espalier tree animals.yaml                               build, print, search and export a hierarchy
@@ -42,7 +45,8 @@ def main(command: str | None = None) -> None:
     with exit_on_mistake():
         if command not in COMMANDS:
             raise UserError(f"There is no command {command}.{did_you_mean(command, COMMANDS)}")
-        importlib.import_module(f"espalier.commands.{COMMANDS[command]}").main(arguments)
+        module = "evaluate" if command == "eval" else command
+        importlib.import_module(f"espalier.commands.{module}").main(arguments)
 
 
 def _experiments() -> str:

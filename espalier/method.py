@@ -16,6 +16,7 @@ from espalier.checkpoints.checkpoint import Checkpoint, amend_checkpoint, header
 from espalier.checkpoints.run_folder import RunFolder
 from espalier.checkpoints.spec import Spec
 from espalier.checkpoints.stage_files import read_progress, write_progress
+from espalier.diagnosis.held_out import HeldOut
 from espalier.distributed import stopping
 from espalier.distributed.devices import PRECISIONS
 from espalier.distributed.ranks import gather
@@ -52,6 +53,8 @@ class Method(LightningModule):
     context: RunContext  # from `espalier.training.wiring.build_method`
     spec: Any
     evaluation: Evaluation  # the latest. Its `val/score` picks the best checkpoint
+    checks_labels = False  # then a test ends with `held_out` in place of `evaluation`
+    held_out: list[HeldOut]
 
     def __init__(self) -> None:
         super().__init__()
@@ -125,6 +128,10 @@ class Method(LightningModule):
         """The validation metrics of a method that fits something on its validation images, and so cannot score them."""
         return None
 
+    def held_out_predictions(self, predictions: dict[Any, Any]) -> list[HeldOut]:
+        """What `infer` gave for the test images, in the forms that `espalier check ckpt=` finds label issues in."""
+        raise UserError(f"{type(self).__name__} cannot check labels. It would need a held_out_predictions method.")
+
     # What a method may use.
 
     @property
@@ -162,10 +169,14 @@ class Method(LightningModule):
             self.spec = self.survey(datamodule)
             self.assemble(datamodule)
             return
-        self.spec = self.spec_type.from_state_dict(checkpoint.spec) if self.spec_type else checkpoint.spec
-        self.assemble(datamodule)
+        self.set_up_like(datamodule, checkpoint)
         self.load_weights(checkpoint)
         self.results = dict(checkpoint.results)
+
+    def set_up_like(self, datamodule: Any, checkpoint: Checkpoint) -> None:
+        """Make the networks of `checkpoint`, but with random weights."""
+        self.spec = self.spec_type.from_state_dict(checkpoint.spec) if self.spec_type else checkpoint.spec
+        self.assemble(datamodule)
 
     def on_fit_start(self) -> None:
         self.prepare_inference()
@@ -219,7 +230,10 @@ class Method(LightningModule):
 
     def on_test_epoch_end(self) -> None:
         stopping.safe_point()
-        self.evaluation = self._evaluated("test")
+        if self.checks_labels:
+            self.held_out = self.held_out_predictions(self._pooled_predictions())
+        else:
+            self.evaluation = self._evaluated("test")
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.losses.means(self.global_step)  # stops a run that has diverged, before it replaces good weights
@@ -245,10 +259,13 @@ class Method(LightningModule):
         with torch.autocast(self.device.type, enabled=False):  # `prepare_inference` has cast what may be cast
             self.keep(self.infer(batch))
 
-    def _evaluated(self, split: Split) -> Evaluation:
+    def _pooled_predictions(self) -> dict[Any, Any]:
         pooled = {key: value for share in gather(self._predictions) for key, value in share.items()}
         self._predictions = {}
-        evaluation = self.evaluate(split, {key: pooled[key] for key in sorted(pooled)})
+        return {key: pooled[key] for key in sorted(pooled)}
+
+    def _evaluated(self, split: Split) -> Evaluation:
+        evaluation = self.evaluate(split, self._pooled_predictions())
         return evaluation.with_caveats(split, self.trainer.datamodule.splitter.caveats(split))
 
     def _run_stage(self, name: str, stage: Callable[[], Any], folder: RunFolder) -> None:

@@ -153,6 +153,9 @@ class BoxTable(NamedTuple):
     ignore: np.ndarray  # (N,) see `Box.ignore`
     areas: np.ndarray  # (N,) of the object's mask if that is known, and else of its box
 
+    def where(self, kept: np.ndarray) -> BoxTable:
+        return BoxTable(*(column[kept] for column in self))
+
 
 @dataclass(frozen=True)
 class Records:
@@ -278,10 +281,23 @@ class Records:
             areas=np.where(boxes["area"] > 0, boxes["area"], box_areas),
         )
 
+    def box_table_for(self, classes: Sequence[str]) -> BoxTable:
+        """With indices into these `classes`. A box of another class has -1."""
+        index_of_name = {name: index for index, name in enumerate(classes)}
+        renumbered = np.array([index_of_name.get(name, -1) for name in self.classes], np.int64)
+        table = self.box_table()
+        return table._replace(classes=renumbered[table.classes])
+
     def box_classes(self) -> list[str]:
         """The classes that have a box which is not ignored, sorted."""
         table = self.box_table()
         return self._sorted_names(table.classes[~table.ignore])
+
+    def box_counts(self) -> dict[str, int]:
+        """Of each class, without the boxes that are ignored."""
+        table = self.box_table()
+        counts = np.bincount(table.classes[~table.ignore], minlength=len(self.classes))
+        return dict(zip(self.classes, counts.tolist(), strict=True))
 
     def label_classes(self) -> list[str]:
         """The classes that label some image as a whole, sorted."""

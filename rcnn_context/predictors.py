@@ -17,7 +17,7 @@ from espalier.predictions import DetectedObject, Prediction
 from espalier.predictor import InferenceContext, Predictor
 from espalier.records import Candidates, Detections
 from espalier.settings.validation import Fraction, Settings
-from espalier.vision.drawing import draw_boxes
+from espalier.vision.drawing import CaptionedBox, draw_boxes
 from espalier.vision.images import DecodedImage
 from rcnn_context.detector.detection import detect
 from rcnn_context.detector.heads import LinearHeads
@@ -28,7 +28,6 @@ from rcnn_context.rescorer import DROPPED
 from rcnn_context.rescoring_settings import RescorerChoice
 from rcnn_context.settings import RcnnSettings, RescoreSettings
 from rcnn_context.spec import ClassesSpec
-from rcnn_context.visualisation import captioned_mark
 
 SCORE_DECIMALS = 4
 BOX_DECIMALS = 1
@@ -72,9 +71,10 @@ class RcnnPredictor(Predictor):
 
     def draw(self, image: DecodedImage, prediction: Prediction) -> Image.Image:
         marks = [
-            captioned_mark(detected["box"], detected["label"], detected["score"]) for detected in prediction["objects"]
+            CaptionedBox(detected["box"], detected["label"], [f"{detected['label']} {detected['score']:.2f}"])
+            for detected in prediction["objects"]
         ]
-        return draw_boxes(image, marks)
+        return draw_boxes(image, marks, self.labels)
 
     def _detect(self, images: list[DecodedImage]) -> Candidates:
         # Threads, and not `shared_map`: inside a user's distributed program, each rank has images of its own.

@@ -19,13 +19,12 @@ from espalier.loading.inputs import THUMBNAIL_CHANNELS
 from espalier.records import Records
 from espalier.settings.components import Config
 from espalier.vision.images import read_image
-from espalier.vision.transforms import Fit, batchable_groups, resize_all
+from espalier.vision.transforms import SIZE_STEP, Fit, batchable_groups, resize_all
 from yolo9000.models.detector import Detector
 
 BATCH_SIZE = {"cpu": 2, "cuda": 64}
 MAX_DISK_SHARE = 0.9  # of the free space. Checkpoints need some too
 SMALLEST_SIZE = 224
-SIZE_STEP = 32
 COST_POWER = 2.5  # time grows with this power of the side: between a convolution's 2 and attention's 4
 
 

@@ -48,11 +48,12 @@ class DetectorSettings(Settings):
 
 
 class DataLabels(NamedTuple):
-    """The labels of the data that a model was trained with."""
+    """What a model knows of the data that it was trained with."""
 
     nodes: Mapping[str, int]
     untrained: Collection[str] = ()  # only validation or test images had these
     with_boxes: Sequence[str] = ()
+    threshold: float | None = None  # the one that did best on the validation images
 
 
 def evaluation_options(
@@ -83,8 +84,9 @@ def prediction_options(settings: DetectorSettings, head: TreeHead, labels: DataL
 
     nms = settings.nms or _default_nms(settings, head)
     nodes = _class_nodes(settings, nms, head.tree, labels)
+    usual_threshold = labels.threshold or default_threshold(head)
     options = Options(
-        threshold=default_threshold(head) if settings.threshold is None else settings.threshold,
+        threshold=usual_threshold if settings.threshold is None else settings.threshold,
         nms=nms,
         nms_iou=settings.nms_iou,
         classes=None if nodes is None else ClassScorer(head, nodes),
@@ -107,7 +109,7 @@ def unused_settings(options: Options, tree: WordTree) -> dict[str, str]:
 
 
 def default_threshold(head: TreeHead) -> float:
-    """It follows the model, because a square root lifts the scores of all boxes and a tree lowers them."""
+    """Where validation has chosen none. A square root lifts the scores of all boxes, and a tree lowers them."""
     confidence = head.confidence(torch.tensor(FAINT_OBJECTNESS)).item()
     return confidence if head.tree.is_flat else confidence * UNSURE_PROBABILITY
 

@@ -89,7 +89,7 @@ class Yolo9000Predictor(TreePredictor[DetectorSpec]):
     def configure(self, **options: Any) -> None:
         self.settings = DetectorSettings(**options)
         self._configure_size(self.settings.size)
-        labels = DataLabels(self.spec.nodes, self.spec.untrained_labels, self.spec.box_classes)
+        labels = DataLabels(self.spec.nodes, self.spec.untrained_labels, self.spec.box_classes, self.spec.threshold)
         self.options = prediction_options(self.settings, self.network.head, labels)
 
     def unused_options(self) -> dict[str, str]:
@@ -116,7 +116,8 @@ class Yolo9000Predictor(TreePredictor[DetectorSpec]):
         ]
 
     def draw(self, image: DecodedImage, prediction: Prediction) -> Image.Image:
-        return draw_objects(image, prediction["objects"])
+        classes = [self.tree.names[node] for node in self.spec.nodes.values()]
+        return draw_objects(image, prediction["objects"], classes)
 
     def _onnx_exporter(self) -> Exporter:
         from yolo9000.export.onnx_files import detector_exporter

@@ -47,6 +47,7 @@ class DetectorSpec(TreeSpec):
     neck: NeckSettings | None
     design: Design
     reach: int  # of a head with anchors, in cells
+    threshold: float | None = None  # on the score: the one that validated best
 
 
 def spec_of(checkpoint: Checkpoint) -> ClassifierSpec | DetectorSpec:

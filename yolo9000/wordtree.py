@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from espalier.errors import UserError, did_you_mean, some_of
+from espalier.metrics.hierarchy import ClassTree
 
 MAX_NODES = 200_000  # all of WordNet's nouns are 82,115
 MAX_DEPTH = 64  # WordNet's longest path is 20
@@ -112,6 +113,10 @@ class WordTree:
 
     def renamed(self, names: Sequence[str]) -> WordTree:
         return WordTree(self.ids, self.parents.tolist(), names)
+
+    def of_classes(self, nodes: Iterable[int]) -> ClassTree | None:
+        """As the reports take it, for classes that have these nodes. A flat tree has nothing to tell them."""
+        return None if self.is_flat else ClassTree(self.names, self.parents, self.paths, np.fromiter(nodes, int))
 
     def around(self, nodes: Iterable[int]) -> tuple[WordTree, np.ndarray]:
         """The subtree that the probabilities of `nodes` depend on: their paths, and the siblings along those.

@@ -1,6 +1,7 @@
 """The evaluation of a test: its metrics, and the tables and charts of `report.html`."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,10 +20,13 @@ from annotation.evaluation.scoring import (
 from annotation.evaluation.tuning import SYSTEM_TITLES
 from annotation.evaluation.visualisation import annotation_galleries, completion_gallery
 from annotation.fitted import FittedCompletion
+from espalier.diagnosis.bootstrap import metric_draws
+from espalier.diagnosis.held_out import HeldOutTags
+from espalier.diagnosis.tags import diagnose_tags
 from espalier.io.console import say
 from espalier.metrics.tags import per_tag
 from espalier.records import Records
-from espalier.report.sections import Chart, Evaluation, Section, Table
+from espalier.report.sections import Chart, Evaluation, Row, Section, Table, in_split
 
 HEADLINE = (
     "f1",
@@ -42,8 +46,6 @@ GAINS = (  # of a system over a baseline
     ("full", "network"),
     ("full", "no_lattice"),
 )
-
-type Row = list[str | int | float]
 
 
 def evaluate_trials(
@@ -82,7 +84,6 @@ def evaluate_trials(
         completion_comparison = score_completion(completion, fitted.choices["completion"], seed)
         metrics |= {f"completion_{name}": value for name, value in completion_comparison.metrics().items()}
         sections += _comparison_tables("Completion", completion_comparison)
-    sections.append(_per_tag_table(annotation, fitted.choice("annotation"), labels))
     if with_galleries:
         sections += annotation_galleries(annotation, fitted, records, labels)
         sections.append(completion_gallery(completion, fitted, records, labels))
@@ -93,8 +94,9 @@ def evaluate_trials(
     headline_keys = [f"test/{name}" for name in HEADLINE]
     if tag_count == 2:  # once one is given, any model adds the other
         headline_keys.remove("test/completion_recall")
-    test_metrics = {f"test/{name}": value for name, value in metrics.items()}
-    return Evaluation(test_metrics | fitted.validation_metrics, headline_keys, sections)
+    test_metrics = in_split("test", metrics)
+    evaluation = Evaluation(test_metrics | fitted.validation_metrics, headline_keys, sections)
+    return evaluation.before(_diagnosis(annotation, fitted, records, labels))
 
 
 def _predict_table(scores_by_protocol: Mapping[ProtocolName, PredictScores]) -> Table:
@@ -147,14 +149,21 @@ def _settings_table(title: str, comparison: Comparison) -> Table:
     return Table(f"{title}: what validation chose", ["system", *TUNED_FIELDS], rows)
 
 
-def _per_tag_table(trial: Trial, choice: Choice, labels: Sequence[str]) -> Table:
-    """A row for each tag that some test image has."""
-    by_tag = per_tag(trial.chosen(choice), trial.targets)
-    image_counts = trial.targets.sum(0)
-    present_tags = np.flatnonzero(image_counts).tolist()
-    rows: list[Row] = [
-        [labels[tag], int(image_counts[tag]), float(precision), float(recall)]
-        for tag, precision, recall in zip(present_tags, by_tag.precision, by_tag.recall, strict=True)
-    ]
-    title = f"Tags: {np.count_nonzero(by_tag.recall)} of {len(rows)} have a hit (N+)"
-    return Table(title, ["tag", "images", "precision", "recall"], rows)
+def held_out_tags(trial: Trial, fitted: FittedCompletion, records: Records, labels: Sequence[str]) -> HeldOutTags:
+    """Of the annotation protocol's images. Tags that the model does not know score 0."""
+    scores = trial.completion.scores(fitted.choice("annotation")).clip(0, 1)
+    return HeldOutTags(records, labels, trial.targets, _widened(scores, len(labels)))
+
+
+def _diagnosis(trial: Trial, fitted: FittedCompletion, records: Records, labels: Sequence[str]) -> Evaluation:
+    choice = fitted.choice("annotation")
+    added = trial.added_by_default(choice, fitted.thresholds["annotation"]).columns
+    training_counts = _widened(fitted.bank.tags.sum(0)[None], len(labels))[0]
+    diagnosis = diagnose_tags(held_out_tags(trial, fitted, records, labels), added, training_counts)
+    chosen = trial.chosen(choice)
+    draws = metric_draws("f1", records, lambda weights: per_tag(chosen, trial.targets, weights).f1())
+    return replace(diagnosis, draws=draws)
+
+
+def _widened(values: np.ndarray, tag_count: int) -> np.ndarray:
+    return np.pad(values, ((0, 0), (0, tag_count - values.shape[1])))

@@ -48,7 +48,7 @@ def completion_gallery(trial: Trial, fitted: FittedCompletion, records: Records,
         image = read_image(records.path(row), PHOTO_WIDTH)
         drawing = draw_tags(image, given + added.tags_of(row, labels), explainer.explain(row))
         examples.append((drawing, f"{records[row].file}. Hidden: {', '.join(_names(trial.targets[row], labels))}"))
-    return Gallery("Completions, explained", examples, wide=True)
+    return Gallery("Completions, explained", examples, "wide")
 
 
 def _names(has_tag: np.ndarray, labels: Sequence[str]) -> list[str]:

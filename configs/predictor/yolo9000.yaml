@@ -1,7 +1,7 @@
 # For a YOLO9000 checkpoint:
 _target_: yolo9000.predictors.Yolo9000Predictor
 size: null            # the input's side, a multiple of 32. Default: the size that the checkpoint was scored at
-threshold: null       # the lowest score shown. Default: 0.15, or 0.25 without a tree
+threshold: null       # the lowest score shown. Default: the one that validation chose
 tree_threshold: 0.5   # go down the tree while P(child) is above this
 nms_iou: 0.45         # of two boxes that overlap by more, NMS drops the weaker
 nms: null             # objects: one box an object; classes: one for each class that passes. Default: classes if flat

@@ -7,17 +7,15 @@ import numpy as np
 
 from espalier.errors import UserError
 from espalier.io.console import say
-from espalier.io.findings import skippable
 from espalier.loading.data_sets import BoxData, Split
 from espalier.loading.splitting import Source, Splitter
 from espalier.records import Candidates, Records, Splits
 from espalier.training.datamodule import BoxDataModule
 
-from ..formats.results import read_results
-from ..ground_truth import GroundTruth, match_image_ids, read_ground_truth
+from ..ground_truth import GroundTruth, read_ground_truth
 from ..plug_ins import CustomReaderSettings
-from ..reading.result_checks import check_against_truth
 from ..sample.files import RESULTS_FOLDER, sample_root
+from ..scored_results import read_matched
 from ..splits import DrawMethod, hold_out
 
 
@@ -43,23 +41,17 @@ class ResultsDataModule(BoxDataModule):
         if custom_reader := settings.build_reader():
             truth = GroundTruth.from_box_set(custom_reader(root, settings.year))
         else:
-            truth = read_ground_truth(root, settings.year, prefer_coco=path.suffix.lower() == ".json")
-        classes = truth.classes
-        results = read_results(path, classes, truth.category_ids)
-        truth = match_image_ids(path, truth, results)
-        parts = truth.parts_covered_by(results)
-        for records in parts:
-            with skippable():
-                check_against_truth(path, records, truth.detections_in(records, results), classes, truth.category_ids)
+            truth = read_ground_truth(root, settings.year, path)
+        truth, results = read_matched(path, truth)
 
-        splits = splitter({"boxes": _source(parts, seed, settings.draw)})["boxes"]
+        splits = splitter({"boxes": _source(truth.parts, seed, settings.draw)})["boxes"]
         scored: dict[Split, Records] = {"val": splits.val, "test": splits.test}
         detections = {split: truth.detections_in(records, results) for split, records in scored.items()}
         for split, records in scored.items():
             if not records.box_classes() or not len(detections[split].scores):
                 raise UserError(f"The {split} split has no boxes or no detections. {path} must cover more images.")
         splits = splits._replace(train=splits.train.take([]))
-        self.data = BoxData(splits, tuple(classes), truth.protocol, truth.category_ids, detections)
+        self.data = BoxData(splits, tuple(truth.classes), truth.protocol, truth.category_ids, detections)
 
     def image_sets(self) -> dict[str, Splits]:
         return {}

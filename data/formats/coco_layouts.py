@@ -105,18 +105,27 @@ def read_split(folder: Path, file: Path, cache: Cache | None = None) -> CocoSet:
     return CocoSet(replace(records, root=image_folder), image_ids, category_ids, supercategories)
 
 
+def usual_image_folder(folder: Path, file: Path, names: list[str]) -> Path | None:
+    """The place from which the names in an annotation file lead to the images as they stand, if there is one."""
+    places = (*_usual_places(folder, file), file.parent, folder)
+    return next((place for place in places if any((place / name).is_file() for name in names[:PROBED_IMAGES])), None)
+
+
+def _usual_places(folder: Path, file: Path) -> list[Path]:
+    subset = file.stem.removeprefix("instances_")  # such as train2017
+    return [folder / subset, folder / "images" / subset, folder / "images"]
+
+
 def _locate_images(folder: Path, file: Path, names: list[str]) -> tuple[Path, dict[str, str]]:
     """The folder of the images, and the path from there of each name that has an image."""
     split = split_of(file.stem)
     if split is None and is_split_name(file.parent.name):
         split = split_of(file.parent.name)
-    subset = file.stem.removeprefix("instances_")  # such as train2017
-    usual_places = [folder / subset, folder / "images" / subset, folder / "images"]
-    for place in (*usual_places, file.parent, folder):
-        if any((place / name).is_file() for name in names[:PROBED_IMAGES]):
-            return place, find_images(place, names, file, split)
+    if place := usual_image_folder(folder, file, names):
+        return place, find_images(place, names, file, split)
 
     # The names do not lead to the files as they stand. Each likely folder is searched for paths that end alike.
+    usual_places = _usual_places(folder, file)
     split_folders = [place for place in subfolders(folder) if split and split_of(place.name) == split]
     beside_file = [file.parent / name for name in IMAGE_FOLDERS]
     for place in (*split_folders, *beside_file, *usual_places, folder):
@@ -125,4 +134,4 @@ def _locate_images(folder: Path, file: Path, names: list[str]) -> tuple[Path, di
     for place in usual_places:
         if place.is_dir():
             return place, {}  # the integrity check names each image that is missing
-    raise UserError(f"The images for {file} are missing. Put them in {folder / (subset if split else 'images')}.")
+    raise UserError(f"The images for {file} are missing. Put them in {usual_places[0 if split else -1]}.")

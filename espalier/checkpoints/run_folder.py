@@ -22,7 +22,7 @@ from espalier.settings import overrides, resuming
 from espalier.settings.components import Config, with_names
 from espalier.settings.recipes import DATA_KEYS
 
-EVALUATION_OUTPUTS = ("config.yaml", "metrics.json", "report.html")
+EVALUATION_OUTPUTS = ("bootstrap.json", "config.yaml", "metrics.json", "report.html")
 TRAINING_OUTPUTS = (*EVALUATION_OUTPUTS, "checkpoints", "metrics.csv", "wandb")
 _CHOSEN_FOLDER = "ESPALIER_RUN_DIR"  # how the first rank tells those that it launches
 _STORES: list[object] = []  # the first rank may be the server of one, which must then stay up
@@ -51,17 +51,16 @@ class RunFolder:
                     path.rmdir()
 
     def _replaceable_by(self, command: str) -> Collection[str]:
-        """A training run goes on with its own files, and a check is made anew. Other results are kept."""
+        """A training run goes on with its own files, and checks and comparisons are made anew. All else is kept."""
         own = [name for name, writer in written_by(self.path).items() if writer == command]
-        if command == "check" or (command == "train" and own):
+        if command in ("check", "compare") or (command == "train" and own):
             return own
         if command == "train" and self.last.exists():  # a copy without the marker, or an earlier release's run
             return TRAINING_OUTPUTS if self._has_our_config() else ["checkpoints"]
         return []
 
     def _has_our_config(self) -> bool:
-        config = self.path / "config.yaml"
-        return config.is_file() and b"\nrecipe: " in config.read_bytes()
+        return self.config.is_file() and b"\nrecipe: " in self.config.read_bytes()
 
     @property
     def last(self) -> Path:
@@ -81,6 +80,14 @@ class RunFolder:
     @property
     def curves(self) -> Path:
         return self.path / "metrics.csv"
+
+    @property
+    def draws(self) -> Path:
+        return self.path / "bootstrap.json"
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yaml"
 
     @property
     def report(self) -> Path:
@@ -148,7 +155,7 @@ class RunFolder:
             for scrap in [*self.path.glob(".*.part"), *self.last.parent.glob(".*.part")]:  # of a write that was killed
                 scrap.unlink(missing_ok=True)
             text = yaml.safe_dump(with_names(config), sort_keys=False, allow_unicode=True)
-            write_text(self.path / "config.yaml", text)
+            write_text(self.config, text)
 
 
 def default_folder(stem: str, resumable: bool) -> Path:

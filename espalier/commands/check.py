@@ -1,5 +1,6 @@
-"""`espalier check`: read a data set as training would, and say what is in it and what is wrong with it."""
+"""`espalier check`: say what is in a data set and what is wrong with it. With a checkpoint, also in its labels."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -7,8 +8,13 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from espalier.checkpoints.checkpoint import Checkpoint
 from espalier.checkpoints.run_folder import RunFolder
+from espalier.commands.stored import read_request
 from espalier.commands.usage import print_help
+from espalier.diagnosis.issue_outputs import duplicate_gallery, issue_galleries, issue_rows, issue_table
+from espalier.diagnosis.label_issues import find_label_issues
+from espalier.diagnosis.near_duplicates import NearDuplicate, find_near_duplicates
 from espalier.errors import NoDataError, UserError
 from espalier.io.console import say
 from espalier.io.findings import collecting, skippable
@@ -19,17 +25,21 @@ from espalier.loading.integrity import BAD, inspect_all, too_many
 from espalier.records import Record, Records, Splits
 from espalier.report.page import write_report
 from espalier.report.sections import Evaluation, Gallery, Section, Table
-from espalier.settings.components import Config
+from espalier.report.text import shortened, table_lines
+from espalier.settings.components import Config, with_names
 from espalier.settings.composition import compose
 from espalier.settings.defaults import checked_experiments
+from espalier.settings.evaluation import label_check_config
+from espalier.training.cross_validation import predict_held_out
 from espalier.training.datamodule import DataModule
 from espalier.training.wiring import build_method, read_data
 from espalier.vision.drawing import CaptionedBox, draw_boxes
 from espalier.vision.images import read_image
 
-MAX_PRINTED = 30  # classes, and problems. The report has all of them
 MAX_DRAWN = 24  # images of each set
 DRAWING_SIDE = 480
+OUTPUTS = ("problems.csv", "report.html")
+ISSUES_FILE = "label_issues.csv"
 
 
 class SetCheck(NamedTuple):
@@ -39,33 +49,78 @@ class SetCheck(NamedTuple):
     stops_training: bool
     class_counts: Table
     examples: Gallery
+    duplicates: list[NearDuplicate]
 
 
 def main(arguments: list[str]) -> None:
     print_help(arguments, "check.yaml")
+    checkpoint = None
     with collecting() as findings:
-        config, data = _read_data(arguments)
-        with skippable():  # only the method knows whether it can place every label
-            build_method(config).survey(data)
+        if any(word.startswith("ckpt=") for word in arguments):
+            checkpoint, catalog, typed = read_request(arguments)
+            config = label_check_config(checkpoint.config, catalog, typed)
+            data = read_data(config)
+        else:
+            config, data = _read_data(arguments)
+            with skippable():  # only the method knows whether it can place every label
+                build_method(config).survey(data)
 
-    problems = [*findings.refusals, *findings.problems]
-    stops_training = bool(findings.refusals)
-    sections: list[Section] = []
-    if findings.notes:
-        sections.append(Table("How the data was read", ["note"], [[text] for text in findings.notes]))
-    for splits in data.image_sets().values():
-        check = _check_set(splits)
-        problems += check.problems
-        stops_training |= check.stops_training
-        sections += [check.class_counts, check.examples]
-        _print_counts(check.class_counts)
+    outputs = [*OUTPUTS, ISSUES_FILE] if checkpoint else OUTPUTS
+    with RunFolder.claimed(config["run"]["dir"], "check", "check", outputs) as folder:
+        checks = [_check_set(splits) for splits in data.image_sets().values()]
+        problems = [*findings.refusals, *findings.problems, *(line for check in checks for line in check.problems)]
+        stops_training = bool(findings.refusals) or any(check.stops_training for check in checks)
+        duplicates = [pair for check in checks for pair in check.duplicates]
+        for check in checks:
+            say("\n".join(["", *table_lines(check.class_counts)]))
+        say("\n".join(["", f"Problems: {len(problems):,}", *shortened(problems)]))
+        write_table(folder.path / "problems.csv", [["problem"], *([problem] for problem in problems)])
 
-    folder = _write_outputs(config, problems, sections)
-    say("\n".join(["", f"Problems: {len(problems):,}", *_shortened(problems), f"Report: {folder.report}"]))
-    if config["model"].get("tree") == "none" and "model.tree=none" not in arguments:
+        sections: list[Section] = []
+        if checkpoint and not stops_training:
+            sections += _check_labels(config, checkpoint, data, duplicates, folder)
+        sections += _data_sections(checks, problems, findings.notes, duplicates)
+        write_report(folder.report, "Data check", with_names(config), Evaluation({}, [], sections), [])
+
+    say(f"Report: {folder.report}")
+    if not checkpoint and config["model"].get("tree") == "none" and "model.tree=none" not in arguments:
         say("Labels were not matched with a hierarchy. For that, add model.tree=FILE or model.tree=wordnet.")
     if stops_training:
         raise UserError("Training would stop at these problems.")
+
+
+def _check_labels(
+    config: Config, checkpoint: Checkpoint, data: DataModule, duplicates: list[NearDuplicate], folder: RunFolder
+) -> list[Section]:
+    held_out = predict_held_out(config, checkpoint, config["folds"])
+    if not held_out:
+        raise UserError("The checkpoint has learnt from all these images, so it cannot judge any. Leave out folds=0.")
+    issues = [issue for part in held_out for issue in find_label_issues(part)]
+    issues.sort(key=lambda issue: -issue.score)
+
+    sets = [splits._asdict() for splits in data.splitter.splits.values()]
+    split_of = {
+        os.path.abspath(records.path(row)): split
+        for splits in sets
+        for split, records in splits.items()
+        for row in range(len(records))
+    }
+    write_table(folder.path / ISSUES_FILE, issue_rows(issues, duplicates, split_of))
+    table = issue_table(issues)
+    say("\n".join(["", *table_lines(table), f"All of them: {folder.path / ISSUES_FILE}"]))
+    return [table, *issue_galleries(issues)]
+
+
+def _data_sections(
+    checks: list[SetCheck], problems: list[str], notes: list[str], duplicates: list[NearDuplicate]
+) -> Iterator[Section]:
+    yield Table(f"Problems: {len(problems):,}", ["problem"], [[problem] for problem in problems], is_main=True)
+    if notes:
+        yield Table("How the data was read", ["note"], [[text] for text in notes])
+    if duplicates:
+        yield duplicate_gallery(duplicates)
+    for check in checks:
+        yield from (check.class_counts, check.examples)
 
 
 def _read_data(arguments: list[str]) -> tuple[Config, DataModule]:
@@ -100,13 +155,23 @@ def _check_set(splits: Splits) -> SetCheck:
         readable[split] = Identified(records, identities).without(np.array([BAD]))
         unreadable += [inspection.problem for inspection in inspections if inspection.problem]
 
+    duplicates = find_near_duplicates(_without_copies(readable))
     kind = "boxes" if len(splits.train.boxes.values) else "labels"
     return SetCheck(
-        problems=[*unreadable, *_other_problems(splits, readable)],
+        problems=[*unreadable, *_other_problems(splits, readable), *(pair.problem() for pair in duplicates)],
         stops_training=too_many(len(unreadable), sum(map(len, splits))),
         class_counts=_count_table(kind, splits),
         examples=_examples(kind, readable["train"].records),
+        duplicates=duplicates,
     )
+
+
+def _without_copies(readable: Mapping[str, Identified]) -> dict[str, Records]:
+    """Exact copies of training images are a problem of their own."""
+    train = readable["train"]
+    return {"train": train.records} | {
+        split: readable[split].without(train.identities).records for split in ("val", "test")
+    }
 
 
 def _other_problems(splits: Splits, readable: Mapping[str, Identified]) -> Iterator[str]:
@@ -134,12 +199,6 @@ def _count_table(kind: str, splits: Splits) -> Table:
     return Table(f"Classes of the {kind}", [kind, *Splits._fields], rows)
 
 
-def _print_counts(table: Table) -> None:
-    rows = [table.columns, *table.rows]
-    header, *lines = (f"{label:<28.28}{train:>9}{val:>9}{test:>9}" for label, train, val, test in rows)
-    say("\n".join(["", header, *_shortened(lines)]))
-
-
 def _examples(kind: str, records: Records) -> Gallery:
     rows = np.unique(np.linspace(0, len(records) - 1, min(MAX_DRAWN, len(records))).astype(int))
     drawings = [(_draw(records, record), record.file) for record in records.take(rows)]
@@ -154,21 +213,6 @@ def _draw(records: Records, record: Record) -> Image.Image:
         marks.append(CaptionedBox((box.x1, box.y1, box.x2, box.y2), box.label, [caption]))
     if record.labels:
         marks.append(CaptionedBox((0, 0, *image.size), "", record.labels))
-    drawing = draw_boxes(image, marks)
+    drawing = draw_boxes(image, marks, sorted(records.classes))
     drawing.thumbnail((DRAWING_SIDE, DRAWING_SIDE))
     return drawing
-
-
-def _write_outputs(config: Config, problems: list[str], sections: list[Section]) -> RunFolder:
-    rows = [[problem] for problem in problems]
-    report = Evaluation({}, [], [Table(f"Problems: {len(problems):,}", ["problem"], rows), *sections])
-    with RunFolder.claimed(config["run"]["dir"], "check", "check", ["problems.csv", "report.html"]) as folder:
-        write_table(folder.path / "problems.csv", [["problem"], *rows])
-        write_report(folder.report, config | {"experiment": "Data check"}, report, [])
-    return folder
-
-
-def _shortened(lines: list[str]) -> list[str]:
-    if len(lines) <= MAX_PRINTED:
-        return lines
-    return [*lines[:MAX_PRINTED], f"... and {len(lines) - MAX_PRINTED:,} more in the report"]

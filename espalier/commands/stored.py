@@ -1,4 +1,4 @@
-"""What `eval`, `predict` and `export` share: their settings are laid over those of a checkpoint."""
+"""What `eval`, `predict`, `export` and `check ckpt=` share: their settings are laid over those of a checkpoint."""
 
 from typing import NamedTuple
 

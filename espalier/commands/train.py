@@ -5,7 +5,6 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -14,13 +13,14 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
+from espalier.commands.sweep import Sweep
 from espalier.commands.usage import asks_for_help
 from espalier.distributed import stopping
 from espalier.distributed.cluster import under_srun
 from espalier.errors import UserError
-from espalier.io.console import exit_on_mistake, is_first_rank, say
+from espalier.io.console import exit_on_mistake
 from espalier.settings.catalog import take_config_folders
-from espalier.settings.components import CONFIGS, Config, make_importable
+from espalier.settings.components import CONFIGS, make_importable
 from espalier.settings.composition import chosen_files, explain, hydra_words, split_flags, typed_keys
 from espalier.settings.recipes import settle
 
@@ -46,13 +46,14 @@ def main(arguments: list[str]) -> None:
     flags, settings = split_flags(arguments)
     folders, _ = take_config_folders(arguments)
     words = hydra_words(settings, folders)
+    sweep = Sweep()
 
     def job(composed: DictConfig) -> float | None:
         # Lightning starts the other ranks from this, with more settings at its end. Hydra wants them side by side.
         sys.argv = [*program, *flags, *settings]
         with _ending(), stopping.deferring_time_limit():
             make_importable(folders)  # here, because submitit runs this function in another process
-            return _run(composed, typed_keys(words))
+            return _run(composed, typed_keys(words), sweep)
 
     # Hydra takes its words only from here.
     sys.argv = [command_line[0], *flags, *_NO_HYDRA_OUTPUT, *words]
@@ -65,6 +66,7 @@ def main(arguments: list[str]) -> None:
         raise UserError(explain(error, words, folders)) from error
     finally:
         sys.argv = command_line
+        sweep.compare_jobs()
 
 
 def _print_help(arguments: list[str]) -> None:
@@ -98,43 +100,14 @@ def _ending() -> Iterator[None]:
         raise SystemExit(1) from error
 
 
-def _run(composed: DictConfig, typed: set[str]) -> float | None:
+def _run(composed: DictConfig, typed: set[str], sweep: Sweep) -> float | None:
     hydra_config = HydraConfig.get()
     config = settle(composed, typed)
     config["experiment"] = hydra_config.runtime.choices.get("experiment", config["experiment"])
     if hydra_config.mode == RunMode.MULTIRUN:
-        return _run_in_sweep(config, typed, hydra_config.job.num)
+        return sweep.run_job(config, typed, hydra_config.job.num)
 
     from espalier.training.lifecycle import train  # Lightning takes seconds to import, and a typo need not wait
 
     train(config, typed)
     return None
-
-
-def _run_in_sweep(config: Config, typed: set[str], job: int) -> float | None:
-    """One job of `--multirun`. It returns its metric to the sweeper."""
-    from espalier.checkpoints.checkpoint import read_checkpoint
-    from espalier.checkpoints.run_folder import RunFolder
-    from espalier.training.lifecycle import train
-
-    if config["trainer"]["devices"] != 1 and not under_srun():
-        raise UserError(
-            "With --multirun each rank would replay the whole sweep. Start the jobs one by one, or through "
-            "submitit with hydra.launcher.tasks_per_node."
-        )
-    folder = None
-    if config["run"]["dir"] is not None:
-        config["run"]["dir"] = os.path.join(str(config["run"]["dir"]), str(job))
-        folder = RunFolder(Path(config["run"]["dir"]).expanduser())
-    if folder and folder.metrics.exists():  # a sweep that resumes keeps its finished jobs
-        if folder.last.exists():
-            folder.continued_config(read_checkpoint(folder.last), config, typed)  # refuses other settings
-    else:
-        folder = train(config, typed, job)
-
-    if not is_first_rank():
-        return None
-    metric = config["metric"]
-    score = folder.score(metric)
-    say(f"Job {job} returns {metric} = {score:.4f}{folder.caveats(metric)}")
-    return score

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from espalier.records import Candidates, Protocol, Splits
+from espalier.records import Candidates, Protocol, Records, Splits
 from espalier.vision.transforms import Fit
 
 Split = Literal["val", "test"]
@@ -40,6 +40,17 @@ class BoxData:
     protocol: Protocol
     category_ids: dict[str, str] = field(default_factory=dict)  # COCO's id of each class, for its result files
     given: dict[Split, Candidates] = field(default_factory=dict)  # another detector's results
+
+
+@dataclass(frozen=True)
+class ScoredResults:
+    """Another detector's results, with the ground truth of all splits that they cover."""
+
+    records: Records
+    detections: Candidates
+    classes: Sequence[str]
+    protocol: Protocol
+    supercategories: Mapping[str, str]
 
 
 @dataclass(frozen=True)

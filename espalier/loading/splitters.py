@@ -19,17 +19,17 @@ type IdentifiedSplits = dict[str, Identified]  # by split
 
 def for_training(cache: Cache, resumed: Checkpoint | None, init_from: Checkpoint | None) -> Splitter:
     if resumed and "splits" in resumed.data:
-        return ResumedSplits(cache, _recorded_in(resumed))
-    return NewSplits(cache, _recorded_in(init_from))
+        return ResumedSplits(cache, recorded_in(resumed))
+    return NewSplits(cache, recorded_in(init_from))
 
 
 def for_scoring(cache: Cache, checkpoint: Checkpoint, split: str) -> Splitter:
     if "splits" not in checkpoint.data and checkpoint.config["data"].get("draw") == "plain":
         return RedrawnSplit(cache, split)
-    return ScoredSplit(cache, _recorded_in(checkpoint), split)
+    return ScoredSplit(cache, recorded_in(checkpoint), split)
 
 
-def _recorded_in(checkpoint: Checkpoint | None) -> RecordedSplits:
+def recorded_in(checkpoint: Checkpoint | None) -> RecordedSplits:
     if checkpoint is None or "splits" not in checkpoint.data:
         return NOTHING_RECORDED
     return RecordedSplits.from_state_dict(checkpoint.data["splits"])

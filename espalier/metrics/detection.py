@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from espalier.metrics.coco import CocoScores, coco_scores
-from espalier.metrics.voc import Matches, PrecisionRecall, image_scores, match
+from espalier.metrics.errors import Errors, find_errors
+from espalier.metrics.voc import Matches, PrecisionRecall, match
 from espalier.records import Candidates, Protocol, Records
 
 
@@ -44,11 +45,17 @@ class DetectionScores:
     new_scores: np.ndarray | None
 
     @cached_property
-    def coco(self) -> CocoScores:
+    def detections(self) -> Candidates:
         detections = self.evaluator.detections
-        if self.new_scores is not None:
-            detections = detections.rescored(self.new_scores)
-        return coco_scores(self.evaluator.ground_truth, detections, self.evaluator.classes)
+        return detections if self.new_scores is None else detections.rescored(self.new_scores)
+
+    @cached_property
+    def coco(self) -> CocoScores:
+        return coco_scores(self.evaluator.ground_truth, self.detections, self.evaluator.classes)
+
+    @cached_property
+    def errors(self) -> Errors:
+        return find_errors(self.evaluator.ground_truth, self.detections, self.evaluator.classes)
 
     @cached_property
     def curves(self) -> dict[str, PrecisionRecall]:
@@ -81,11 +88,6 @@ class DetectionScores:
         if self.evaluator.protocol != "coco":
             metrics["map50_coco"] = self.coco.metrics["map50"]
         return metrics | self.protocol_metrics()
-
-    def per_image(self) -> np.ndarray:
-        """(images,) A soft F1 that says how well each image went. It is NaN for an image without objects."""
-        evaluator = self.evaluator
-        return image_scores(evaluator.ground_truth, evaluator.detections, evaluator.matches, self._scores)
 
     @property
     def _scores(self) -> np.ndarray:

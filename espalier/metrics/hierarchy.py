@@ -10,9 +10,33 @@ A path is a row of node indices that leads down the tree from the root, padded w
 The depth of a node is the length of its path, so the root has depth 1.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+
+
+class ClassTree(NamedTuple):
+    """Where C classes lie in a hierarchy of N nodes."""
+
+    names: Sequence[str]  # (N,)
+    parents: np.ndarray  # (N,) with -1 for a root
+    paths: np.ndarray  # (N, depth) to each node
+    nodes: np.ndarray  # (C,) of each class
+
+    def from_the_leaves_up(self) -> list[int]:
+        """All nodes, each before its parent."""
+        return np.argsort((self.paths < 0).sum(1), kind="stable").tolist()
+
+    def are_siblings(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """For each pair of classes: whether they have the same parent. Roots have none."""
+        parents = self.parents[self.nodes]
+        return (parents[first] == parents[second]) & (parents[first] >= 0)
+
+    def are_on_one_path(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """For each pair of classes: whether one is an ancestor of the other."""
+        first_paths, second_paths = self.paths[self.nodes[first]], self.paths[self.nodes[second]]
+        return ((first_paths == second_paths) | (first_paths < 0) | (second_paths < 0)).all(1)
 
 
 class _Depths(NamedTuple):

@@ -150,7 +150,11 @@ def roc_auc(scores: np.ndarray, targets: np.ndarray) -> float:
 
 
 def mean_average_precision(scores: np.ndarray, targets: np.ndarray) -> float:
-    """The average precision of each tag's ranking of the images, as a mean over the tags that some image has."""
+    return float(np.mean(average_precisions(scores, targets)))
+
+
+def average_precisions(scores: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """For each tag that some image has, the average precision of its ranking of the images."""
     occurs = targets.any(0)
     scores = scores[:, occurs]
     targets = targets[:, occurs]
@@ -158,8 +162,7 @@ def mean_average_precision(scores: np.ndarray, targets: np.ndarray) -> float:
     ranks = rankdata(-scores, "max", axis=0)
     ranks_among_positives = rankdata(np.where(targets, -scores, np.inf), "max", axis=0)
     precision = ranks_among_positives / ranks
-    average_precision = (precision * targets).sum(0) / targets.sum(0)
-    return float(np.mean(average_precision))
+    return (precision * targets).sum(0) / targets.sum(0)
 
 
 def hide_tags(targets: np.ndarray, seed: int) -> np.ndarray:

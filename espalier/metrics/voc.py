@@ -86,10 +86,7 @@ def match(truth: Records, found: Candidates, classes: Sequence[str]) -> Matches:
         found: The detections of the same images, in the same order.
         classes: The names that the detections' class indices refer to. Objects of other classes are left out.
     """
-    objects = truth.box_table()
-    index_of_name = {name: index for index, name in enumerate(classes)}
-    renumbered = np.array([index_of_name.get(name, -1) for name in truth.classes], np.int64)
-    object_classes = renumbered[objects.classes]
+    objects = truth.box_table_for(classes)
     object_starts = np.searchsorted(objects.images, np.arange(len(truth) + 1))
     images_with_objects = np.flatnonzero(np.diff(object_starts))
 
@@ -98,39 +95,12 @@ def match(truth: Records, found: Candidates, classes: Sequence[str]) -> Matches:
         detections = found.of(image)
         rows = slice(object_starts[image], object_starts[image + 1])
         ious = iou_matrix(detections.boxes, objects.corners[rows])
-        ious *= detections.classes[:, None] == object_classes[rows]  # 0 between different classes
+        ious *= detections.classes[:, None] == objects.classes[rows]  # 0 between different classes
 
         closest = rows.start + ious.argmax(1)
         closest = np.where(objects.ignore[closest], IGNORED, closest)
         matched[found.starts[image] : found.starts[image + 1]] = np.where(ious.max(1) < MIN_IOU, NOTHING, closest)
 
-    is_counted = (object_classes >= 0) & ~objects.ignore
-    object_counts = np.bincount(object_classes[is_counted], minlength=len(classes))
+    is_counted = (objects.classes >= 0) & ~objects.ignore
+    object_counts = np.bincount(objects.classes[is_counted], minlength=len(classes))
     return Matches(matched, found.classes, object_counts)
-
-
-def image_scores(ground_truth: Records, detections: Candidates, matches: Matches, scores: np.ndarray) -> np.ndarray:
-    """How well each image went, as a soft F1: 2 x (sum of the hits' scores) / (objects + sum of all squared scores).
-
-    Args:
-        ground_truth: The images and their objects.
-        detections: M detections of the same images.
-        matches: What `match` gave for the two.
-        scores: (M,) They are clipped to between 0 and 1.
-
-    Returns:
-        (images,) It is NaN for an image without objects.
-    """
-    image_count = len(ground_truth)
-    objects = ground_truth.box_table()
-    object_counts = np.bincount(objects.images[~objects.ignore], minlength=image_count)
-
-    images = detections.images
-    weights = scores.clip(0, 1) * (matches.objects != IGNORED)
-    order = np.argsort(-scores, kind="stable")
-    hit_weights = weights[order] * matches.where(order).hits()
-    soft_hits = np.bincount(images[order], hit_weights, image_count)
-    soft_detections = np.bincount(images, weights**2, image_count)
-
-    soft_f1 = 2 * soft_hits / np.maximum(object_counts + soft_detections, 1)
-    return np.where(object_counts > 0, soft_f1, np.nan)

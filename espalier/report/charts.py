@@ -1,7 +1,9 @@
 """The charts of a training run, and drawing any chart as SVG."""
 
 import io
+import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -9,6 +11,9 @@ from matplotlib.figure import Figure
 from espalier.report.sections import Chart, validation_key
 
 MOST_MARKED_POINTS = 14  # a line with more is drawn without markers
+LONGEST_LABEL = 22  # of a line, in characters
+_STYLE: Any = {"text.parse_math": False, "svg.fonttype": "none", "axes.spines.top": False, "axes.spines.right": False}
+warnings.filterwarnings("ignore", "Glyph .* missing from font")  # the browser draws the text, with its own fonts
 
 
 def training_charts(curves: list[dict[str, float]], headline_keys: Sequence[str]) -> list[Chart]:
@@ -18,11 +23,10 @@ def training_charts(curves: list[dict[str, float]], headline_keys: Sequence[str]
         curves: The rows of `metrics.csv`.
         headline_keys: The test metrics whose validation values are drawn. If none was logged, `val/score` is.
     """
-    rows = [row for row in curves if not _is_from_the_test(row)]
-    logged_keys = list(dict.fromkeys(key for row in rows for key in row))
+    logged_keys = list(dict.fromkeys(key for row in curves if not _is_from_the_test(row) for key in row))
 
     def chart(title: str, keys: Sequence[str], logarithmic: bool = False) -> Chart:
-        lines = {key.rpartition("/")[2]: _line(rows, key) for key in logged_keys if key in keys}
+        lines = {key.rpartition("/")[2]: curve(curves, key) for key in logged_keys if key in keys}
         return Chart(title, "step", lines, logarithmic)
 
     loss_keys = [key for key in logged_keys if key.startswith("loss/")]
@@ -40,18 +44,19 @@ def _is_from_the_test(row: dict[str, float]) -> bool:
     return any(key.startswith("test/") for key in row)
 
 
-def _line(rows: list[dict[str, float]], key: str) -> tuple[Sequence[float], Sequence[float]]:
-    logged = [row for row in rows if key in row]
+def curve(rows: list[dict[str, float]], key: str) -> tuple[Sequence[float], Sequence[float]]:
+    """The steps at which `key` was logged during training, and its values."""
+    logged = [row for row in rows if key in row and not _is_from_the_test(row)]
     return [row["step"] for row in logged], [row[key] for row in logged]
 
 
-@matplotlib.rc_context({"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False})
+@matplotlib.rc_context(_STYLE)
 def as_svg(chart: Chart) -> bytes:
     figure = Figure(figsize=(5, 3.2), layout="constrained")
     axes = figure.subplots()
-    for label, (x, y) in chart.lines.items():
+    for x, y in chart.lines.values():
         marker = "o" if len(x) <= MOST_MARKED_POINTS else ""
-        axes.plot(x, y, label=label, marker=marker, markersize=3)
+        axes.plot(x, y, marker=marker, markersize=3)
 
     if chart.logarithmic:
         axes.set_yscale("log", nonpositive="mask")
@@ -63,7 +68,8 @@ def as_svg(chart: Chart) -> bytes:
     axes.set_xlabel(chart.x_label)
     axes.grid(alpha=0.25)
     if len(chart.lines) > 1:
-        figure.legend(loc="outside right upper", frameon=False, fontsize="small")
+        labels = [label if len(label) <= LONGEST_LABEL else f"...{label[-LONGEST_LABEL:]}" for label in chart.lines]
+        figure.legend(axes.lines, labels, loc="outside right upper", frameon=False, fontsize="small")
 
     content = io.BytesIO()
     figure.savefig(content, format="svg")

@@ -1,4 +1,4 @@
-"""The config of `eval`: a checkpoint's own, with the user's changes."""
+"""The config of `eval` and of `check ckpt=`: a checkpoint's own, with the user's changes."""
 
 from espalier.distributed.devices import is_float32
 from espalier.errors import UserError
@@ -6,6 +6,8 @@ from espalier.settings import overrides
 from espalier.settings.catalog import Catalog
 from espalier.settings.components import GROUPS, Config, shipped_config
 from espalier.settings.recipes import with_absolute_paths
+
+MOST_FOLDS = 20
 
 
 def evaluation_config(stored: Config, catalog: Catalog, typed: Config) -> Config:
@@ -38,3 +40,31 @@ def evaluation_config(stored: Config, catalog: Catalog, typed: Config) -> Config
     return config | {
         group: catalog.trusted(config, group, overrides.keys_set_by(typed)) for group in GROUPS if group in config
     }
+
+
+def label_check_config(stored: Config, catalog: Catalog, typed: Config) -> Config:
+    """As for an evaluation, with the key `folds`."""
+    typed = dict(typed)
+    folds = typed.pop("folds", shipped_config("check")["folds"])
+    if type(folds) is not int or folds == 1 or not 0 <= folds <= MOST_FOLDS:
+        raise UserError(f"folds is 0, or from 2 to {MOST_FOLDS}, not {folds}.")
+    reasons = {
+        "split": "the labels of all splits are checked",
+        "trainer.devices": "labels are checked on one device",
+        "trainer.num_nodes": "labels are checked on one device",
+        "trainer.max_epochs": "trainer.max_steps sets the length for each fold",
+        "trainer.max_minutes": "trainer.max_steps sets the length for each fold",
+    }
+    overrides.refuse_unused(typed, reasons)
+    return evaluation_config(stored, catalog, typed) | {"folds": folds}
+
+
+def results_config(typed: Config) -> Config:
+    """The config to score another detector's results with. `data.detections`, as `train` has it, is taken too."""
+    typed = {"detections" if key == "data.detections" else key: value for key, value in typed.items()}
+    config = with_absolute_paths(overrides.apply(shipped_config("eval_results"), typed))
+    if not (config["detections"] and config["data"]["root"]):
+        raise UserError("Name both the results and their ground truth: detections=PATH data.root=PATH")
+    if config["threshold"] is not None and type(config["threshold"]) not in (int, float):
+        raise UserError(f"threshold is a number, not {config['threshold']}.")
+    return config

@@ -6,22 +6,20 @@ import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 from pytorch_lightning import Trainer, seed_everything
 
 from espalier.checkpoints.checkpoint import Checkpoint, read_checkpoint
 from espalier.checkpoints.run_folder import EVALUATION_OUTPUTS, TRAINING_OUTPUTS, RunFolder
+from espalier.diagnosis.results import advice_from_curves, write_results
 from espalier.distributed import cluster, stopping
 from espalier.distributed.ranks import rank_and_count
 from espalier.errors import UserError
 from espalier.io.console import say, say_error
 from espalier.io.curves import read_curves
-from espalier.io.files import write_json
 from espalier.loading import splitters
 from espalier.loading.data_sets import Split
 from espalier.method import Method
-from espalier.report.page import write_report
 from espalier.report.sections import Evaluation, Table
 from espalier.settings.components import Config, with_names
 from espalier.training.context import RunContext
@@ -29,7 +27,7 @@ from espalier.training.datamodule import DataModule
 from espalier.training.deadline import Deadline
 from espalier.training.loggers import WandbLogger, log_galleries
 from espalier.training.saving import Saving
-from espalier.training.trainer import make_evaluator, make_trainer, sync_batch_norm
+from espalier.training.trainer import fit, make_evaluator, make_trainer, sync_batch_norm
 from espalier.training.wiring import build_callbacks, build_loggers, build_method, read_data
 
 _LOST_PEER = "Connection (closed|reset) by peer|Broken pipe"  # gloo has no class for it
@@ -87,7 +85,7 @@ def _train(method: Method, folder: RunFolder, resumed: Checkpoint | None) -> Non
     watching_signals = stopping.watching(folder.path, min(intervals, default=math.inf))
     with _closing_loggers(trainer, folder), _ending_with_any_rank(), watching_signals:
         if first_step < trainer.max_steps:
-            _fit(trainer, method, data, folder.last if resumed else None)
+            fit(trainer, method, data, folder.last if resumed else None)
         if trainer.max_steps:
             best = read_checkpoint(folder.best)
             method.load_weights(best)
@@ -104,14 +102,6 @@ def _announce(trainer: Trainer, data: DataModule, folder: RunFolder, resumed: Ch
     say(f"{line} ({trainer.world_size} x {trainer.strategy.root_device.type}, {trainer.precision}).")
     if trainer.max_steps and data.batch_growth > 1:
         say(f"For these devices the batch has grown from {data.base_batch_size}, and the learning rate with it.")
-
-
-def _fit(trainer: Trainer, method: Method, data: DataModule, resumed: Path | None) -> None:
-    try:
-        trainer.fit(method, datamodule=data, ckpt_path=resumed, weights_only=True)
-    finally:
-        # After an error in validation Lightning leaves the training workers alive, and Python would wait for them.
-        trainer.fit_loop.teardown()
 
 
 @contextmanager
@@ -179,14 +169,9 @@ def _report(trainer: Trainer, context: RunContext, evaluation: Evaluation, folde
         logger.log_metrics(evaluation.metrics, step=trainer.max_steps)
     log_galleries(trainer.loggers, evaluation, trainer.max_steps)
     curves = read_curves(folder.curves) if trainer.loggers else []
-    write_report(folder.report, with_names(context.config), evaluation, curves)
-    # Last, because this file marks the run as finished.
-    write_json(folder.metrics, evaluation.metrics | ({"sample": 1} if context.settings.is_sample else {}))
-    for key, value in evaluation.headline():
-        say(f"{key:<23} {value:.3f}")
-    for caveat in evaluation.caveats:
-        say(caveat.text)
-    say(f"Report: {folder.report}")
+    sample_mark = {"sample": 1.0} if context.settings.is_sample else {}
+    evaluation = replace(evaluation, advice=[*advice_from_curves(curves), *evaluation.advice])
+    write_results(folder, str(context.settings.experiment), with_names(context.config), evaluation, curves, sample_mark)
 
 
 def _with_left_out(evaluation: Evaluation, data: DataModule) -> Evaluation:

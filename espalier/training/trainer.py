@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from pytorch_lightning import Callback, Trainer
+from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins import MixedPrecision, Precision
 from pytorch_lightning.plugins.io import TorchCheckpointIO
@@ -58,6 +58,14 @@ def make_trainer(
     steps_between_validations = min(steps, max(data.steps_per_epoch, math.ceil(steps / settings.validations)))
     trainer.val_check_interval = steps_between_validations * trainer.accumulate_grad_batches
     return trainer
+
+
+def fit(trainer: Trainer, method: LightningModule, data: DataModule, resumed: Path | None) -> None:
+    try:
+        trainer.fit(method, datamodule=data, ckpt_path=resumed, weights_only=True)
+    finally:
+        # After an error in validation Lightning leaves the training workers alive, and Python would wait for them.
+        trainer.fit_loop.teardown()
 
 
 def sync_batch_norm(method: nn.Module, settings: TrainerSettings, trainer: Trainer, batch_size: int) -> None:

@@ -11,6 +11,7 @@ from espalier.vision.images import DecodedImage
 
 GREY = (128, 128, 128)
 MIN_AREA_SIDE = 64  # `resize_to_area` makes no side shorter
+SIZE_STEP = 32  # an input size is a multiple of this
 
 # How an image fills a square: distorted to it, scaled to lie inside it, or scaled to cover it.
 # With `area` there is no square: the image keeps its shape, and is scaled to the square's area.
@@ -45,6 +46,14 @@ def resize_to_area(pixels: np.ndarray, side: int, step: int) -> np.ndarray:
 
     interpolation = cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC
     return cv2.resize(pixels, (scaled(width), scaled(height)), interpolation=interpolation)
+
+
+def frame_sides(image_sizes: np.ndarray, fit: Fit) -> np.ndarray:
+    """For images of these widths and heights (N, 2): the lengths (N, 2) that become the side of the input."""
+    if fit == "stretch":
+        return image_sizes
+    sides = {"letterbox": image_sizes.max(1), "crop": image_sizes.min(1), "area": np.sqrt(image_sizes.prod(1, float))}
+    return sides[fit][:, None].repeat(2, axis=1)
 
 
 class ResizeTransform(NamedTuple):

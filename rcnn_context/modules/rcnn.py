@@ -10,6 +10,7 @@ from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
 from espalier.checkpoints.checkpoint import Checkpoint
+from espalier.diagnosis.box_advice import CHECK_LABELS, Remedies
 from espalier.distributed.cluster import cores_of_a_rank
 from espalier.errors import UserError
 from espalier.loading.cache_room import CachedArray
@@ -47,6 +48,15 @@ class RcnnContext(Rescore):
 
     takes_steps = True
     settings_type = RcnnTrainingSettings
+    remedies = Remedies(
+        small_objects="a larger model.proposals.side and model.proposals.most",
+        poor_boxes="a larger model.proposals.most",
+        crowds="a higher model.candidates.nms_iou",
+        duplicates="a lower model.candidates.nms_iou",
+        rare_class="more boxes of it",
+        wrong_labels=CHECK_LABELS,
+        missing_labels=CHECK_LABELS,
+    )
 
     settings: RcnnTrainingSettings
 

@@ -1,11 +1,15 @@
 """The LightningModule of `experiment=rescore`: it fits rescorers on another detector's results."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from espalier.checkpoints.checkpoint import Checkpoint
+from espalier.diagnosis.box_advice import CHECK_LABELS, Remedies, Training
+from espalier.diagnosis.boxes import diagnose_boxes
+from espalier.diagnosis.held_out import HeldOut, HeldOutBoxes
 from espalier.errors import UserError, some_of
 from espalier.io.console import say
 from espalier.loading.data_sets import Split
@@ -13,7 +17,7 @@ from espalier.method import Method
 from espalier.metrics.detection import DetectionEvaluator
 from espalier.metrics.voc import match
 from espalier.records import Candidates, Detections, Records
-from espalier.report.sections import Evaluation
+from espalier.report.sections import Evaluation, in_split
 from espalier.stages import shared_map
 from espalier.training.datamodule import BoxDataModule
 from rcnn_context.evaluation import comparison_metrics, comparison_sections, fitting_sections
@@ -23,7 +27,6 @@ from rcnn_context.selection import CrossValidation, fit_rescorers
 from rcnn_context.settings import RescoreSettings
 from rcnn_context.spec import ClassesSpec
 from rcnn_context.state import State
-from rcnn_context.visualisation import layout_galleries
 
 HEADLINE_METRICS = (
     "map50",
@@ -43,6 +46,14 @@ class Rescore(Method):
     takes_steps = False
     spec_type = ClassesSpec
     settings_type: type[RescoreSettings] = RescoreSettings
+    remedies = Remedies(
+        small_objects="a larger input for your detector",
+        poor_boxes="a larger input or a longer training for your detector, since a rescorer moves no box",
+        crowds="a higher IoU threshold in your detector's NMS, which leaves the choice to the rescorer",
+        duplicates="results for more images, from which the rescorer can learn to drop them",
+        wrong_labels=CHECK_LABELS,
+        missing_labels=CHECK_LABELS,
+    )
 
     spec: ClassesSpec
 
@@ -103,14 +114,21 @@ class Rescore(Method):
         reason = "which validated best" if choice == "best" else "as model.rescoring.use asks"
         say(f"The rescorer in use is {in_use}, {reason}.")
 
-        metrics = {f"{split}/{key}": value for key, value in comparison_metrics(comparison, in_use).items()}
+        metrics = in_split(split, comparison_metrics(comparison, in_use))
         metrics["val/score"] = best_trial(fitted.trials, in_use).map50
-        sections = [
-            *comparison_sections(comparison, in_use),
-            *fitting_sections(fitted, self.spec.classes),
-            *layout_galleries(evaluator, new_scores[in_use], fitted.thresholds[in_use]),
-        ]
-        return Evaluation(metrics, [f"{split}/{key}" for key in HEADLINE_METRICS], sections)
+        sections = [*comparison_sections(comparison, in_use), *fitting_sections(fitted, self.spec.classes)]
+        evaluation = Evaluation(metrics, [f"{split}/{key}" for key in HEADLINE_METRICS], sections)
+
+        threshold = math.nextafter(fitted.thresholds[in_use], math.inf)  # a candidate must exceed the rescorer's
+        training = Training(self.remedies, self.data.splits.train.box_counts())
+        return evaluation.before(diagnose_boxes(split, comparison[in_use], threshold, None, training))
+
+    def held_out_predictions(self, predictions: dict[int, Detections]) -> list[HeldOut]:
+        fitted = FittedRescorers.from_state_dict(self.results["rescorers"])
+        rescorer = fitted.models[fitted.resolve(self.settings.rescoring.use)]
+        candidates = Candidates.join(list(predictions.values()))
+        records = self.records("test").take(list(predictions))
+        return [HeldOutBoxes(records, self.spec.classes, candidates.rescored(rescorer(candidates)))]
 
     def _new_scores(
         self, split: Split, fitted: FittedRescorers, evaluator: DetectionEvaluator

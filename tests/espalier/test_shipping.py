@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -17,8 +16,10 @@ from pycocotools.cocoeval import COCOeval
 import espalier
 from espalier.data.formats.results import read_results
 from espalier.errors import UserError
+from espalier.loading.folds import CheckedPart
 from espalier.vision.images import read_image
 from espalier.vision.transforms import resize_all
+from tests.browser import in_browser
 from tests.running import CHECKOUT, FIXTURES, HAS_ONNX, metrics, refusal, run, tiny
 from yolo9000.modules.detector import Yolo9000
 
@@ -66,24 +67,37 @@ def test_a_checkpoint_alone_predicts_for_paths_images_and_arrays(shipped, photo,
 
 @pytest.mark.parametrize("method", ["yolo9000_fast", "rcnn_context", "annotation"])
 def test_a_browser_shows_the_report_with_labels_as_text(shipped, method):
-    if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("needs Chromium")
-    probe = """<script>onload = () => document.title = JSON.stringify([
-        [...document.images].map(image => image.naturalWidth > 0), document.querySelectorAll("b").length,
-        document.body.innerText.includes("\\x3cb>x\\x3c/b>"),
-        document.documentElement.scrollWidth <= innerWidth])</script>"""
-    page = (shipped / method / "report.html").read_text()
-    Path("page.html").write_text(
-        page.replace("default-src 'none';", "default-src 'none'; script-src 'unsafe-inline';") + probe
-    )
-    flags = "--headless --no-sandbox --disable-gpu --disable-quic --no-first-run --disable-background-networking"
-    flags += " --disable-component-update --disable-sync --user-data-dir=profile --window-size=1280,900 --dump-dom"
-    shown = subprocess.run(
-        [browser, *flags.split(), Path("page.html").resolve().as_uri()], capture_output=True, text=True, timeout=120
-    )
-    loaded, bold, is_text, fits = json.loads(re.search("<title>(.*?)</title>", shown.stdout)[1])
+    script = """
+        const loaded = all("img").map(image => image.naturalWidth > 0);
+        all("[data-selection]").find(button => button.textContent === "\\x3cb>x\\x3c/b>").click();
+        const examples = all("dialog[open] figcaption").map(caption => caption.textContent);
+        return [loaded, all("b").length, examples, document.documentElement.scrollWidth <= innerWidth];"""
+    loaded, bold, examples, fits = in_browser(shipped / method / "report.html", script, width=500)
     assert len(loaded) > 8
-    assert (all(loaded), bold, is_text, fits) == (True, 0, True, True)
+    assert (all(loaded), bold, fits) == (True, 0, True)
+    assert examples
+    assert all("<b>x</b>" in caption for caption in examples)
+
+
+@pytest.mark.parametrize("method", ["yolo9000_fast", "rcnn_context", "annotation_fast"])
+def test_check_judges_each_image_once_and_with_a_model_that_has_not_seen_it(tiny_data, monkeypatch, method):
+    run("train", *tiny(tiny_data, "run", method))
+    splits = []
+    split = CheckedPart.split
+    monkeypatch.setattr(CheckedPart, "split", lambda *args: splits.append(split(*args)) or splits[-1])
+    stamps = {file: file.stat().st_mtime_ns for file in tiny_data.rglob("*")}
+    run("check", "ckpt=run", "folds=2", "run.dir=out", "trainer.accelerator=cpu")
+
+    def files(sets, *names):
+        parts = [getattr(one, name) for one in sets.values() for name in names]
+        return [records.path(row).resolve() for records in parts for row in range(len(records))]
+
+    unseen, *folds = splits
+    assert len(folds) == 2
+    assert sorted(file for sets in splits for file in files(sets, "test")) == sorted(files(unseen, "train"))
+    assert not any(set(files(fold, "test")) & set(files(fold, "train", "val")) for fold in folds)
+    assert Path("out/label_issues.csv").read_text("utf-8-sig").startswith('"image","kind","score"')
+    assert stamps == {file: file.stat().st_mtime_ns for file in tiny_data.rglob("*")}
 
 
 def exported(path):

@@ -1,4 +1,4 @@
-"""From the predictions for a split to its metrics, tables and charts."""
+"""From the predictions for label-only images to their metrics, tables and charts."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
@@ -7,9 +7,9 @@ import numpy as np
 
 from espalier.errors import some_of
 from espalier.metrics.coco import coco_scores
-from espalier.metrics.detection import DetectionEvaluator
 from espalier.metrics.hierarchy import depths_and_correctness, hierarchical_scores
-from espalier.records import Candidates, Detections, Protocol, Records
+from espalier.metrics.thresholds import Outcomes
+from espalier.records import Candidates, Detections, Records
 from espalier.report.sections import Chart, Section, Table
 from yolo9000.evaluation.predictions import ImagePrediction
 from yolo9000.wordtree import WordTree
@@ -19,11 +19,12 @@ REPORTED_THRESHOLD = 0.5
 THRESHOLD_AXIS = "threshold on P(node)"
 
 
-class Scores(NamedTuple):
+class LabelScores(NamedTuple):
     metrics: dict[str, float]
     sections: list[Section]
     per_image: np.ndarray  # how well each image went
-    unsure_images: Sequence[int] = ()  # those that got a right but broader label
+    unsure_images: Sequence[int]  # those that got a right but broader label
+    outcomes: Outcomes  # of each image's likeliest class
 
 
 class _ComparedPaths(NamedTuple):
@@ -41,22 +42,6 @@ class _ComparedPaths(NamedTuple):
         return _ComparedPaths(self.predicted[images], self.probabilities[images], self.targets[images])
 
 
-def score_box_images(
-    records: Records, predictions: Sequence[ImagePrediction], classes: Sequence[str], protocol: Protocol
-) -> Scores:
-    detections = Candidates.join([prediction.detections for prediction in predictions])
-    scores = DetectionEvaluator(records, detections, classes, protocol).score()
-
-    boxes = records.box_table()
-    object_counts = dict(zip(records.classes, np.bincount(boxes.classes[~boxes.ignore]).tolist(), strict=False))
-    rows: list[list[str | float]] = [
-        [name, object_counts[name], scores.coco.ap50[name], scores.coco.ap[name], scores.voc_ap50[name]]
-        for name in scores.coco.ap
-    ]
-    table = Table("Classes with boxes", ["class", "objects", "AP50", "AP", "VOC AP"], rows)
-    return Scores(scores.all_metrics(), [table], scores.per_image())
-
-
 def score_label_images(
     records: Records,
     predictions: Sequence[ImagePrediction],
@@ -64,7 +49,7 @@ def score_label_images(
     tree: WordTree,
     nodes: Mapping[str, int],
     box_nodes: Collection[int] | None,
-) -> Scores:
+) -> LabelScores:
     """Score the images that have one label each, and perhaps boxes that no training has seen.
 
     Args:
@@ -111,7 +96,9 @@ def score_label_images(
         *_specificity_charts(paths, tree, box_nodes or ()),
         _label_table(names, classes, labels, is_right, ap50),
     ]
-    return Scores(metrics, sections, _probability_along_target(paths), _unsure_images(paths))
+    best_scores = np.array([classification.top5.scores[0] for classification in classifications])
+    outcomes = Outcomes(best_scores, top5[:, 0], is_right, np.bincount(labels, minlength=len(classes)))
+    return LabelScores(metrics, sections, _probability_along_target(paths), _unsure_images(paths), outcomes)
 
 
 def _probability_along_target(paths: _ComparedPaths) -> np.ndarray:
@@ -135,7 +122,8 @@ def _label_table(
         for name, label, images, hits in zip(names, classes, image_counts, hit_counts, strict=False)
         if images
     ]
-    return Table("Classes with labels only", ["class", "label", "images", "top-1", "AP50"], rows)
+    rows.sort(key=lambda row: row[3])  # the weakest first
+    return Table("Classes with labels only", ["class", "label", "images", "top-1", "AP50"], rows, is_main=True)
 
 
 def _precision_and_recall_chart(paths: _ComparedPaths) -> Chart:

@@ -1,4 +1,4 @@
-"""Images with predictions, for the report and for wandb. They are drawn as `predict` draws them by default."""
+"""Label-only images with predictions for the report and for wandb, drawn as `predict` draws them by default."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -15,7 +15,7 @@ from espalier.vision.images import read_record_image
 from espalier.vision.transforms import Fit, resize_all
 from yolo9000.descriptions import describe_objects
 from yolo9000.drawing import draw_objects
-from yolo9000.evaluation.scoring import Scores
+from yolo9000.evaluation.scoring import LabelScores
 from yolo9000.models.head import HeadOutput
 from yolo9000.models.network import TreeNetwork
 from yolo9000.options import DataLabels, DetectorSettings, prediction_options
@@ -51,10 +51,10 @@ class Visualiser:
         settings = default_settings(DetectorSettings, "predictor/yolo9000")
         self.options = prediction_options(settings, network.head, DataLabels(nodes))
 
-    def galleries(self, kind_of_images: str, records: Records, scores: Scores) -> list[Gallery]:
+    def galleries(self, records: Records, scores: LabelScores) -> list[Gallery]:
         """The best and the worst images, and some that got a broader label than their own."""
         draw = partial(self._draw_with_caption, records)
-        galleries = best_and_worst(kind_of_images, scores.per_image, draw)
+        galleries = best_and_worst("label-only images", scores.per_image, draw)
         step = max(1, len(scores.unsure_images) // EXTREMES)
         if unsure_images := scores.unsure_images[::step][:EXTREMES]:
             galleries.append(Gallery("Unsure, so it names a broader class", list(map(draw, unsure_images))))
@@ -68,8 +68,6 @@ class Visualiser:
         output = self.output_for(records.path(row), torch.from_numpy(batch))
         (detections,) = postprocess(output, head, self.options)
 
-        drawing = draw_objects(image, describe_objects(detections, head.tree, transform, image.size))
+        drawing = draw_objects(image, describe_objects(detections, head.tree, transform, image.size), [])
         drawing.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-        labels = record.labels or [box.label for box in record.boxes if not box.ignore]
-        names = sorted({head.tree.names[self.nodes[label]] for label in labels})
-        return drawing, f"{record.file}. Ground truth: {', '.join(names) or 'nothing'}"
+        return drawing, f"{record.file}. Ground truth: {head.tree.names[self.nodes[record.labels[0]]]}"

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from espalier.errors import UserError, some_of
 from espalier.io.cache import Cache
 from espalier.io.console import say
-from espalier.loading.data_sets import DetectionData
+from espalier.loading.data_sets import DetectionData, ScoredResults
+from espalier.metrics.hierarchy import ClassTree
 from yolo9000.hierarchy.synsets import synset_of
 from yolo9000.hierarchy.tree_files import Link, read_coco_map, read_tree, tree_from_links
 from yolo9000.wordtree import WordTree, plain_name
@@ -29,8 +30,7 @@ def tree_for_data(
     Boxes alone need no hierarchy. So by default they get a flat tree if WordNet cannot place them all.
     """
     if source == "supercategory":
-        tree = _supercategory_tree(data.supercategories)
-        return LabelledTree(tree, match_labels(tree, data.classes, "COCO's supercategories"))
+        return _supercategory_tree(data.classes, data.supercategories)
     box_labels = data.boxes.train.box_classes()
     needs_hierarchy = source or data.tree_file or senses or any(data.labels)
     try:
@@ -41,6 +41,19 @@ def tree_for_data(
         reason = re.split(r"(?<=\.)\s", str(error))[0]  # its first sentence
     say(f"The classes form a flat list, with no hierarchy. {reason}")
     return tree_for(data.classes, box_labels, "none")
+
+
+def tree_for_results(
+    *, results: ScoredResults, tree: str | None, senses: Mapping[str, str] | None, data_root: Path
+) -> ClassTree | None:
+    """The hierarchy in the report on another detector's results."""
+    if tree in (None, "none"):
+        return None
+    if tree == "supercategory":
+        labelled = _supercategory_tree(results.classes, results.supercategories)
+    else:
+        labelled = tree_for(results.classes, results.classes, tree, senses, data_root)
+    return labelled.tree.of_classes(labelled.nodes[label] for label in results.classes)
 
 
 def tree_for(
@@ -83,7 +96,7 @@ def tree_for(
     return LabelledTree(tree.renamed(names), nodes)
 
 
-def _supercategory_tree(supercategories: Mapping[str, str]) -> WordTree:
+def _supercategory_tree(labels: Iterable[str], supercategories: Mapping[str, str]) -> LabelledTree:
     links: list[Link] = []
     for name, parent in supercategories.items():
         # COCO's "person" is its own supercategory, and Roboflow writes "none" for a root.
@@ -94,7 +107,8 @@ def _supercategory_tree(supercategories: Mapping[str, str]) -> WordTree:
             "model.tree=supercategory needs a COCO set whose categories have a supercategory, other than the "
             "placeholder that Roboflow writes. Name a hierarchy file, or set model.tree=none."
         )
-    return tree_from_links(links, "COCO's supercategories")
+    tree = tree_from_links(links, "COCO's supercategories")
+    return LabelledTree(tree, match_labels(tree, labels, "COCO's supercategories"))
 
 
 def match_labels(

@@ -1,13 +1,12 @@
 """Anchor shapes by k-means, with 1 - IoU as the distance."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from espalier.errors import UserError
+from espalier.loading.data_problems import image_sizes
 from espalier.records import Records
-from espalier.vision.images import read_image
-from espalier.vision.transforms import Fit
+from espalier.vision.transforms import Fit, frame_sides
 from yolo9000.models.overlaps import shape_iou
 
 MAX_SHAPES = 10_000  # more do not move the centres
@@ -17,16 +16,10 @@ MAX_ROUNDS = 100
 
 def anchors_for(records: Records, count: int, input_size: int, fit: Fit, seed: int) -> list[tuple[float, float]]:
     """`count` widths and heights, in pixels of the input, that suit the boxes of `records`."""
-    image_sizes = records.sizes.copy()
-    for row in np.flatnonzero(image_sizes.min(1) <= 0).tolist():  # the annotation does not say
-        image_sizes[row] = read_image(records.path(row), needed_side=1).size
-    frames = image_sizes if fit == "stretch" else image_sizes.max(1, keepdims=True)
-    if fit == "area":
-        frames = np.sqrt(image_sizes.prod(1, keepdims=True, dtype=float))
-
     table = records.box_table()
-    shapes = (table.corners[:, 2:] - table.corners[:, :2]) / frames[table.images] * input_size
-    shapes = shapes[~table.ignore & (shapes.min(1) > 0)]
+    frames = frame_sides(image_sizes(records), fit)[table.images]
+    shapes = (table.corners[:, 2:] - table.corners[:, :2]) / frames.clip(1) * input_size
+    shapes = shapes[~table.ignore & (shapes.min(1) > 0) & (frames.min(1) > 0)]
     if not len(shapes):
         raise UserError(f"Every training box for {records.root} is empty. Check the annotations' widths and heights.")
     centres = cluster_shapes(torch.from_numpy(shapes), count, seed)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, cast
 
@@ -13,18 +13,21 @@ from torch import Tensor
 
 from espalier.checkpoints.checkpoint import Checkpoint
 from espalier.checkpoints.migrations import migrate_checkpoint
+from espalier.diagnosis.bootstrap import metric_draws
+from espalier.diagnosis.held_out import HeldOut, HeldOutBoxes, HeldOutLabels
 from espalier.errors import some_of
 from espalier.io.console import say
 from espalier.loading.batches import EvalBatch, Targets
 from espalier.loading.data_sets import DetectionData, Split
 from espalier.method import Method
-from espalier.records import Records
-from espalier.report.sections import Evaluation, Section
+from espalier.metrics.thresholds import Outcomes
+from espalier.records import Candidates, Records
+from espalier.report.sections import Evaluation, in_split
 from espalier.settings.validation import Settings
 from espalier.training.average import update_average
 from espalier.training.schedules import OptimizerSettings
 from yolo9000.evaluation.predictions import ImagePrediction, predict_images
-from yolo9000.evaluation.scoring import Scores, score_box_images, score_label_images
+from yolo9000.evaluation.scoring import score_label_images
 from yolo9000.evaluation.visualisation import Visualiser
 from yolo9000.hierarchy.labels import match_labels, tree_for_data
 from yolo9000.models.head import HeadOutput
@@ -40,7 +43,7 @@ Source = Literal["boxes", "labels"]  # the set that an image comes from
 ImageKey = tuple[Source, int]  # with the image's row in that set
 
 HEADLINE_METRICS = ("map50", "map", "map50_label_only", "top1")
-KIND_OF_IMAGES = {"boxes": "box images", "labels": "label-only images"}
+NO_EVALUATION = Evaluation({}, [], [])
 
 
 class TreeSettings(Settings):
@@ -197,38 +200,60 @@ class TreeMethod[Network: TreeNetwork](Method):
         return {(batch.source, row): prediction for row, prediction in zip(batch.rows, predictions, strict=True)}
 
     def evaluate(self, split: Split, predictions: dict[ImageKey, ImagePrediction]) -> Evaluation:
-        metrics: dict[str, float] = {}
-        sections: list[Section] = []
-        for source in self.scored_classes:
-            rows = [row for image_source, row in predictions if image_source == source]
-            if not rows:
-                continue
-            splits = self.data.boxes if source == "boxes" else self.data.labels
-            records: Records = getattr(splits, split).take(rows)
-            scores = self._score(source, records, [predictions[source, row] for row in rows])
-            metrics |= scores.metrics
-            sections += scores.sections
-            if self.trainer.is_global_zero:
-                sections += self.inference.visualiser.galleries(KIND_OF_IMAGES[source], records, scores)
-        if split == "val":
-            metrics["score"] = _validation_score(metrics)
-        headline = [f"{split}/{name}" for name in HEADLINE_METRICS]
-        return Evaluation({f"{split}/{name}": value for name, value in metrics.items()}, headline, sections)
+        label_evaluation, label_outcomes = self._evaluate_labels(split, *self._of_source("labels", split, predictions))
+        box_evaluation = self.evaluate_boxes(split, *self._of_source("boxes", split, predictions), label_outcomes)
+        evaluation = box_evaluation.before(label_evaluation)
+        score = {"val/score": _validation_score(evaluation.metrics)} if split == "val" else {}
+        headline_keys = [f"{split}/{name}" for name in HEADLINE_METRICS]
+        return replace(evaluation, metrics=evaluation.metrics | score, headline_keys=headline_keys)
 
-    def _score(self, source: Source, records: Records, predictions: list[ImagePrediction]) -> Scores:
-        classes = self.scored_classes[source]
-        if source == "boxes":
-            return score_box_images(records, predictions, classes, self.data.protocol)
+    def evaluate_boxes(
+        self, split: Split, records: Records, predictions: list[ImagePrediction], label_outcomes: list[Outcomes]
+    ) -> Evaluation:
+        """A classifier has none. `label_outcomes` has those of the label-only images, if there are any."""
+        return NO_EVALUATION
+
+    def _evaluate_labels(
+        self, split: Split, records: Records, predictions: list[ImagePrediction]
+    ) -> tuple[Evaluation, list[Outcomes]]:
+        if not records:
+            return NO_EVALUATION, []
         box_nodes = None
         if isinstance(self.spec, DetectorSpec):
             box_nodes = {self.nodes[label] for label in self.spec.box_classes}
-        return score_label_images(records, predictions, classes, self.model.head.tree, self.nodes, box_nodes)
+        classes = self.scored_classes["labels"]
+        scores = score_label_images(records, predictions, classes, self.model.head.tree, self.nodes, box_nodes)
+        galleries = self.inference.visualiser.galleries(records, scores) if self.trainer.is_global_zero else []
+        evaluation = Evaluation(in_split(split, scores.metrics), [], [*scores.sections, *galleries])
+        if split == "test":
+            draws = metric_draws("top1", records, lambda weights: weights @ scores.outcomes.is_hit / weights.sum(1))
+            evaluation = replace(evaluation, draws=draws)
+        return evaluation, [scores.outcomes]
+
+    def held_out_predictions(self, predictions: dict[ImageKey, ImagePrediction]) -> list[HeldOut]:
+        held_out: list[HeldOut] = []
+        records, of_boxes = self._of_source("boxes", "test", predictions)
+        if records:
+            detections = Candidates.join([prediction.detections for prediction in of_boxes])
+            held_out.append(HeldOutBoxes(records, self.scored_classes["boxes"], detections))
+        records, of_labels = self._of_source("labels", "test", predictions)
+        if records:
+            top5 = Candidates.join([each.classification.top5 for each in of_labels if each.classification])
+            held_out.append(HeldOutLabels(records, self.scored_classes["labels"], top5))
+        return held_out
+
+    def _of_source(
+        self, source: Source, split: Split, predictions: dict[ImageKey, ImagePrediction]
+    ) -> tuple[Records, list[ImagePrediction]]:
+        rows = [row for image_source, row in predictions if image_source == source]
+        splits = self.data.boxes if source == "boxes" else self.data.labels
+        return getattr(splits, split).take(rows), [predictions[source, row] for row in rows]
 
 
 def _validation_score(metrics: Mapping[str, float]) -> float:
     """The mean of one metric for box images and one for label-only images, as far as the data has these."""
-    of_boxes = metrics.get("map50")
-    of_labels = metrics.get("map50_label_only", metrics.get("top1"))
+    of_boxes = metrics.get("val/map50")
+    of_labels = metrics.get("val/map50_label_only", metrics.get("val/top1"))
     values = [value for value in (of_boxes, of_labels) if value is not None]
     return sum(values) / len(values)
 

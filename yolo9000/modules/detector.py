@@ -9,15 +9,24 @@ from pydantic import Field, PositiveFloat
 from pytorch_lightning.utilities import move_data_to_device
 from torch import Tensor
 
+from espalier.checkpoints.checkpoint import Checkpoint
+from espalier.diagnosis.box_cases import BoxCases
+from espalier.diagnosis.boxes import diagnose_boxes
 from espalier.errors import UserError
 from espalier.io.console import say
 from espalier.loading.batches import EvalBatch, Targets, TrainBatch
 from espalier.loading.cache_room import CachedArray
-from espalier.loading.data_sets import DetectionData
+from espalier.loading.data_sets import DetectionData, Split
 from espalier.loading.feature_cache import FeatureCache
 from espalier.loading.inputs import BatchInputs, Features
+from espalier.metrics.detection import DetectionEvaluator
+from espalier.metrics.thresholds import Outcomes, best_threshold
+from espalier.records import Candidates, Records
+from espalier.report.sections import Evaluation, in_split
 from espalier.training.schedules import MAX_WARMUP_SHARE, layer_rates
 from yolo9000.cached_maps import BATCH_SIZE, SMALLEST_SIZE, FrozenFeatures
+from yolo9000.evaluation.predictions import ImagePrediction
+from yolo9000.evaluation.remedies import describe_training
 from yolo9000.models.aligned_loss import aligned_loss
 from yolo9000.models.anchor_free_head import AnchorFreeHead, AnchorFreeOutput
 from yolo9000.models.anchor_heads import AnchorHead, AnchorOutput
@@ -194,6 +203,31 @@ class Yolo9000(TreeMethod[Detector]):
                 sums = region_loss(output, head, targets, self.settings.loss, with_prior)
                 return {name: term / len(output.boxes) for name, term in sums.items()}
         raise TypeError(f"There is no loss for {type(output).__name__}")
+
+    def evaluate_boxes(
+        self, split: Split, records: Records, predictions: list[ImagePrediction], label_outcomes: list[Outcomes]
+    ) -> Evaluation:
+        classes = self.scored_classes["boxes"]
+        detections = Candidates.join([prediction.detections for prediction in predictions])
+        scores = DetectionEvaluator(records, detections, classes, self.data.protocol).score()
+        metrics = in_split(split, scores.all_metrics())
+        if split == "test":
+            tree = self.model.head.tree.of_classes(self.nodes[label] for label in classes)
+            training = describe_training(self.data, self.input_size, self.settings.evaluation)
+            return Evaluation(metrics, [], []).before(
+                diagnose_boxes(split, scores, self.spec.threshold, tree, training)
+            )
+
+        # Label-only images have a say, since their classes score lower and would otherwise never be shown.
+        threshold = best_threshold(Outcomes.of(scores.errors), *label_outcomes)
+        self.spec = self.spec.model_copy(update={"threshold": threshold})
+        if threshold is None or not self.trainer.is_global_zero:
+            return Evaluation(metrics, [], [])
+        return Evaluation(metrics, [], BoxCases(records, scores.errors, classes, threshold).galleries())
+
+    def load_weights(self, checkpoint: Checkpoint) -> None:
+        super().load_weights(checkpoint)
+        self.spec = self.spec.model_copy(update={"threshold": checkpoint.spec.get("threshold")})
 
     def output_for(self, batch: EvalBatch) -> HeadOutput:
         detector = self.inference.network
