@@ -63,7 +63,7 @@ def photos(tiny_data):
 
 def test_the_readmes_commands(tiny_data, photos):
     Path("tags.csv").write_text("000001.jpg,sea")
-    assert follow_page("README.md", tiny_data) >= 7
+    assert follow_page("README.md", tiny_data) >= 8
     assert len(list(Path("runs").glob("export-*/model.onnx"))) == HAS_ONNX
     assert len(list(Path("runs").glob("predict-*/predictions.json"))) == 2
 
@@ -88,6 +88,18 @@ def test_the_detector_guide_leads_from_one_folder_to_predictions(tiny_data, cell
     detection = espalier.load("runs/cells")("photos/000001.jpg", threshold=0.001)["objects"][0]
     assert detection.keys() == shown["objects"][0].keys()
     assert detection["score"] == pytest.approx(detection["probability"] * detection["objectness"], abs=1e-3)
+
+
+def test_the_guide_to_errors(trained, tiny_data):
+    for name in ("first", "second"):
+        shutil.copytree(trained, f"runs/{name}")
+    shutil.copy(tiny_data / "coco/annotations/instances_val2017.json", "instances.json")
+    run("predict", f"ckpt={trained}", f"source={tiny_data}/coco/val2017", "format=coco", "annotations=instances.json", "run.dir=.")
+    script = blocks("docs/errors.md", "sh")[0].replace("ckpt=runs/first ", "ckpt=runs/first trainer.max_steps=2 ")
+    assert follow(script, tiny_data) == 3
+    (scored,) = Path("runs").glob("eval-results-*")
+    assert metrics(scored)["test/map50"] == pytest.approx(metrics(trained)["test/map50"], abs=0.02)
+    assert len([*Path("runs").glob("check-*/label_issues.csv"), *Path("runs").glob("compare-*/comparison.csv")]) == 2
 
 
 def test_the_detector_guide_in_python(tiny_data, cells, photos, monkeypatch):

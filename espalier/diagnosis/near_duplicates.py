@@ -20,7 +20,7 @@ from espalier.vision.images import read_image
 
 SIDE = 32
 FREQUENCIES = 16  # along each axis
-LEAST_SIMILARITY = 0.85
+LEAST_SIMILARITY = 0.8  # different photos in the same dark frame reach 0.65
 PAIRS_AT_ONCE = 2**24
 
 _ROW_FREQUENCIES, _COLUMN_FREQUENCIES = np.indices((FREQUENCIES, FREQUENCIES)).reshape(2, -1)
