@@ -5,6 +5,6 @@
 # also overlays the runs' curves. A run that was tested on the same images as the best one gets a 95% interval for its
 # difference from that run.
 
-metric: val/score  # ranks the runs, from the highest value down. Evaluations lack it, and rank by their main metric
+metric: val/score  # ranks the runs. Evaluations lack it, and rank by their main metric
 run:
   dir: null        # the folder to write to. Default: runs/compare-<time>

@@ -10,7 +10,7 @@ SMALL_OBJECT_PIXELS = 24  # the side that the small objects should have on the i
 SMALL_SHARE = 0.1  # of the objects count as small
 LARGE_SHARE = 0.05  # of the objects may be too large for a window
 SMALLEST_AUTO_SIZE = 352
-LARGEST_AUTO_SIZE = 544
+LARGEST_AUTO_SIZE = 640
 SMALLEST_WINDOW = 256  # pixels. In a smaller one, too many objects are cut off
 MEASURED_IMAGES = 5000
 

@@ -147,6 +147,11 @@ class Method(LightningModule):
         """Whether `eval split=val` has put the run's own validation images into the test split."""
         return self.trainer.datamodule.splitter.is_own_validation
 
+    @property
+    def has_own_training_images(self) -> bool:
+        """Whether the training split is what the weights have learnt from. Under `eval` it need not be."""
+        return "train" in self.trainer.datamodule.splitter.used_splits
+
     def total_loss(self, terms: dict[str, Tensor], outputs: object = None, targets: object = None) -> Tensor:
         """What `training_step` returns: the sum of the terms. `outputs` and `targets` are for `model.custom_loss`."""
         if custom_loss := self.context.custom_loss:

@@ -94,7 +94,14 @@ def test_the_guide_to_errors(trained, tiny_data):
     for name in ("first", "second"):
         shutil.copytree(trained, f"runs/{name}")
     shutil.copy(tiny_data / "coco/annotations/instances_val2017.json", "instances.json")
-    run("predict", f"ckpt={trained}", f"source={tiny_data}/coco/val2017", "format=coco", "annotations=instances.json", "run.dir=.")
+    run(
+        "predict",
+        f"ckpt={trained}",
+        f"source={tiny_data}/coco/val2017",
+        "format=coco",
+        "annotations=instances.json",
+        "run.dir=.",
+    )
     script = blocks("docs/errors.md", "sh")[0].replace("ckpt=runs/first ", "ckpt=runs/first trainer.max_steps=2 ")
     assert follow(script, tiny_data) == 3
     (scored,) = Path("runs").glob("eval-results-*")

@@ -63,7 +63,7 @@ def _build_head(spec: DetectorSpec, channels: int, cell: int) -> AnchorHead | An
         case "anchor_free":
             if spec.neck is None or spec.neck.fine_width is None:
                 raise UserError("model.anchors=null needs a neck with a fine_width, as experiment=yolo9000_fast has.")
-            return AnchorFreeHead(channels, spec.neck.fine_width, tree, labelled_nodes)
+            return AnchorFreeHead(channels, spec.neck.width, spec.neck.fine_width, tree, labelled_nodes)
 
 
 def load_network(

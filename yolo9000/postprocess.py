@@ -111,7 +111,7 @@ def box_voting(boxes: Tensor, scores: Tensor) -> Tensor:
     Returns:
         The averaged boxes, (B, K, 4).
     """
-    voter_scores, voters = scores.topk(min(VOTERS, scores.shape[1]))
+    voter_scores, voters = scores.topk(torch.sym_min(VOTERS, scores.shape[1]))
     voter_boxes = boxes.gather(1, voters[..., None].expand(-1, -1, 4))
     overlaps = iou(boxes[:, :, None], voter_boxes[:, None]) > VOTE_IOU  # (B, K, voters)
     weights = overlaps * voter_scores[:, None] ** 2

@@ -37,6 +37,7 @@ def transfer_weights(network: TreeNetwork, checkpoint: Checkpoint) -> str:
     has_anchors = isinstance(head, AnchorHead) and _fill_box_rows(head, head_weights)
     if isinstance(head, AnchorFreeHead):  # the same neck has served the same kind of head
         head.box_layer.load_state_dict(_weights_of(checkpoint, "head.box_layer"))
+        head.refiner.load_state_dict(_weights_of(checkpoint, "head.refiner"))
     node_count = _fill_class_rows(head, head_weights, spec_of(checkpoint).tree.ids)
     taken = "its network and anchors" if has_anchors else "its network"
     return f"{taken}, with the rows of {node_count:,} of this tree's {len(head.tree):,} nodes"

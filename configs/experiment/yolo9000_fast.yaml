@@ -17,10 +17,10 @@ data:
   window: ${unless_frozen:1, auto}
   balance: 0.5
   augmentation:
-    jitter: 0.08
+    jitter: ${unless_frozen:0.08, 0}
     flip: ${unless_frozen:0.5, 0}
     hue: ${unless_frozen:0.015, 0}
-    zoom: ${unless_frozen:1.6, 1.3}
+    zoom: ${unless_frozen:1.6, 1}
     mosaic: ${unless_frozen:0.5, 0}
 
 model:
@@ -39,7 +39,7 @@ model:
     fine_width: 48   # the channels of the fine map, from which boxes are predicted
   loss:
     positives: 9
-    coordinate_scale: 2
+    coordinate_scale: 6
     class_scale: 1
     label_rule: objectness
     label_background: false
@@ -51,14 +51,14 @@ model:
     prior_images: 0
     ignore_iou: 1
   optimizer:
-    name: adamw
-    lr: 0.003
+    name: ${unless_frozen:adamw, muon}
+    lr: ${unless_frozen:0.003, 0.006}
     lr_batch_size: null
     weight_decay: 0.05
     warmup_steps: 100
     warmup_power: 1
     decay: cosine
-  evaluation: {threshold: 0.01, nms_iou: 0.55, max_detections: auto}
+  evaluation: {threshold: 0.01, nms_iou: 0.6, max_detections: auto}
 
 trainer:
   max_epochs: auto

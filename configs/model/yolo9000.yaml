@@ -28,7 +28,7 @@ loss:
   label_background: true     # the image's other boxes are trained as background
 
 optimizer:
-  name: sgd             # or adamw
+  name: sgd             # adamw, or muon: Muon for weight matrices, and AdamW for the rest
   lr: 0.001
   lr_batch_size: 64     # lr is for this batch size, and scales in proportion to the real one; null: it does not
   small_batch_power: 0.5  # for a smaller batch, lr falls with this power of the ratio. At 1 a short run learns little

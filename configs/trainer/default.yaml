@@ -5,7 +5,7 @@ devices: 1                     # on each node. Under torchrun or srun, this and 
 num_nodes: 1
 precision: auto                # 32, bf16, 16, or auto: bf16 if the hardware has it, else 32
 max_epochs: 1                  # the length of the run. An epoch has a draw for every training image.
-                               # auto: the steps grow with the square root of the number of images
+                               # auto: the steps grow with the fourth root of the number of images
 longest_schedule: null         # the most steps that max_epochs may come to. It shortens runs on large data sets
 max_steps: null                # an exact number of steps, in place of those two. All schedules scale with it
 max_minutes: null              # shorten the schedule if the whole run, with its test and report, would take longer

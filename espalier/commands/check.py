@@ -20,8 +20,10 @@ from espalier.io.console import say
 from espalier.io.findings import collecting, skippable
 from espalier.io.tables import write_table
 from espalier.loading.data_problems import box_problems, copied_images, image_sizes, unknown_classes
-from espalier.loading.identities import Identified
+from espalier.loading.identities import NO_IDENTITIES, Identified
 from espalier.loading.integrity import BAD, inspect_all, too_many
+from espalier.loading.splitters import recorded_in
+from espalier.loading.splitting import RecordedSplits
 from espalier.records import Record, Records, Splits
 from espalier.report.page import write_report
 from espalier.report.sections import Evaluation, Gallery, Section, Table
@@ -50,6 +52,7 @@ class SetCheck(NamedTuple):
     class_counts: Table
     examples: Gallery
     duplicates: list[NearDuplicate]
+    splits: dict[str, Records]  # see `_distinct_images`
 
 
 def main(arguments: list[str]) -> None:
@@ -67,10 +70,9 @@ def main(arguments: list[str]) -> None:
 
     outputs = [*OUTPUTS, ISSUES_FILE] if checkpoint else OUTPUTS
     with RunFolder.claimed(config["run"]["dir"], "check", "check", outputs) as folder:
-        checks = [_check_set(splits) for splits in data.image_sets().values()]
+        checks = [_check_set(splits, recorded_in(checkpoint)) for splits in data.image_sets().values()]
         problems = [*findings.refusals, *findings.problems, *(line for check in checks for line in check.problems)]
         stops_training = bool(findings.refusals) or any(check.stops_training for check in checks)
-        duplicates = [pair for check in checks for pair in check.duplicates]
         for check in checks:
             say("\n".join(["", *table_lines(check.class_counts)]))
         say("\n".join(["", f"Problems: {len(problems):,}", *shortened(problems)]))
@@ -78,8 +80,8 @@ def main(arguments: list[str]) -> None:
 
         sections: list[Section] = []
         if checkpoint and not stops_training:
-            sections += _check_labels(config, checkpoint, data, duplicates, folder)
-        sections += _data_sections(checks, problems, findings.notes, duplicates)
+            sections += _check_labels(config, checkpoint, checks, folder)
+        sections += _data_sections(checks, problems, findings.notes)
         write_report(folder.report, "Data check", with_names(config), Evaluation({}, [], sections), [])
 
     say(f"Report: {folder.report}")
@@ -89,20 +91,18 @@ def main(arguments: list[str]) -> None:
         raise UserError("Training would stop at these problems.")
 
 
-def _check_labels(
-    config: Config, checkpoint: Checkpoint, data: DataModule, duplicates: list[NearDuplicate], folder: RunFolder
-) -> list[Section]:
+def _check_labels(config: Config, checkpoint: Checkpoint, checks: list[SetCheck], folder: RunFolder) -> list[Section]:
     held_out = predict_held_out(config, checkpoint, config["folds"])
     if not held_out:
         raise UserError("The checkpoint has learnt from all these images, so it cannot judge any. Leave out folds=0.")
     issues = [issue for part in held_out for issue in find_label_issues(part)]
     issues.sort(key=lambda issue: -issue.score)
 
-    sets = [splits._asdict() for splits in data.splitter.splits.values()]
+    duplicates = [pair for check in checks for pair in check.duplicates]
     split_of = {
         os.path.abspath(records.path(row)): split
-        for splits in sets
-        for split, records in splits.items()
+        for check in checks
+        for split, records in check.splits.items()
         for row in range(len(records))
     }
     write_table(folder.path / ISSUES_FILE, issue_rows(issues, duplicates, split_of))
@@ -111,13 +111,11 @@ def _check_labels(
     return [table, *issue_galleries(issues)]
 
 
-def _data_sections(
-    checks: list[SetCheck], problems: list[str], notes: list[str], duplicates: list[NearDuplicate]
-) -> Iterator[Section]:
+def _data_sections(checks: list[SetCheck], problems: list[str], notes: list[str]) -> Iterator[Section]:
     yield Table(f"Problems: {len(problems):,}", ["problem"], [[problem] for problem in problems], is_main=True)
     if notes:
         yield Table("How the data was read", ["note"], [[text] for text in notes])
-    if duplicates:
+    if duplicates := [pair for check in checks for pair in check.duplicates]:
         yield duplicate_gallery(duplicates)
     for check in checks:
         yield from (check.class_counts, check.examples)
@@ -146,7 +144,7 @@ def _read_data(arguments: list[str]) -> tuple[Config, DataModule]:
     raise setting_errors[0]
 
 
-def _check_set(splits: Splits) -> SetCheck:
+def _check_set(splits: Splits, recorded: RecordedSplits) -> SetCheck:
     readable: dict[str, Identified] = {}
     unreadable: list[str] = []
     for split, records in splits._asdict().items():
@@ -155,7 +153,8 @@ def _check_set(splits: Splits) -> SetCheck:
         readable[split] = Identified(records, identities).without(np.array([BAD]))
         unreadable += [inspection.problem for inspection in inspections if inspection.problem]
 
-    duplicates = find_near_duplicates(_without_copies(readable))
+    distinct = _distinct_images(readable, recorded)
+    duplicates = find_near_duplicates(distinct)
     kind = "boxes" if len(splits.train.boxes.values) else "labels"
     return SetCheck(
         problems=[*unreadable, *_other_problems(splits, readable), *(pair.problem() for pair in duplicates)],
@@ -163,15 +162,21 @@ def _check_set(splits: Splits) -> SetCheck:
         class_counts=_count_table(kind, splits),
         examples=_examples(kind, readable["train"].records),
         duplicates=duplicates,
+        splits=distinct,
     )
 
 
-def _without_copies(readable: Mapping[str, Identified]) -> dict[str, Records]:
-    """Exact copies of training images are a problem of their own."""
-    train = readable["train"]
-    return {"train": train.records} | {
-        split: readable[split].without(train.identities).records for split in ("val", "test")
-    }
+def _distinct_images(readable: Mapping[str, Identified], recorded: RecordedSplits) -> dict[str, Records]:
+    """Each image in the split that it had in the run, if any. Copies of an earlier split's images are left out."""
+    everything = Identified.join(list(readable.values()))
+    known = recorded.images(*readable)
+    splits = {}
+    taken = NO_IDENTITIES
+    for split, images in readable.items():
+        members = Identified.join([images.without(known), everything.among(recorded.images(split))]).without(taken)
+        splits[split] = members.records
+        taken = np.concatenate([taken, members.identities])
+    return splits
 
 
 def _other_problems(splits: Splits, readable: Mapping[str, Identified]) -> Iterator[str]:

@@ -60,4 +60,8 @@ class Sweep:
             from espalier.checkpoints.run_folder import RunFolder
             from espalier.diagnosis.comparison import compare_runs
 
-            compare_runs([RunFolder(Path(note["run"])) for note in notes], notes[0]["metric"], notes[0]["sweep"])
+            folders = [RunFolder(Path(note["run"])) for note in notes]
+            try:
+                compare_runs(folders, notes[0]["metric"], notes[0]["sweep"])
+            except UserError as error:  # it must not take the place of a job's error
+                say(f"The jobs cannot be compared. {error}")

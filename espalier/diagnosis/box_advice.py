@@ -31,6 +31,7 @@ class Remedies:
 
     small_objects: str = "a larger input, or tiles"  # `{size}` stands for an input size that would do
     poor_boxes: str = "a larger input, or a longer training"
+    misses: str = "a longer training, or more images like those of the examples"
     crowds: str = "a higher IoU threshold for NMS"
     duplicates: str = "a lower IoU threshold for NMS"
     rare_class: str = "more boxes of it, or drawing its images more often"
@@ -55,7 +56,8 @@ class _Finding(NamedTuple):
 
 def advise(cases: BoxCases, lost_map: Mapping[Kind, float], training: Training) -> list[str]:
     """The findings that matter most come first."""
-    findings = [*_about_classes(cases, training), *_about_false_detections(cases, lost_map, training.remedies)]
+    findings = list(_about_classes(cases, training)) or [_about_misses(cases, lost_map[Kind.MISS], training.remedies)]
+    findings += _about_false_detections(cases, lost_map, training.remedies)
     findings.sort(reverse=True)
     return [finding.text for finding in findings[:MOST_FINDINGS] if finding.cost >= LEAST_COST]
 
@@ -69,7 +71,7 @@ def _about_classes(cases: BoxCases, training: Training) -> Iterator[_Finding]:
 
     sides = _object_sides(cases, training)
     if (label := _most_harmed(cases, sides < SMALL_SIDE, class_costs)) is not None:
-        missed_sides = sides[cases.is_missed & (classes == label)]
+        missed_sides = sides[cases.is_unfound & (classes == label)]
         where = "at this input size" if training.input_size else "in their images"
         growth = np.clip(WANTED_SIDE / np.nanmedian(missed_sides), 1.25, 2)
         size = SIZE_STEP * math.ceil((training.input_size or 0) * growth / SIZE_STEP)
@@ -82,7 +84,7 @@ def _about_classes(cases: BoxCases, training: Training) -> Iterator[_Finding]:
 
     is_crowded = _is_crowded(cases)
     if (label := _most_harmed(cases, is_crowded, class_costs)) is not None:
-        of_missed = is_crowded[cases.is_missed & (classes == label)]
+        of_missed = is_crowded[cases.is_unfound & (classes == label)]
         yield _Finding(
             class_costs[label] * of_missed.mean(),
             f"{of_missed.mean():.0%} of the {len(of_missed):,} missed objects of the class {cases.classes[label]} "
@@ -101,16 +103,27 @@ def _about_classes(cases: BoxCases, training: Training) -> Iterator[_Finding]:
         )
 
 
+def _about_misses(cases: BoxCases, cost: float, remedies: Remedies) -> _Finding:
+    """Where they have no cause that can be measured."""
+    errors = cases.errors
+    counts = np.bincount(errors.objects.classes[errors.is_missed], minlength=1)
+    return _Finding(
+        cost,
+        f"Objects without any detection cost {cost:.3f} of mAP50. Of these {counts.sum():,}, {counts.max():,} are of "
+        f"the class {cases.classes[int(counts.argmax())]}. Try {remedies.misses}.",
+    )
+
+
 def _most_harmed(cases: BoxCases, has_cause: np.ndarray, class_costs: np.ndarray) -> int | None:
     """Of the classes in which objects with this cause (N,) make up many misses, and are missed more than others."""
 
     def count(is_counted: np.ndarray) -> np.ndarray:
         return np.bincount(cases.errors.objects.classes[is_counted], minlength=len(cases.classes))
 
-    explained = count(cases.is_missed & has_cause)
+    explained = count(cases.is_unfound & has_cause)
     miss_rates = explained / count(has_cause).clip(1)
-    usual_miss_rate = cases.is_missed[~has_cause].sum() / max(1, np.count_nonzero(~has_cause))
-    is_harmed = (explained >= FEWEST_CASES) & (3 * explained >= count(cases.is_missed))
+    usual_miss_rate = cases.is_unfound[~has_cause].sum() / max(1, np.count_nonzero(~has_cause))
+    is_harmed = (explained >= FEWEST_CASES) & (3 * explained >= count(cases.is_unfound))
     is_harmed &= miss_rates > CLEAR_GAP * usual_miss_rate
     return int(np.argmax(class_costs * is_harmed)) if is_harmed.any() else None
 
@@ -139,6 +152,7 @@ def _about_false_detections(cases: BoxCases, lost_map: Mapping[Kind, float], rem
     sentences = {
         Kind.WRONG_CLASS: ("Wrong classes", "take {truth} for {prediction}", remedies.wrong_labels),
         Kind.POOR_BOX: ("Poorly placed boxes", "are of the class {prediction}", remedies.poor_boxes),
+        Kind.BOTH: ("Poor boxes of a wrong class", "take {truth} for {prediction}", remedies.poor_boxes),
         Kind.DUPLICATE: ("Duplicates", "are of the class {prediction}", remedies.duplicates),
         Kind.BACKGROUND: ("Detections on the background", "are of the class {prediction}", remedies.missing_labels),
     }

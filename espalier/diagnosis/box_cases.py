@@ -61,12 +61,12 @@ class BoxCases:
         misnamed_objects, first_rows = np.unique(errors.partners[misnamed], return_index=True)
         accounts_for_partner = errors.is_hit.copy()
         accounts_for_partner[misnamed[first_rows]] = True
-        self.is_missed = ~self.is_found
-        self.is_missed[misnamed_objects] = False
+        self.is_unfound = ~self.is_found  # more than TIDE's misses, which no detection of any score comes near
+        self.is_unfound[misnamed_objects] = False
 
         # The surest detections and the largest missed objects tell most.
         shown = errors.ranking[self.is_shown[errors.ranking]]
-        missed = np.flatnonzero(self.is_missed)
+        missed = np.flatnonzero(self.is_unfound)
         missed = missed[np.argsort(-errors.objects.areas[missed], kind="stable")]
         nothing = np.full(len(missed), NOTHING)
         self.detection_rows = np.concatenate([shown, nothing])
@@ -81,7 +81,7 @@ class BoxCases:
         if tree is not None:
             is_misnamed = kinds == Kind.WRONG_CLASS
             kinds[is_misnamed] = kind_of_relation(relations(self.errors, tree)[self.detection_rows[is_misnamed]])
-        note = f"With a threshold of {self.threshold:.2f}. {BOX_LEGEND} Thin boxes belong to other cases."
+        note = f"With a threshold of {self.threshold:.3g}. {BOX_LEGEND} Thin boxes belong to other cases."
         matrix = fold_classes(self.classes, tree)
         return Examples(
             self.classes, kinds, self.true_classes, self.predicted_classes, self._describe, self._draw, note, matrix

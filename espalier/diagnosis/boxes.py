@@ -42,12 +42,13 @@ def diagnose_boxes(
     outcomes = Outcomes.of(errors)
     lost_map = {kind: errors.lost_map(kind) for kind in ERROR_KINDS}
     metrics = {f"map50_lost_{kind.name.lower()}": lost for kind, lost in lost_map.items()}
-    if threshold is None:
-        threshold = best_threshold(outcomes) or FALLBACK_THRESHOLD
-        origin = "the best for these images"
-    else:
+    origin = ""
+    if threshold is not None:
         metrics |= {f"box_{name}": float(mean) for name, (mean,) in outcomes.at([threshold]).means().items()}
-        origin = "fixed beforehand"
+    elif (threshold := best_threshold(outcomes)) is not None:
+        origin = ", the best for these images"
+    else:
+        threshold = FALLBACK_THRESHOLD
 
     records = scores.evaluator.ground_truth
     cases = BoxCases(records, errors, scores.evaluator.classes, threshold)
@@ -80,7 +81,7 @@ def _class_table(scores: DetectionScores, outcomes: Outcomes, threshold: float, 
         at_threshold = [float(precision[label, 0]), float(recall[label, 0])]
         rows.append([name, int(outcomes.object_counts[label]), *at_threshold, scores.ap50[name], scores.coco.ap[name]])
     return Table(
-        f"Classes, at a threshold of {threshold:.2f} ({origin})",
+        f"Classes, at a threshold of {threshold:.3g}{origin}",
         ["class", "objects", "precision", "recall", "AP50", "AP"],
         rows,
         note="Click a class to see its examples.",

@@ -4,6 +4,7 @@ import json
 import math
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import yaml
@@ -40,7 +41,7 @@ class _Run:
     draws: Draws | None
 
     @classmethod
-    def read(cls, folder: RunFolder, name: str) -> _Run:
+    def read(cls, folder: RunFolder, name: str, metric: str) -> _Run:
         try:
             config = yaml.safe_load(read_text(folder.config))
             if "callbacks" in config:  # an evaluation's config has no format of its own
@@ -54,6 +55,8 @@ class _Run:
         if scores := curve(curves, "val/score")[1]:
             best = next(row for row in curves if row.get("val/score") == max(scores))
             metrics = {key: value for key, value in best.items() if key.startswith("val/")} | metrics
+        with suppress(UserError):  # it is the value that a sweep's job returns
+            metrics[metric] = folder.score(metric)
         return cls(name, settings, metrics, curves, draws)
 
     @property
@@ -67,9 +70,10 @@ def compare_runs(folders: Sequence[RunFolder], metric: str, destination: str | N
     """Print the comparison, and write it to the folder `destination`, or else to a new one."""
     paths = [os.path.abspath(folder.path) for folder in folders]
     names = [os.path.relpath(path, os.path.commonpath([os.path.dirname(path) for path in paths])) for path in paths]
-    runs = [_Run.read(folder, name) for folder, name in zip(folders, names, strict=True)]
+    runs = [_Run.read(folder, name, metric) for folder, name in zip(folders, names, strict=True)]
     metric = _ranking_metric(runs, metric)
-    runs.sort(key=lambda run: -run.metrics.get(metric, -math.inf))
+    sign = 1 if _is_better_when_low(metric) else -1
+    runs.sort(key=lambda run: sign * run.metrics[metric] if metric in run.metrics else math.inf)
 
     keys = _differing_keys(runs)
     table = _summary_table(runs, keys, metric)
@@ -84,6 +88,10 @@ def compare_runs(folders: Sequence[RunFolder], metric: str, destination: str | N
         config = {"runs": paths, "metric": metric}
         write_report(folder.report, "Comparison", config, Evaluation({}, [], sections, advice=verdict), [])
     say("\n".join(["", *table_lines(table), "", *verdict, f"Report: {folder.report}"]))
+
+
+def _is_better_when_low(metric: str) -> bool:
+    return metric.startswith("loss/") or "_lost_" in metric
 
 
 def _ranking_metric(runs: Sequence[_Run], wanted: str) -> str:
@@ -154,7 +162,8 @@ def _all_rows(runs: Sequence[_Run], keys: list[str]) -> list[Row]:
 
 def _verdict(runs: Sequence[_Run], metric: str) -> list[str]:
     best, *others = runs
-    sentences = [f"The run {best.name} has the highest {metric}, {best.metrics[metric]:.3f}."]
+    extreme = "lowest" if _is_better_when_low(metric) else "highest"
+    sentences = [f"The run {best.name} has the {extreme} {metric}, {best.metrics[metric]:.3f}."]
     differences = {run.name: _difference(run, best) for run in others}
     if ties := [name for name, found in differences.items() if found and found[1] <= 0 <= found[2]]:
         sentences.append(f"By {best.paired_key}, the images cannot tell it apart from {some_of(ties)}.")

@@ -14,7 +14,7 @@ from PIL import Image
 from scipy.fft import dctn
 
 from espalier.distributed.devices import usable_cores
-from espalier.io.console import progress
+from espalier.io.console import progress, say
 from espalier.records import Records
 from espalier.vision.images import read_image
 
@@ -22,6 +22,7 @@ SIDE = 32
 FREQUENCIES = 16  # along each axis
 LEAST_SIMILARITY = 0.8  # different photos in the same dark frame reach 0.65
 PAIRS_AT_ONCE = 2**24
+MOST_IMAGES = 200_000  # every pair is compared, which takes minutes for so many
 
 _ROW_FREQUENCIES, _COLUMN_FREQUENCIES = np.indices((FREQUENCIES, FREQUENCIES)).reshape(2, -1)
 _WHITENING = np.hypot(_ROW_FREQUENCIES, _COLUMN_FREQUENCIES)  # all photos are alike in their lowest frequencies
@@ -41,6 +42,9 @@ class NearDuplicate(NamedTuple):
 
 def find_near_duplicates(splits: Mapping[str, Records]) -> list[NearDuplicate]:
     """The most similar come first. All images must be readable."""
+    if sum(map(len, splits.values())) > MOST_IMAGES:
+        say(f"Near-duplicates are not looked for among more than {MOST_IMAGES:,} images.")
+        return []
     signatures = {split: _signatures(records, split) for split, records in splits.items() if records}
     found = []
     for earlier, later in combinations(signatures, 2):
@@ -70,7 +74,7 @@ def _signatures(records: Records, split: str) -> np.ndarray:
 def _best_matches(queries: np.ndarray, originals: np.ndarray) -> Iterator[tuple[int, int, float]]:
     """Each query that has a similar original: its row, that original's row, and their similarity."""
     step = max(1, PAIRS_AT_ONCE // len(originals))
-    for start in range(0, len(queries), step):
+    for start in progress(range(0, len(queries), step), "Looking for near-duplicates"):
         chunk = queries[start : start + step]
         similarities = np.maximum(chunk @ originals.T, (chunk * _MIRRORING) @ originals.T)
         for row in np.flatnonzero(similarities.max(1) >= LEAST_SIMILARITY).tolist():

@@ -1,11 +1,13 @@
 """Small pictures of single mistakes, and whole images with every hit and miss."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from espalier.errors import UserError
 from espalier.records import Records
 from espalier.vision.colours import colours_of
 from espalier.vision.drawing import CaptionedBox, draw_outline, fitted
@@ -19,8 +21,8 @@ BOX_LEGEND = "A dashed box is a label, and a solid one is a prediction. Each cla
 
 
 def image_or_blank(records: Records, row: int, boxes: np.ndarray, side: int) -> DecodedImage:
-    """Result files can be scored without images. Where one is missing, a grey one that holds `boxes` stands in."""
-    if records.path(row).is_file():
+    """Result files can be scored without images. Where one cannot be read, a grey one stands in."""
+    with suppress(UserError):
         return read_image(records.path(row), side)
     size = records.sizes[row] if records.sizes[row].all() else boxes[:, 2:].max(0, initial=1).astype(int)
     columns, rows = (min(side, size.max()) * size // size.max()).clip(1)

@@ -57,10 +57,12 @@ class CheckedPart(Splitter):
         others = np.flatnonzero(~is_checked)
         if len(others) < 2:
             raise UserError(f"{images.records.root} has too few images for folds={self.fold_count}.")
-        val = others[::VALIDATION_SPACING]
-        return Splits(
-            images.records.take(np.setdiff1d(others, val)), images.records.take(val), _where(images, is_checked)
-        )
+        if not source.has_images:  # a rescorer is fitted on the validation split alone
+            return Splits(*(images.records.take(rows) for rows in (others, others, np.flatnonzero(is_checked))))
+        has_objects = np.isin(others, _rows_with_objects(images.records))
+        val = others[np.argsort(~has_objects, kind="stable")][::VALIDATION_SPACING]  # so that it has an object
+        train = np.setdiff1d(others, val)
+        return Splits(images.records.take(train), images.records.take(val), _where(images, is_checked))
 
     def _seen_identities(self, source: Source) -> np.ndarray:
         if self.recorded.sets:
@@ -72,3 +74,8 @@ class CheckedPart(Splitter):
 
 def _where(images: Identified, mask: np.ndarray) -> Records:
     return images.records.take(np.flatnonzero(mask))
+
+
+def _rows_with_objects(records: Records) -> np.ndarray:
+    boxes = records.box_table()
+    return boxes.images[~boxes.ignore]

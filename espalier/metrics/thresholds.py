@@ -8,6 +8,7 @@ import numpy as np
 from espalier.metrics.errors import Errors
 
 THRESHOLDS = np.arange(1, 100) / 100
+LOW_SCORE = 0.05
 
 
 class Outcomes(NamedTuple):
@@ -25,10 +26,11 @@ class Outcomes(NamedTuple):
         return cls(detections.scores[counts], detections.classes[counts], errors.is_hit[counts], errors.object_counts)
 
     def thresholds(self) -> np.ndarray:
-        """Those worth trying. Another detector's scores need not lie between 0 and 1."""
-        lowest = self.scores.min(initial=0)
-        highest = self.scores.max(initial=1)
-        return lowest + THRESHOLDS * (highest - lowest)
+        """Those worth trying. Another detector's scores need not lie between 0 and 1, and may all be tiny."""
+        lowest, highest = self.scores.min(initial=0), self.scores.max(initial=0)
+        if lowest == 0 and LOW_SCORE <= highest <= 1:
+            return THRESHOLDS
+        return lowest + (THRESHOLDS - THRESHOLDS[0]) * (highest - lowest)
 
     def at(self, thresholds: Sequence[float] | np.ndarray) -> Curves:
         """With the detections whose score is at least each of these rising thresholds."""

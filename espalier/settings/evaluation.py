@@ -8,17 +8,19 @@ from espalier.settings.components import GROUPS, Config, shipped_config
 from espalier.settings.recipes import with_absolute_paths
 
 MOST_FOLDS = 20
+_RECIPE_KEYS = ("freeze_batch_norm", "gradient_clip_val")  # under `trainer`
 
 
-def evaluation_config(stored: Config, catalog: Catalog, typed: Config) -> Config:
+def evaluation_config(stored: Config, catalog: Catalog, typed: Config, trains: bool = False) -> Config:
     """The config to score a checkpoint with.
 
     Args:
         stored: The checkpoint's config.
         catalog: Decides whether the classes in it may be built.
         typed: The user's settings, by dotted key.
+        trains: Whether new models will be trained with it too.
     """
-    # The hardware is chosen anew, and nothing that a checkpoint says is passed to Lightning.
+    # The hardware is chosen anew, and a checkpoint cannot pass what it likes to Lightning.
     trainer = shipped_config("trainer/default")
     if is_float32(stored.get("trainer", {}).get("precision")):  # any hardware can repeat metrics of float32
         trainer["precision"] = 32
@@ -30,8 +32,10 @@ def evaluation_config(stored: Config, catalog: Catalog, typed: Config) -> Config
                 data[key] = None
     model = dict(stored["model"])
     for group, key in ((model, "custom_loss"), (data, "custom_augmentation")):  # only training needs their code
-        if key in group:
+        if key in group and not trains:
             group[key] = None
+    if trains:
+        trainer |= {key: value for key, value in stored.get("trainer", {}).items() if key in _RECIPE_KEYS}
 
     defaults = stored | shipped_config("eval") | {"data": data, "model": model, "trainer": trainer}
     config = with_absolute_paths(overrides.apply(defaults, typed))
@@ -56,7 +60,9 @@ def label_check_config(stored: Config, catalog: Catalog, typed: Config) -> Confi
         "trainer.max_minutes": "trainer.max_steps sets the length for each fold",
     }
     overrides.refuse_unused(typed, reasons)
-    return evaluation_config(stored, catalog, typed) | {"folds": folds}
+    if stored["data"].get("memorise"):
+        raise UserError("A run of debug=memorise has learnt a few images by heart, and cannot judge labels.")
+    return evaluation_config(stored, catalog, typed, trains=folds > 0) | {"folds": folds}
 
 
 def results_config(typed: Config) -> Config:

@@ -9,7 +9,7 @@ from espalier.distributed.devices import choose_accelerator, choose_precision
 from espalier.settings.components import Config
 from espalier.settings.validation import Settings, naming_keys
 
-AUTO_EPOCHS_OF_ONE_STEP = 400
+AUTO_EPOCHS_OF_ONE_STEP = 1000
 FEWEST_AUTO_EPOCHS = 6
 
 
@@ -42,10 +42,10 @@ class TrainerSettings(Settings):
         return by_epochs
 
     def _epochs(self, steps_per_epoch: int) -> float:
-        """With `auto`, four times the images get twice the steps, until the epochs would become too few."""
+        """With `auto`, sixteen times the images get twice the steps, until the epochs would become too few."""
         if self.max_epochs != "auto":
             return self.max_epochs
-        return max(FEWEST_AUTO_EPOCHS, AUTO_EPOCHS_OF_ONE_STEP / math.sqrt(max(1, steps_per_epoch)))
+        return max(FEWEST_AUTO_EPOCHS, AUTO_EPOCHS_OF_ONE_STEP / max(1, steps_per_epoch) ** 0.75)
 
 
 class FolderSettings(Settings):

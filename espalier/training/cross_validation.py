@@ -10,6 +10,7 @@ from pytorch_lightning import seed_everything
 from espalier.checkpoints.checkpoint import Checkpoint
 from espalier.checkpoints.run_folder import RunFolder
 from espalier.diagnosis.held_out import HeldOut
+from espalier.errors import UserError
 from espalier.io.console import say
 from espalier.loading.folds import CheckedPart, NothingToCheckError
 from espalier.settings.components import Config, build
@@ -22,6 +23,11 @@ def predict_held_out(config: Config, checkpoint: Checkpoint, fold_count: int) ->
 
     Unless the user sets `trainer.max_steps`, these models together take as many steps as the checkpoint did.
     """
+    if fold_count and not (checkpoint.step or config["trainer"]["max_steps"]) and build_method(config).takes_steps:
+        raise UserError(
+            "The checkpoint does not say how long it was trained. Set trainer.max_steps for the model of each fold, "
+            "or set folds=0 to check only the test images."
+        )
     steps = config["trainer"]["max_steps"] or max(1, math.ceil(checkpoint.step / max(1, fold_count)))
     trainer = config["trainer"] | {"max_steps": steps, "limit_val_batches": 0}
     config = config | {"trainer": trainer}

@@ -12,6 +12,7 @@ from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
 from torch import nn, optim
 
 from espalier.settings.validation import Fraction, Settings
+from espalier.training.muon import Muon
 
 MAX_WARMUP_SHARE = 0.1  # a warm-up or a burn-in takes at most this share of a run
 GROWN_WARMUP_STEPS = 500  # the shortest warm-up for the higher rate of a grown batch
@@ -36,7 +37,7 @@ class _Trainer(Protocol):
 class OptimizerSettings(Settings):
     """The settings under `model.optimizer`."""
 
-    name: Literal["sgd", "adamw"]
+    name: Literal["sgd", "adamw", "muon"]
     lr: PositiveFloat
     lr_batch_size: PositiveInt | None  # the batch that `lr` is stated for. With None, only a grown batch changes it
     small_batch_power: Fraction  # a smaller batch has the rate lr x (batch / lr_batch_size) ^ this
@@ -96,6 +97,8 @@ class OptimizerSettings(Settings):
         if self.name == "sgd":
             optimizer = optim.SGD(groups, lr, momentum=self.momentum, fused=fused)
             _zero_momentum(optimizer)
+        elif self.name == "muon":
+            optimizer = Muon(groups, lr, betas=(self.momentum, ADAM_BETA_2))
         else:
             optimizer = optim.AdamW(groups, lr, betas=(self.momentum, ADAM_BETA_2), fused=fused)
 

@@ -120,7 +120,8 @@ class Rescore(Method):
         evaluation = Evaluation(metrics, [f"{split}/{key}" for key in HEADLINE_METRICS], sections)
 
         threshold = math.nextafter(fitted.thresholds[in_use], math.inf)  # a candidate must exceed the rescorer's
-        training = Training(self.remedies, self.data.splits.train.box_counts())
+        box_counts = self.data.splits.train.box_counts() if self.has_own_training_images else {}
+        training = Training(self.remedies, box_counts)
         return evaluation.before(diagnose_boxes(split, comparison[in_use], threshold, None, training))
 
     def held_out_predictions(self, predictions: dict[int, Detections]) -> list[HeldOut]:

@@ -65,10 +65,20 @@ def test_results_need_no_images_and_their_scores_may_have_any_scale(files):
     run(*WORDS)
     for image in Path().glob("*.jpg"):
         image.unlink()
+    Path("1.jpg").write_text("no image")
     results = json.loads(Path("results.json").read_text())
     Path("results.json").write_text(json.dumps([one | {"score": -2.5} for one in results]))
     run(*WORDS[:-1], "run.dir=other")
     assert metrics("other") == metrics("out")
+
+
+def test_misses_without_a_cause_are_a_finding_too(files, capsys):
+    truth = json.loads(Path("truth.json").read_text())
+    for annotation in truth["annotations"][1::3]:
+        annotation["bbox"] = [70, 60, 40, 40]
+    Path("truth.json").write_text(json.dumps(truth))
+    run(*WORDS)
+    assert "Of these 40, 40 are of the class platelet" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
@@ -117,7 +127,7 @@ def test_folding_keeps_every_class_and_makes_no_large_group(count, seed):
 def test_predict_takes_the_threshold_that_validated_best(trained, tiny_data, capsys):
     threshold = read_checkpoint(trained).spec["threshold"]
     run("eval", f"ckpt={trained}", "split=val", "run.dir=out", "trainer.accelerator=cpu")
-    assert f"at a threshold of {threshold:.2f}" in capsys.readouterr().out
+    assert f"at a threshold of {threshold:.3g}" in capsys.readouterr().out
     assert metrics("out")["val/box_f1"] > 0
 
     model = espalier.load(trained, accelerator="cpu", precision=32)

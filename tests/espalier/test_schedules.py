@@ -8,6 +8,7 @@ from espalier.backbones.timm_models import TimmBackbone
 from espalier.settings.components import shipped_config
 from espalier.settings.run import TrainerSettings
 from espalier.training.average import update_average
+from espalier.training.muon import Muon
 from espalier.training.schedules import OptimizerSettings
 from tests import twins
 
@@ -83,3 +84,24 @@ def test_rescaling_for_sgd_keeps_a_backbones_outputs(name):
     shrunk = [convolution.weight.norm() < norm / 2 for convolution, norm in zip(convolutions, norms, strict=True)]
     has_batch_norm = name != "test_vit"
     assert any(shrunk) == has_batch_norm
+
+
+def test_muon_moves_a_kernel_as_pytorchs_moves_the_same_matrix_and_a_bias_as_adamw_does():
+    torch.manual_seed(0)
+    ours = [torch.nn.Parameter(torch.randn(32, 8, 3, 3)), torch.nn.Parameter(torch.randn(32))]
+    theirs = [torch.nn.Parameter(ours[0].detach().flatten(1).clone()), copy.deepcopy(ours[1])]
+    start = ours[0].detach().flatten(1).clone()
+    optimizers = [
+        Muon([{"params": ours[:1], "weight_decay": 0.05}, {"params": ours[1:], "weight_decay": 0}], 0.01),
+        torch.optim.Muon(theirs[:1], 0.01, weight_decay=0.05, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW(theirs[1:], 0.01, weight_decay=0),
+    ]
+    for _ in range(3):
+        for weight, twin in zip(ours, theirs, strict=True):
+            twin.grad = torch.randn_like(twin)
+            weight.grad = twin.grad.view_as(weight).clone()
+        for optimizer in optimizers:
+            optimizer.step()
+        optimizers[0].load_state_dict(optimizers[0].state_dict())
+    assert (ours[0].flatten(1) - theirs[0]).norm() < 0.03 * (theirs[0] - start).norm()  # theirs computes in bf16
+    torch.testing.assert_close(ours[1], theirs[1])

@@ -118,7 +118,7 @@ def test_a_time_limit_shortens_the_schedule_and_the_input(spots, monkeypatch, ca
     assert "the run takes data.size=256" in said  # 48 x (256 / 352) ** 2.5 is the first below 27 seconds
     assert read_checkpoint("run").spec["size"] == 256
     rates = [row["learning_rate"] for row in read_curves(Path("run/metrics.csv")) if "learning_rate" in row]
-    assert rates[-1] < 0.01 * 0.003
+    assert rates[-1] < 0.01 * 0.006
     run("eval", "ckpt=run", "run.dir=again", "trainer.accelerator=cpu")
     assert metrics("again") == metrics("run")
 

@@ -33,6 +33,7 @@ class Visualiser:
         nodes: The node of each label.
         size: The side of the network's input.
         fit: How an image is resized to that.
+        threshold: The one that validation has chosen, if any.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class Visualiser:
         nodes: Mapping[str, int],
         size: int,
         fit: Fit,
+        threshold: float | None,
     ) -> None:
         self.network = network
         self.output_for = output_for
@@ -49,7 +51,7 @@ class Visualiser:
         self.size = size
         self.fit = fit
         settings = default_settings(DetectorSettings, "predictor/yolo9000")
-        self.options = prediction_options(settings, network.head, DataLabels(nodes))
+        self.options = prediction_options(settings, network.head, DataLabels(nodes, threshold=threshold))
 
     def galleries(self, records: Records, scores: LabelScores) -> list[Gallery]:
         """The best and the worst images, and some that got a broader label than their own."""

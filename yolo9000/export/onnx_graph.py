@@ -73,7 +73,7 @@ class FlatDecoder(nn.Module):
         boxes = final_boxes(output, head)[0]
         objectness = output.objectness[0]
         logits = F.linear(output.embeddings[0], head.class_weight.flatten(0, 1), head.class_bias.flatten())
-        probabilities = head.for_each_box(logits.reshape(-1, len(head.tree)).softmax(1)[:, self.nodes], dim=0)
+        probabilities = logits.reshape(-1, len(head.tree)).softmax(1)[:, self.nodes]
         scores = (probabilities * head.confidence(objectness)[:, None]).flatten()
 
         class_count = len(self.nodes)

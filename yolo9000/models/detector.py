@@ -37,7 +37,7 @@ class MapLayout(NamedTuple):
 
 
 class Detector(TreeNetwork[AnchorHead | AnchorFreeHead]):
-    """It has two halves, `features` and `from_features`, because a frozen backbone's features are cached.
+    """It has two halves, `features` and `detect`, because a frozen backbone's features are cached.
 
     Args:
         backbone: Any.
@@ -66,7 +66,7 @@ class Detector(TreeNetwork[AnchorHead | AnchorFreeHead]):
         return isinstance(self.head, AnchorFreeHead)
 
     def forward(self, images: Tensor) -> HeadOutput:
-        return self.from_features(self.features(images))
+        return self.detect(self.features(images))
 
     def features(self, images: Tensor) -> Features:
         maps, *deeper_maps = self.backbone_maps(images, len(self.layout.channels))
@@ -77,7 +77,11 @@ class Detector(TreeNetwork[AnchorHead | AnchorFreeHead]):
             return Features(maps, None)
         return Features(maps, _resized(images.float(), THUMBNAIL_CELL * rows, THUMBNAIL_CELL * columns))
 
+    def detect(self, features: Features) -> HeadOutput:
+        return self.head.finish(self.from_features(features))
+
     def from_features(self, features: Features) -> HeadOutput:
+        """The output that the loss takes."""
         maps = self.neck(features) if self.neck else [features.maps]
         with torch.autocast(features.maps.device.type, enabled=False):  # boxes need float32
             return self.head(as_float32(maps))

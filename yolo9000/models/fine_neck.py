@@ -84,12 +84,12 @@ class FineBranch(nn.Module):
 
 
 class FineNeck(nn.Module):
-    """From the backbone's maps to a fine map (B, 2H, 2W, fine_width) for boxes and a map (B, H, W, D) for classes.
+    """From the backbone's maps to those that `AnchorFreeHead` takes: two for boxes, and one for classes.
 
     Args:
         map_channels: Those of each of the backbone's maps, which come joined along their channels.
         settings: Those under `model.neck`.
-        with_fine_map: False for a head that reads only the other map.
+        with_fine_map: False for a head that reads only the map for classes.
     """
 
     def __init__(self, map_channels: list[int], settings: NeckSettings, with_fine_map: bool) -> None:
@@ -121,4 +121,4 @@ class FineNeck(nn.Module):
         for_classes = torch.cat([x.permute(0, 2, 3, 1), SCALE_FOR_HEAD * last_map], dim=-1)
         if self.fine is None:
             return [for_classes]
-        return [self.fine(x, features.thumbnails).permute(0, 2, 3, 1), for_classes]
+        return [self.fine(x, features.thumbnails).permute(0, 2, 3, 1), x.permute(0, 2, 3, 1), for_classes]

@@ -105,6 +105,10 @@ class TreeHead(nn.Module):
     def device(self) -> torch.device:
         return self.class_bias.device
 
+    def finish(self, output: HeadOutput) -> HeadOutput:
+        """From the output that is trained to the one that predicts. They differ only if there is a second stage."""
+        return output
+
     def confidence(self, objectness: Tensor) -> Tensor:
         """The factor on P(class) in a box's score."""
         return objectness**self.objectness_power

@@ -184,7 +184,8 @@ class TreeMethod[Network: TreeNetwork](Method):
             if classes:
                 nodes = [self.nodes[label] for label in classes]
                 options[source] = evaluation_options(self.settings.evaluation, network.head, nodes, self._most_objects)
-        visualiser = Visualiser(network, self.output_for_file, self.nodes, self.input_size, self.data.fit)
+        threshold = self.spec.threshold if isinstance(self.spec, DetectorSpec) else None
+        visualiser = Visualiser(network, self.output_for_file, self.nodes, self.input_size, self.data.fit, threshold)
         self.inference = Inference(network, options, visualiser)
 
     def output_for_file(self, path: Path, image: Tensor) -> HeadOutput:

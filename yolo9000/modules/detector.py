@@ -35,6 +35,7 @@ from yolo9000.models.detector import Detector
 from yolo9000.models.head import HeadOutput
 from yolo9000.models.loss import LossSettings, region_loss
 from yolo9000.models.neck import NeckSettings
+from yolo9000.models.refiner_loss import refiner_loss
 from yolo9000.modules.base import TreeMethod, TreeSettings
 from yolo9000.specs import Design, DetectorSpec
 
@@ -196,7 +197,8 @@ class Yolo9000(TreeMethod[Detector]):
         match output, self.model.head:
             case AnchorFreeOutput() as output, AnchorFreeHead() as head:
                 start = max(0, 1 - self.global_step / early_steps)
-                return aligned_loss(output, head, targets, self.settings.loss, start)
+                terms = aligned_loss(output, head, targets, self.settings.loss, start)
+                return terms | refiner_loss(output, head, targets, self.settings.loss)
             case AnchorOutput() as output, AnchorHead() as head:
                 prior_steps = self.settings.loss.prior_images / self.trainer.datamodule.batch_size
                 with_prior = self.global_step < min(prior_steps, early_steps)
@@ -213,14 +215,15 @@ class Yolo9000(TreeMethod[Detector]):
         metrics = in_split(split, scores.all_metrics())
         if split == "test":
             tree = self.model.head.tree.of_classes(self.nodes[label] for label in classes)
-            training = describe_training(self.data, self.input_size, self.settings.evaluation)
+            box_counts = self.data.boxes.train.box_counts() if self.has_own_training_images else {}
+            training = describe_training(self.data, self.input_size, self.settings.evaluation, box_counts)
             return Evaluation(metrics, [], []).before(
                 diagnose_boxes(split, scores, self.spec.threshold, tree, training)
             )
 
         # Label-only images have a say, since their classes score lower and would otherwise never be shown.
         threshold = best_threshold(Outcomes.of(scores.errors), *label_outcomes)
-        self.spec = self.spec.model_copy(update={"threshold": threshold})
+        self.spec = self.spec.model_copy(update={"threshold": threshold})  # the checkpoint that follows stores it
         if threshold is None or not self.trainer.is_global_zero:
             return Evaluation(metrics, [], [])
         return Evaluation(metrics, [], BoxCases(records, scores.errors, classes, threshold).galleries())
@@ -231,13 +234,13 @@ class Yolo9000(TreeMethod[Detector]):
 
     def output_for(self, batch: EvalBatch) -> HeadOutput:
         detector = self.inference.network
-        return detector.from_features(self._features(batch, detector))
+        return detector.detect(self._features(batch, detector))
 
     def output_for_file(self, path: Path, image: Tensor) -> HeadOutput:
         if not self.feature_cache:
             return super().output_for_file(path, image)
         features = self.inputs_for_batches().cached_batch([path])
-        return self.inference.network.from_features(move_data_to_device(features, self.device))
+        return self.inference.network.detect(move_data_to_device(features, self.device))
 
     def _features(self, batch: TrainBatch | EvalBatch, encoder: Detector) -> Features:
         return Features(batch.images, batch.thumbnails) if self.feature_cache else encoder.features(batch.images)
