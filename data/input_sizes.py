@@ -6,7 +6,7 @@ from espalier.loading.data_problems import image_sizes
 from espalier.records import Records
 from espalier.vision.transforms import SIZE_STEP, frame_sides
 
-SMALL_OBJECT_PIXELS = 24  # the side that the small objects should have on the input
+SMALL_OBJECT_PIXELS = 28  # the side that the small objects should have on the input: two cells of DINOv2
 SMALL_SHARE = 0.1  # of the objects count as small
 LARGE_SHARE = 0.05  # of the objects may be too large for a window
 SMALLEST_AUTO_SIZE = 352

@@ -123,7 +123,7 @@ def test_the_input_suits_the_small_objects_even_of_a_rare_class_and_the_window_t
     large = [("large", 700)] * 99
     assert ObjectSizes(records_of(*large)).input_size() == 352
     sizes = ObjectSizes(records_of(*large, ("small", 50)))
-    assert sizes.input_size() == 480  # at which 5% of the side are 24 pixels
+    assert sizes.input_size() == 576  # the nearest to that at which 5% of the side are 28 pixels
     assert sizes.window(480) == pytest.approx(0.7)
     assert ObjectSizes(records_of(("tiny", 5))).window(512) == 0.5
 
