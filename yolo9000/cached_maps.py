@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from espalier.distributed.devices import usable_cores
+from espalier.distributed.devices import MOST_STREAMS, network_streams, stream_count, usable_cores
 from espalier.distributed.ranks import gather, rank_and_count
 from espalier.io.cache import Cache, format_bytes
 from espalier.io.console import say
@@ -18,11 +18,11 @@ from espalier.loading.feature_cache import FeatureCache
 from espalier.loading.inputs import THUMBNAIL_CHANNELS
 from espalier.records import Records
 from espalier.settings.components import Config
-from espalier.vision.images import read_image
+from espalier.vision.images import DecodedImage, read_image
 from espalier.vision.transforms import SIZE_STEP, Fit, batchable_groups, resize_all
 from yolo9000.models.detector import Detector
 
-BATCH_SIZE = {"cpu": 2, "cuda": 64}
+BATCH_SIZE = {"cpu": MOST_STREAMS, "cuda": 64}
 MAX_DISK_SHARE = 0.9  # of the free space. Checkpoints need some too
 SMALLEST_SIZE = 224
 COST_POWER = 2.5  # time grows with this power of the side: between a convolution's 2 and attention's 4
@@ -49,16 +49,23 @@ class FrozenFeatures:
     def cache_at(self, size: int) -> FeatureCache:
         """Each image's `Features` at this input size, packed."""
         detector = self.detector
+        device = detector.head.device
 
         @torch.no_grad()
+        def encode(images: list[DecodedImage]) -> np.ndarray:
+            batch, _ = resize_all(images, size, self.fit, detector.cell)
+            packed = detector.features(torch.from_numpy(batch).to(device)).packed()
+            return packed.to("cpu", torch.float16).contiguous().numpy()
+
         def compute(paths: list[Path]) -> list[np.ndarray]:
             with ThreadPoolExecutor(usable_cores()) as pool:
                 images = list(pool.map(lambda path: read_image(path, size), paths))
+            if device.type == "cpu":
+                with network_streams(stream_count(len(images), device)) as streams:
+                    return [array for (array,) in streams.map(encode, ([image] for image in images))]
             arrays: dict[int, np.ndarray] = {}
             for group in batchable_groups(images, self.fit):
-                batch, _ = resize_all([images[position] for position in group], size, self.fit, detector.cell)
-                packed = detector.features(torch.from_numpy(batch).to(detector.head.device)).packed()
-                arrays.update(zip(group, packed.to("cpu", torch.float16).contiguous().numpy(), strict=True))
+                arrays.update(zip(group, encode([images[position] for position in group]), strict=True))
             return [arrays[position] for position in range(len(paths))]
 
         channels = sum(detector.layout.channels) + (THUMBNAIL_CHANNELS if detector.needs_thumbnails else 0)

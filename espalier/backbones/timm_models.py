@@ -2,16 +2,17 @@
 
 import math
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import timm
 import torch
 from pydantic import validate_call
 from timm.models import VisionTransformer, load_state_dict
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from espalier.backbones.base import Backbone, Probe, Standardise
+from espalier.backbones.dense import OneDnnLinear
 from espalier.backbones.rescaling import rescale_convolutions
 from espalier.errors import UserError, did_you_mean, some_of
 from espalier.io.cache import Cache
@@ -152,6 +153,13 @@ class TimmBackbone(Backbone):
             probes.append(Probe(prefix_tokens[:, 0], depth, is_pooled=False))
             probes.append(Probe(patch_tokens.mean(1), depth, is_pooled=True))
         return probes
+
+    def fused(self, dtype: torch.dtype) -> Self:
+        fused = super().fused(dtype)
+        for name, layer in list(fused.named_modules()):
+            if type(layer) is nn.Linear:
+                fused.set_submodule(name, OneDnnLinear.replacing(layer))
+        return fused
 
     def prepare_for_sgd(self) -> None:
         if self.starts_pretrained:

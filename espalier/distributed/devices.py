@@ -1,6 +1,9 @@
 """Which device and number format to use."""
 
 import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import torch
 
@@ -8,6 +11,7 @@ from espalier.errors import UserError, did_you_mean
 
 PRECISIONS = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 _SHORT_NAMES = {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"}
+MOST_STREAMS = 4
 
 
 def choose_accelerator(setting: str) -> str:
@@ -59,3 +63,19 @@ def _full_name(setting: object) -> str:
 def usable_cores() -> int:
     """The cores that this process may use, which under a job scheduler are fewer than the machine's."""
     return os.process_cpu_count() or 1
+
+
+def stream_count(batch_count: int, device: torch.device) -> int:
+    """How many batches to run at once. On a CPU, several side by side keep the cores busier than one on them all."""
+    return max(1, min(MOST_STREAMS, torch.get_num_threads(), batch_count)) if device.type == "cpu" else 1
+
+
+@contextmanager
+def network_streams(streams: int) -> Iterator[ThreadPoolExecutor]:
+    """So many threads, which share out the cores that PyTorch uses."""
+    threads = torch.get_num_threads()
+    try:
+        with ThreadPoolExecutor(streams, initializer=torch.set_num_threads, initargs=(threads // streams,)) as pool:
+            yield pool
+    finally:
+        torch.set_num_threads(threads)

@@ -7,13 +7,11 @@ from pathlib import Path
 
 import torch
 
-from espalier.distributed.devices import usable_cores
+from espalier.distributed.devices import network_streams, stream_count, usable_cores
 from espalier.errors import UserError
 from espalier.predictions import Prediction
 from espalier.predictor import Predictor
 from espalier.vision.images import DecodedImage, read_image
-
-MOST_STREAMS = 4
 
 
 def predict_batch(predictor: Predictor, images: list[DecodedImage]) -> list[Prediction]:
@@ -57,17 +55,9 @@ def predict_files(
                 predictions.append({"image": str(path), **next(predicted)})
         return predictions
 
-    # On a CPU, batches side by side keep the cores busier than one batch that is spread over them all.
-    threads = torch.get_num_threads()
-    streams = max(1, min(MOST_STREAMS, threads, len(paths) // batch_size)) if device.type == "cpu" else 1
-    try:
-        with (
-            ThreadPoolExecutor(usable_cores()) as decoders,
-            ThreadPoolExecutor(streams, initializer=torch.set_num_threads, initargs=(threads // streams,)) as networks,
-        ):
-            images = decoders.map(read, paths, buffersize=2 * streams * batch_size)
-            batches = itertools.batched(images, batch_size, strict=False)
-            for predictions in networks.map(predict, batches, buffersize=streams + 1):
-                yield from predictions
-    finally:
-        torch.set_num_threads(threads)
+    streams = stream_count(len(paths) // batch_size, device)
+    with ThreadPoolExecutor(usable_cores()) as decoders, network_streams(streams) as networks:
+        images = decoders.map(read, paths, buffersize=2 * streams * batch_size)
+        batches = itertools.batched(images, batch_size, strict=False)
+        for predictions in networks.map(predict, batches, buffersize=streams + 1):
+            yield from predictions
