@@ -25,7 +25,7 @@ from espalier.vision.images import image_size
 
 SEED = 0
 SHARE = 0.05  # of the training boxes are removed, and as many get another class
-STEPS = 820  # of the checkpoint and of each fold: a third of a default run
+STEPS = 410  # of the checkpoint and of each fold: a third of the step that validates best in a default run
 TARGET = 0.7
 CLEANLAB_THRESHOLDS = (0.95, 0.7, 0.5, 0.3)  # on a sure detection's score. The first is its default
 CLEANLAB_SCRIPT = """
