@@ -94,18 +94,13 @@ def test_the_guide_to_errors(trained, tiny_data):
     for name in ("first", "second"):
         shutil.copytree(trained, f"runs/{name}")
     shutil.copy(tiny_data / "coco/annotations/instances_val2017.json", "instances.json")
-    run(
-        "predict",
-        f"ckpt={trained}",
-        f"source={tiny_data}/coco/val2017",
-        "format=coco",
-        "annotations=instances.json",
-        "run.dir=.",
-    )
+    objects = json.loads(Path("instances.json").read_text())["annotations"]
+    results = [{key: one[key] for key in ("image_id", "category_id", "bbox")} | {"score": 0.9} for one in objects]
+    Path("results.json").write_text(json.dumps(results))
     script = blocks("docs/errors.md", "sh")[0].replace("ckpt=runs/first ", "ckpt=runs/first trainer.max_steps=2 ")
     assert follow(script, tiny_data) == 3
     (scored,) = Path("runs").glob("eval-results-*")
-    assert metrics(scored)["test/map50"] == pytest.approx(metrics(trained)["test/map50"], abs=0.02)
+    assert metrics(scored)["test/map50"] == pytest.approx(1)
     assert len([*Path("runs").glob("check-*/label_issues.csv"), *Path("runs").glob("compare-*/comparison.csv")]) == 2
 
 

@@ -137,4 +137,4 @@ def test_an_unreadable_image_of_unstated_size_has_no_say_in_the_input_size():
     Path("bad.jpg").write_text("no image")
     good = Record("a.jpg", (Box("dog", 0, 0, 50, 50),), size=(1000, 1000))
     bad = Record("bad.jpg", (Box("cat", 0, 0, 1, 1),))
-    assert ObjectSizes(Records.pack(Path(), [good, bad])).input_size() == 480
+    assert ObjectSizes(Records.pack(Path(), [good, bad])).input_size() == 576

@@ -64,7 +64,7 @@ def test_the_report_has_its_parts(rcnn):
     for part in (
         "Precision: all classes",
         "gap of the cutting planes",
-        "chosen layout",
+        "Confusion matrix",
         "Soft-NMS",
         "structured (in use)",
         ": +0.",

@@ -8,6 +8,7 @@ import pytest
 
 from benchmarks.many_classes import made_up_results
 from espalier.loading.data_sets import BoxData
+from espalier.loading.splitting import Splitter
 from espalier.metrics.detection import DetectionEvaluator
 from espalier.records import Box, Candidates, Detections, Record, Records, Splits
 from espalier.report.sections import Chart
@@ -64,7 +65,7 @@ def test_metrics_on_the_images_that_fitted_the_rescorers_are_cross_validated(mon
     }
     module = Rescore(rescoring=shipped_config("model/rescoring/default") | few_trials)
     module.context = SimpleNamespace(seed=0)
-    module.trainer = SimpleNamespace(datamodule=SimpleNamespace(splitter=SimpleNamespace(is_own_validation=False)))
+    module.trainer = SimpleNamespace(datamodule=SimpleNamespace(splitter=Splitter()))
     module.spec = ClassesSpec(classes=names, category_ids={})
     module.assemble(SimpleNamespace(data=data))
     module.results = {name: stage() for name, stage in module.stages().items()}
