@@ -80,7 +80,7 @@ class DenseDetector(Detector):
     def for_inference(self, dtype: torch.dtype) -> Self:
         return self
 
-    def detect(self, images: Tensor, threshold: float, nms_iou: float, tree_threshold: float) -> list[list[int]]:
+    def find_labels(self, images: Tensor, threshold: float, nms_iou: float, tree_threshold: float) -> list[list[int]]:
         """The node of each object in each image."""
         output = self(images)
         anchor_count = self.head.anchor_count

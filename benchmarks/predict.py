@@ -105,7 +105,7 @@ def _plain_loop(folder: Path, threshold: float, device: str) -> None:
     labels = []
     for path in sorted((folder / "photos").iterdir()):
         pixels = np.array(Image.open(path).convert("RGB").resize((SIZE, SIZE), Image.Resampling.BILINEAR))
-        labels += model.detect(torch.from_numpy(pixels)[None].to(device), threshold, 0.45, 0.5)
+        labels += model.find_labels(torch.from_numpy(pixels)[None].to(device), threshold, 0.45, 0.5)
     (folder / "plain.json").write_text(json.dumps(labels))
 
 

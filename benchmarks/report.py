@@ -52,7 +52,8 @@ def main(root: Path, accelerator: str, folder: Path) -> None:
 def write_large_set(photos: list[Path], folder: Path) -> None:
     """Random boxes on real photos, so that pictures compress as usual. A third of the sure detections are misnamed."""
     rng = np.random.default_rng(0)
-    images, objects, results = [], [], []
+    images, results = [], []
+    objects: list[dict[str, object]] = []
     for image in range(IMAGES):
         photo = photos[image % len(photos)]
         name = f"{image:012}.jpg"
