@@ -98,8 +98,8 @@ def _about_classes(cases: BoxCases, training: Training) -> Iterator[_Finding]:
         label = int(np.argmax(class_costs * is_rare))
         yield _Finding(
             class_costs[label],
-            f"The class {cases.classes[label]} has an AP50 of {errors.ap[label]:.2f}, and only {box_counts[label]} "
-            f"training boxes. Try {remedies.rare_class}.",
+            f"The class {cases.classes[label]} has an AP50 of {errors.ap[label]:.2f}, and training saw only "
+            f"{box_counts[label]} of its objects. Try {remedies.rare_class}.",
         )
 
 

@@ -19,8 +19,8 @@ def describe_training(
     uses_windows = data.fit == "area"
     remedies = Remedies(
         small_objects="data.size={size}" if uses_windows else "data.size={size} with data.train_sizes=[{size}]",
-        poor_boxes="a larger data.size, or more steps with trainer.max_steps",
-        misses="more steps with trainer.max_steps, or more images like those of the examples",
+        poor_boxes="a larger data.size, or more training images",
+        misses="a larger data.size, or more training images like those of the examples",
         crowds=other_nms(NMS_CHANGE),
         duplicates=other_nms(-NMS_CHANGE),
         rare_class="more boxes of it, or a higher data.balance" if uses_windows else "more boxes of it",
