@@ -8,10 +8,10 @@ import numpy as np
 from espalier.diagnosis.held_out import HeldOut, HeldOutBoxes, HeldOutLabels, HeldOutTags
 from espalier.metrics.errors import HIT_IOU, Errors, Kind, find_errors
 from espalier.records import Box, Records
-from espalier.vision.boxes import overlaps
+from espalier.vision.boxes import areas, overlaps
 
 LOWEST_SCORE = 0.1  # of an issue that is listed
-DOUBT = 0.15  # a detection of another class with this score, and no rival, makes a wrong class as likely as not
+DOUBT = 0.03  # a detection of another class with this score, and no rival, makes a wrong class as likely as not
 RIVAL_WEIGHT = 4  # of the score that the label's own class gets there
 SAME_OBJECT_IOU = 0.4
 POOR_BOX_WEIGHT = 0.6  # where a label and a detection disagree about an object's extent, the label is often right
@@ -40,15 +40,15 @@ def find_label_issues(held_out: HeldOut) -> list[LabelIssue]:
     return [issue for issue in issues if issue.score >= LOWEST_SCORE]
 
 
-def _chances(scores: np.ndarray, is_right: np.ndarray) -> np.ndarray:
-    """For each prediction, how often those with such a score are right. This puts all models on one scale."""
+def _chances(scores: np.ndarray, is_right: np.ndarray, *cues: np.ndarray) -> np.ndarray:
+    """For each prediction, how often those with such a score and cues are right. So all models share one scale."""
     from sklearn.linear_model import LogisticRegression  # it takes a second to import
 
     if is_right.all() or not is_right.any():
         return is_right.astype(float)
     clipped = scores.clip(1e-3, 1 - 1e-3)
-    log_odds = np.log(clipped / (1 - clipped))[:, None]
-    return LogisticRegression().fit(log_odds, is_right).predict_proba(log_odds)[:, 1]
+    inputs = np.column_stack([np.log(clipped / (1 - clipped)), *cues])
+    return LogisticRegression().fit(inputs, is_right).predict_proba(inputs)[:, 1]
 
 
 def _odds_against(own_scores: np.ndarray, other_scores: np.ndarray) -> np.ndarray:
@@ -62,7 +62,8 @@ class _BoxIssues:
         self.errors: Errors = find_errors(self.records, self.detections, self.classes)
         self.objects = self.errors.objects
         self.images = self.detections.images
-        self.chances = _chances(self.detections.scores, self.errors.is_hit | self.errors.is_ignored)
+        log_sides = np.log(areas(self.detections.boxes).clip(1)) / 2  # people leave out small objects on purpose
+        self.chances = _chances(self.detections.scores, self.errors.is_hit | self.errors.is_ignored, log_sides)
 
     def all(self) -> Iterator[LabelIssue]:
         yield from self._wrong_classes()
@@ -110,7 +111,7 @@ class _BoxIssues:
         pairs = overlaps(boxes, images, boxes, images)
         with_better = pairs.where(pairs.second < pairs.first)
         np.maximum.at(explained, with_better.first, with_better.ious / SAME_OBJECT_IOU)
-        scores = self.chances[rows] * (1 - explained.clip(max=1) ** 2)
+        scores = self.chances[rows] * (1 - explained.clip(max=1) ** 4)
         yield from self._issues("missing_box", scores, rows, np.full(len(rows), -1))
 
     def _issues(
