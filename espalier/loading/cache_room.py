@@ -23,9 +23,9 @@ class CachedArray(NamedTuple):
 
 def check_room(cache: Cache, arrays: Sequence[CachedArray], splits: Sequence[Records]) -> str:
     """A sentence on what the cache will need. Refuses if that does not fit."""
-    if not arrays:
+    needed = missing_bytes(cache, arrays, splits) if arrays else 0
+    if not needed:
         return f"This run adds no features to the cache {cache.root}."
-    needed = missing_bytes(cache, arrays, splits)
     cache.require_room(needed, "The features of these images")
     free = cache.free_bytes()
     return f"The cache {cache.root} needs about {format_bytes(needed)} more, and has {format_bytes(free)} free."
