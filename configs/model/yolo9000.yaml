@@ -32,7 +32,7 @@ optimizer:
   lr: 0.001
   lr_batch_size: 64     # lr is for this batch size, and scales in proportion to the real one; null: it does not
   small_batch_power: 0.5  # for a smaller batch, lr falls with this power of the ratio. At 1 a short run learns little
-  momentum: 0.9
+  momentum: 0.9         # Adam's beta 1. Muon's matrices always have 0.95
   weight_decay: 0.0005
   warmup_steps: 1000    # or a tenth of a shorter run
   warmup_power: 4

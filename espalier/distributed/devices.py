@@ -1,5 +1,6 @@
 """Which device and number format to use."""
 
+import math
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -67,7 +68,9 @@ def usable_cores() -> int:
 
 def stream_count(batch_count: int, device: torch.device) -> int:
     """How many batches to run at once. On a CPU, several side by side keep the cores busier than one on them all."""
-    return max(1, min(MOST_STREAMS, torch.get_num_threads(), batch_count)) if device.type == "cpu" else 1
+    if device.type != "cpu":
+        return 1
+    return max(1, min(math.gcd(MOST_STREAMS, torch.get_num_threads()), batch_count))  # a divisor leaves no core idle
 
 
 @contextmanager

@@ -18,13 +18,13 @@ ROUNDS = 5
 
 
 class Muon(optim.AdamW):
-    """Muon for the weights of linear layers and convolutions in groups with weight decay, and AdamW for the rest."""
+    """Muon for the weights of linear layers and convolutions, and AdamW for the rest."""
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
         for group in self.param_groups:
             for weight in group["params"]:
-                if group["weight_decay"] and weight.grad is not None and _is_matrix(weight):
+                if weight.grad is not None and _is_matrix(weight):
                     self._update(weight, group["lr"], group["weight_decay"])
                     weight.grad = None  # so AdamW passes it over
         super().step()

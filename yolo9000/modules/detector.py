@@ -149,6 +149,8 @@ class Yolo9000(TreeMethod[Detector]):
         return [self.feature_cache.cached_array] if self.feature_cache else []
 
     def on_fit_start(self) -> None:
+        if self.spec.design == "anchor_free" and self.device.type == "cuda" and _must_be_deterministic():
+            raise UserError("On a GPU, PyTorch cannot train this head with trainer.deterministic=true. Leave it out.")
         if self.settings.frozen and (minutes := self.context.settings.trainer.max_minutes):
             self._fit_features_into(FEATURES_TIME_SHARE * 60 * minutes)
         super().on_fit_start()
@@ -244,3 +246,7 @@ class Yolo9000(TreeMethod[Detector]):
 
     def _features(self, batch: TrainBatch | EvalBatch, encoder: Detector) -> Features:
         return Features(batch.images, batch.thumbnails) if self.feature_cache else encoder.features(batch.images)
+
+
+def _must_be_deterministic() -> bool:
+    return torch.are_deterministic_algorithms_enabled() and not torch.is_deterministic_algorithms_warn_only_enabled()
