@@ -200,6 +200,7 @@ def test_train_eval_and_check_use_the_reader(csv_set, capsys):
     run("eval", *MINE, "ckpt=run", "run.dir=again")
     assert metrics("again") == metrics("run")
 
+    capsys.readouterr()
     run("check", *MINE, "data.root=set", READER)
     dog_line = next(line for line in capsys.readouterr().out.splitlines() if line.startswith("dog "))
     dog_count = sum(box.label == "dog" for record in csv_set for box in record.boxes)

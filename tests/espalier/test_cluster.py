@@ -87,7 +87,7 @@ def test_a_task_may_see_all_gpus_or_only_its_own(variables, monkeypatch, visible
         ("yolo9000", 1_600_000, 1, 64, 0.001, 500_200),
         ("yolo9000", 1_600_000, 8, 128, 0.002, 250_100),
         ("yolo9000", 1_600_000, 64, 512, 0.008, 62_525),
-        ("yolo9000_fast", 1_600_000, 8, 16, 0.003 * 2**0.5, 50_000),
+        ("yolo9000_fast", 1_600_000, 8, 16, 0.006 * 2**0.5, 50_000),
         ("darknet19", 1_276_000, 64, 1024, 0.8, 99_760),
         ("rcnn_context", 4000, 8, 16, 0.002, 25_000),
         ("annotation", 4050, 8, 32, 0.01, 11_430),
@@ -229,7 +229,7 @@ def test_a_run_knows_the_disk_that_its_cache_needs(tiny_data, monkeypatch, capsy
     run("train", *words)
     taken = sum(4096 * math.ceil(file.stat().st_size / 4096) for file in Path("cache").glob("*/??/*.npy"))
     assert 0.9 * taken <= asked[0] <= 1.5 * taken
-    assert asked[1] == 0
+    assert len(asked) == 1  # the second run needs no room
 
 
 def test_a_run_states_its_plan_before_its_first_step(tiny_data, capsys):
