@@ -122,7 +122,7 @@ def _compare_inference(detector: Detector, images: Tensor, dtypes: dict[str, tor
             labels.append([head.tree.index[detected["id"]] for detected in objects])
         return labels
 
-    works = {BASELINE: partial(dense.detect, images, threshold, options.nms_iou, options.tree_threshold)}
+    works = {BASELINE: partial(dense.find_labels, images, threshold, options.nms_iou, options.tree_threshold)}
     works |= {name: partial(detect, detector.for_inference(dtype)) for name, dtype in dtypes.items()}
     title = f"Inference at 544, batch {len(images)}, {PASSING_BOXES} boxes an image passing, decoding included"
     print_ratios(title, median_milliseconds(works, 20), "ms", {"ours float32": 3, "ours bf16": 5.5})
