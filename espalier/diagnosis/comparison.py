@@ -138,16 +138,15 @@ def _summary_table(runs: Sequence[_Run], keys: list[str], metric: str) -> Table:
     keys = keys[:MOST_SHOWN_SETTINGS]
     metrics = list(dict.fromkeys([metric, *_shown_metrics(runs)]))
     differences = [_difference(run, runs[0]) for run in runs]
-    columns = ["run", *keys, *metrics]
-    rows: list[list[str | float]] = [
-        [run.name, *(_setting(run, key) for key in keys), *(run.metrics.get(key, ABSENT) for key in metrics)]
-        for run in runs
-    ]
+    columns = ["run", *metrics]
+    rows: list[list[str | float]] = [[run.name, *(run.metrics.get(key, ABSENT) for key in metrics)] for run in runs]
     if any(differences):
         columns.append(f"{runs[0].paired_key} against the first (95%)")
         for row, difference in zip(rows, differences, strict=True):
             row.append("{:+.3f} ({:+.3f} to {:+.3f})".format(*difference) if difference else ABSENT)
-    return Table(f"Runs, by {metric}", columns, rows, is_main=True)
+    for row, run in zip(rows, runs, strict=True):  # last, because their long names would push the metrics out of sight
+        row += [_setting(run, key) for key in keys]
+    return Table(f"Runs, by {metric}", [*columns, *keys], rows, is_main=True)
 
 
 def _all_rows(runs: Sequence[_Run], keys: list[str]) -> list[Row]:
