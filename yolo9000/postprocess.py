@@ -12,7 +12,7 @@ from torch import Tensor
 from torchvision.ops import batched_nms, nms
 
 from yolo9000.decoding import ALWAYS_DESCEND, ClassScorer, Paths, descend
-from yolo9000.models.head import Embeddings, HeadOutput, TreeHead
+from yolo9000.models.head import Embeddings, HeadOutput, TreeHead, take_boxes
 from yolo9000.models.overlaps import iou
 
 VOTERS = 200  # the boxes of highest objectness, in each image
@@ -112,7 +112,7 @@ def box_voting(boxes: Tensor, scores: Tensor) -> Tensor:
         The averaged boxes, (B, K, 4).
     """
     voter_scores, voters = scores.topk(torch.sym_min(VOTERS, scores.shape[1]))
-    voter_boxes = boxes.gather(1, voters[..., None].expand(-1, -1, 4))
+    voter_boxes = take_boxes(boxes, voters)
     overlaps = iou(boxes[:, :, None], voter_boxes[:, None]) > VOTE_IOU  # (B, K, voters)
     weights = overlaps * voter_scores[:, None] ** 2
     own_weight = 1e-9  # a box without a vote stays where it is

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from yolo9000.models.fine_neck import SUBDIVISIONS
-from yolo9000.models.head import SMALL_START, Embeddings, HeadOutput, TreeHead, random_rows
+from yolo9000.models.head import SMALL_START, Embeddings, HeadOutput, TreeHead, random_rows, take_boxes
 from yolo9000.models.refiner import BoxRefiner, RefinerMaps
 from yolo9000.wordtree import WordTree
 
@@ -102,11 +102,6 @@ class AnchorFreeHead(TreeHead):
         boxes, logits = self.refiner(output.refiner_maps, take_boxes(output.boxes, best))
         embeddings = take_boxes(output.embeddings, best // SUBDIVISIONS**2)
         return HeadOutput(boxes, objectness ** (1 - FIT_POWER) * logits.sigmoid() ** FIT_POWER, embeddings)
-
-
-def take_boxes(values: Tensor, indices: Tensor) -> Tensor:
-    """From (B, K, C) and indices (B, R) to (B, R, C)."""
-    return values.gather(1, indices[..., None].expand(-1, -1, values.shape[-1]))
 
 
 def _cell_by_cell(fine_map: Tensor) -> Tensor:

@@ -47,6 +47,11 @@ class HeadOutput:
         return self.embeddings_at(images, self.objectness.argmax(1))
 
 
+def take_boxes(values: Tensor, indices: Tensor) -> Tensor:
+    """From (B, K, C) and indices (B, R) to (B, R, C)."""
+    return values.gather(1, indices[..., None].expand(-1, -1, values.shape[-1]))
+
+
 class ClassRows(NamedTuple):
     """The classifier's rows for U of the nodes."""
 
@@ -95,11 +100,6 @@ class TreeHead(nn.Module):
     def boxes_per_cell(self) -> int:
         """A multiple of `anchor_count`. Where it is more, several boxes of a cell share their class rows."""
         return self.anchor_count
-
-    def for_each_box(self, values: Tensor, dim: int) -> Tensor:
-        """Values whose axis `dim` runs over cells and anchors, with an entry for each of the K boxes."""
-        sharing = self.boxes_per_cell // self.anchor_count
-        return values if sharing == 1 else values.repeat_interleave(sharing, dim)
 
     @property
     def device(self) -> torch.device:
@@ -151,7 +151,8 @@ class TreeHead(nn.Module):
         weight, bias = self._gather_rows(anchors, rows.nodes[..., None])  # (L, R, A, D) and (L, R, A)
         logits = torch.baddbmm(bias.flatten(1)[..., None], weight.flatten(1, 2), output.embeddings[images].mT)
         logits = logits.unflatten(1, bias.shape[1:])  # (L, R, A, cells)
-        return self.for_each_box(rows.log_probability(logits.transpose(2, 3).flatten(2)), dim=1)
+        log_probabilities = rows.log_probability(logits.transpose(2, 3).flatten(2))
+        return log_probabilities.repeat_interleave(self.boxes_per_cell // self.anchor_count, dim=1)
 
     def _gather_rows(self, anchors: Tensor, nodes: Tensor) -> tuple[Tensor, Tensor]:
         """Weights (..., D) and biases (...), for anchors and nodes that broadcast to (...)."""

@@ -7,7 +7,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from espalier.loading.batches import Targets
-from yolo9000.models.anchor_free_head import AnchorFreeHead, AnchorFreeOutput, take_boxes
+from yolo9000.models.anchor_free_head import AnchorFreeHead, AnchorFreeOutput
+from yolo9000.models.head import take_boxes
 from yolo9000.models.loss import LossSettings
 from yolo9000.models.overlaps import generalised_iou, iou
 
