@@ -25,7 +25,6 @@ from espalier.vision.images import image_size
 
 SEED = 0
 SHARE = 0.05  # of the training boxes are removed, and as many get another class
-STEPS = 410  # of the checkpoint and of each fold: a third of the step that validates best in a default run
 TARGET = 0.7
 CLEANLAB_THRESHOLDS = (0.95, 0.7, 0.5, 0.3)  # on a sure detection's score. The first is its default
 CLEANLAB_SCRIPT = """
@@ -60,7 +59,7 @@ class Finding(NamedTuple):
 def main(root: Path, accelerator: str, folder: Path) -> None:
     data_set = (root.parent / "own-data" / "aquarium").copy(folder / "aquarium")
     planted = plant_errors(data_set / "train", SEED)
-    trainer = [f"trainer.max_steps={STEPS}", f"trainer.accelerator={accelerator}"]
+    trainer = [f"trainer.accelerator={accelerator}"]
     run = espalier.train("experiment=yolo9000_fast", f"data.boxes={data_set}", f"run.dir={folder}/run", *trainer)
 
     start = time.perf_counter()

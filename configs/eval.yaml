@@ -11,6 +11,7 @@
 
 ckpt: null   # a checkpoint file, or a run folder for its best checkpoint
 split: test  # the images to score: test or val
+add_classes: null  # for a detector, classes to find from their names alone: [zebra,okapi], or a hierarchy file
 run:
   dir: null  # the folder to write to. Default: runs/eval-<experiment>-<time>
 cache:

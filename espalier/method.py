@@ -47,6 +47,7 @@ class Method(LightningModule):
 
     takes_steps = True  # of gradient training
     scoring_cost = 1.0  # about how many images could be trained on while one is scored, for `trainer.max_minutes`
+    has_long_stages = True  # if it has any. Then it refuses `trainer.max_minutes`
     spec_type: type[Spec] | None = None  # without one, the spec is a dict of plain data
 
     trainer: Any
@@ -108,6 +109,10 @@ class Method(LightningModule):
     def start_from(self, checkpoint: Checkpoint) -> None:
         """Take what fits from the checkpoint that `init_from` names."""
         self.load_weights(checkpoint)
+
+    def add_classes(self, classes: str | list[str]) -> None:
+        """Take the setting `add_classes` of `eval`. It is called before `assemble`."""
+        raise UserError("add_classes would have no effect: only a YOLO9000 detector finds classes from their names.")
 
     def prepare_inference(self) -> None:
         """Make what `infer` and the stages need from the present weights."""

@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from benchmarks.reference import unpack_voc_detections
 from tests.running import run, tiny, write_tiny_data
+from tests.tiny_siglip import write_tiny_siglip
 
 SHARED = Path(__file__).parents[2] / "shared"
 
@@ -91,4 +92,11 @@ def trained(tiny_data, tmp_path_factory):
 def voc_detections(shared, tmp_path_factory):
     folder = tmp_path_factory.mktemp("voc-detections")
     unpack_voc_detections(shared, folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_siglip(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("siglip")
+    write_tiny_siglip(folder)
     return folder

@@ -1,14 +1,17 @@
 """The feature cache of a detector whose backbone is frozen, and whether there is disk and time for it."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from espalier.backbones.siglip_images import SiglipImages
 from espalier.distributed.devices import MOST_STREAMS, network_streams, stream_count, usable_cores
 from espalier.distributed.ranks import gather, rank_and_count
 from espalier.io.cache import Cache, format_bytes
@@ -49,30 +52,42 @@ class FrozenFeatures:
     def cache_at(self, size: int) -> FeatureCache:
         """Each image's `Features` at this input size, packed."""
         detector = self.detector
-        device = detector.head.device
-
-        @torch.no_grad()
-        def encode(images: list[DecodedImage]) -> np.ndarray:
-            batch, _ = resize_all(images, size, self.fit, detector.cell)
-            packed = detector.features(torch.from_numpy(batch).to(device)).packed()
-            return packed.to("cpu", torch.float16).contiguous().numpy()
-
-        def compute(paths: list[Path]) -> list[np.ndarray]:
-            with ThreadPoolExecutor(usable_cores()) as pool:
-                images = list(pool.map(lambda path: read_image(path, size), paths))
-            if device.type == "cpu":
-                with network_streams(stream_count(len(images), device)) as streams:
-                    return [array for (array,) in streams.map(encode, ([image] for image in images))]
-            arrays: dict[int, np.ndarray] = {}
-            for group in batchable_groups(images, self.fit):
-                arrays.update(zip(group, encode([images[position] for position in group]), strict=True))
-            return [arrays[position] for position in range(len(paths))]
-
         channels = sum(detector.layout.channels) + (THUMBNAIL_CHANNELS if detector.needs_thumbnails else 0)
         cells = round(size / detector.cell) ** 2
         settings = {"backbone": self.architecture, "size": size, "fit": self.fit}
         settings |= {"channels": detector.layout.channels, "thumbnails": detector.needs_thumbnails}
+        compute = partial(self._compute, lambda images: detector.features(images).packed(), size)
         return FeatureCache(self.cache, detector.backbone, compute, settings, cells * channels)
+
+    def siglip_cache_at(self, size: int, encoder: SiglipImages) -> FeatureCache:
+        """SigLIP's map (H, W, C) of each image, as the detector's input of this size shows it."""
+        settings = {"size": size, "fit": self.fit, "cell": self.detector.cell}
+        compute = partial(self._compute, encoder.maps, size)
+        return FeatureCache(self.cache, encoder, compute, settings, encoder.cells**2 * encoder.channels)
+
+    def _compute(self, network: Callable[[Tensor], Tensor], size: int, paths: list[Path]) -> list[np.ndarray]:
+        device = self.detector.head.device
+
+        @torch.no_grad()
+        def encode(images: list[DecodedImage]) -> np.ndarray:
+            batch, _ = resize_all(images, size, self.fit, self.detector.cell)
+            return network(torch.from_numpy(batch).to(device)).to("cpu", torch.float16).contiguous().numpy()
+
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            images = list(pool.map(lambda path: read_image(path, size), paths))
+        if device.type == "cpu":
+            with network_streams(stream_count(len(images), device)) as streams:
+                return [array for (array,) in streams.map(encode, ([image] for image in images))]
+        arrays: dict[int, np.ndarray] = {}
+        for group in batchable_groups(images, self.fit):
+            arrays.update(zip(group, encode([images[position] for position in group]), strict=True))
+        return [arrays[position] for position in range(len(paths))]
+
+    def fill(self, features: FeatureCache, title: str) -> None:
+        splits = [records for records in self.splits if len(records)]
+        batch_size = BATCH_SIZE[self.detector.head.device.type]
+        for number, records in enumerate(splits, 1):
+            features.fill(records, f"{title}, part {number} of {len(splits)}", batch_size)
 
     def has_room_for(self, features: FeatureCache) -> bool:
         needed = missing_bytes(self.cache, [features.cached_array], self.splits)

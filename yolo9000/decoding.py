@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from yolo9000.models.head import Embeddings, TreeHead
-from yolo9000.tree_softmax import ROOT_GROUP, TreeSoftmax
+from yolo9000.tree_softmax import ROOT_GROUP
 
 ALWAYS_DESCEND = -1.0  # as a threshold on P(child)
 
@@ -46,11 +46,9 @@ def descend(head: TreeHead, embeddings: Embeddings, threshold: float, max_depth:
         if not len(boxes):
             break
         nodes = softmax.members_of(groups)
-        logits = head.class_rows(nodes).logits(embeddings.take(boxes))
-        logits.masked_fill_(softmax.group_of[nodes] != groups[:, None], -torch.inf)
-        conditionals, choices = logits.softmax(1).max(1)
+        is_child = softmax.group_of[nodes] == groups[:, None]
+        probabilities, choices = head.child_probabilities(embeddings.take(boxes), nodes, is_child, probabilities).max(1)
         children = nodes[choices]
-        probabilities = probabilities * conditionals
 
         is_accepted = (probabilities > threshold) | (level == 0)
         paths.nodes[boxes, level] = children.where(is_accepted, -1)
@@ -78,26 +76,26 @@ class ClassScorer:
         subtree, subtree_nodes = head.tree.around(nodes)
         self.nodes = torch.tensor(nodes, device=head.device)
         self.depths = torch.from_numpy(head.tree.depths[list(nodes)]).to(head.device)
-        self._softmax = TreeSoftmax(subtree).to(head.device)
+        self._head = head
+        self._paths = torch.from_numpy(subtree.paths).to(head.device)
         self._subtree_nodes = torch.from_numpy(subtree_nodes).to(head.device)
-        self._rows = head.class_rows(self._subtree_nodes)
+        self._subtree_model = head.subtree_model(subtree, self._subtree_nodes)
         self._columns = torch.searchsorted(self._subtree_nodes, self.nodes)  # of each class, among the S nodes
 
     def __call__(self, embeddings: Embeddings) -> Tensor:
         """P(class), (M, C)."""
-        return self.probabilities(self.subtree_log_probabilities(embeddings))
+        return self.probabilities(self.subtree_log_probabilities(embeddings), embeddings)
 
     def subtree_log_probabilities(self, embeddings: Embeddings) -> Tensor:
         """(M, S), for a caller that wants both `probabilities` and `paths`."""
-        logits = self._rows.logits(embeddings)
-        return self._softmax(logits.T.contiguous().T)  # a node's values side by side, as the softmax walks them
+        return self._subtree_model(embeddings)
 
-    def probabilities(self, log_probabilities: Tensor) -> Tensor:
-        return log_probabilities[:, self._columns].exp()
+    def probabilities(self, log_probabilities: Tensor, embeddings: Embeddings) -> Tensor:
+        return log_probabilities[:, self._columns].exp() * self._head.may_show(embeddings, self.nodes)
 
     def paths(self, log_probabilities: Tensor, boxes: Tensor, classes: Tensor) -> Paths:
         """The path to its class for each pair of a box (a row of `log_probabilities`) and a class."""
-        steps = self._softmax.paths[self._columns[classes]]
+        steps = self._paths[self._columns[classes]]
         is_step = steps >= 0
         probabilities = log_probabilities[boxes[:, None], steps].exp()
         return Paths(self._subtree_nodes[steps].where(is_step, -1), probabilities * is_step)

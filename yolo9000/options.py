@@ -45,6 +45,8 @@ class DetectorSettings(Settings):
     leaves: bool
     depth: PositiveInt | None
     classes: list[str] | str | None
+    add_classes: tuple[str, ...] | str | None
+    text_model: str | None
 
 
 class DataLabels(NamedTuple):
@@ -54,6 +56,7 @@ class DataLabels(NamedTuple):
     untrained: Collection[str] = ()  # only validation or test images had these
     with_boxes: Sequence[str] = ()
     threshold: float | None = None  # the one that did best on the validation images
+    name_only: Sequence[int] = ()  # nodes
 
 
 def evaluation_options(
@@ -111,7 +114,7 @@ def unused_settings(options: Options, tree: WordTree) -> dict[str, str]:
 def default_threshold(head: TreeHead) -> float:
     """Where validation has chosen none. A square root lifts the scores of all boxes, and a tree lowers them."""
     confidence = head.confidence(torch.tensor(FAINT_OBJECTNESS)).item()
-    return confidence if head.tree.is_flat else confidence * UNSURE_PROBABILITY
+    return confidence if head.trained_tree.is_flat else confidence * UNSURE_PROBABILITY
 
 
 def _with_rules_of_eval(options: Options) -> Options:
@@ -120,7 +123,7 @@ def _with_rules_of_eval(options: Options) -> Options:
 
 def _default_nms(settings: DetectorSettings, head: TreeHead) -> Literal["objects", "classes"]:
     """Without a tree, a detector behaves as it does in darknet."""
-    if settings.as_eval or (head.tree.is_flat and not settings.classes):
+    if settings.as_eval or (head.trained_tree.is_flat and not settings.classes):
         return "classes"
     return "objects"
 
@@ -131,9 +134,9 @@ def _class_nodes(settings: DetectorSettings, nms: str, tree: WordTree, labels: D
         names = [settings.classes] if isinstance(settings.classes, str) else settings.classes
         return _listed_nodes(names, tree, labels)
     if settings.as_eval and labels.with_boxes:
-        return [labels.nodes[name] for name in labels.with_boxes]
+        return [*(labels.nodes[name] for name in labels.with_boxes), *labels.name_only]
     if nms == "classes":
-        return sorted(set(labels.nodes.values()))
+        return sorted({*labels.nodes.values(), *labels.name_only})
     return None
 
 
@@ -143,10 +146,10 @@ def _listed_nodes(names: list[str], tree: WordTree, labels: DataLabels) -> list[
         raise UserError("classes names no class. List some, as in classes=[dog,cat], or leave it out to get all.")
     nodes = [labels.nodes[name] if name in labels.nodes else tree.find(name) for name in names]
     trained_labels = [node for label, node in labels.nodes.items() if label not in labels.untrained]
-    trained_nodes = set(tree.paths[trained_labels].ravel().tolist())
+    trained_nodes = set(tree.paths[[*trained_labels, *labels.name_only]].ravel().tolist())
     if untrained := [name for name, node in zip(names, nodes, strict=True) if node not in trained_nodes]:
         raise UserError(
             f"classes: the model cannot find {some_of(untrained)}. Its tree has the name, but no training image had "
-            "that label or one below it. Name a broader class, or train with images of it."
+            "that label or one below it. Name a broader class, train with images of it, or add it with add_classes."
         )
     return nodes

@@ -121,7 +121,10 @@ def box_voting(boxes: Tensor, scores: Tensor) -> Tensor:
 
 def suppress_across_classes(candidates: CandidateBoxes, nms_iou: float) -> CandidateBoxes:
     """NMS by objectness. It ignores classes, or one animal would be both a "dog" and a "terrier"."""
-    boxes_apart = candidates.boxes.clamp(0, 1) + 2 * candidates.images[:, None]  # no two images overlap
+    layers = candidates.images
+    if (is_general := candidates.embeddings.is_general) is not None:  # so that they drop no box of a trained class
+        layers = layers.where(~is_general, -1 - layers)
+    boxes_apart = candidates.boxes.clamp(0, 1) + 2 * layers[:, None]  # no two layers overlap
     return candidates.take(nms(boxes_apart, candidates.objectness, nms_iou))
 
 
@@ -159,7 +162,7 @@ def _choose_among_classes(
         The boxes for which any class passes, the class of each, and the path to that class.
     """
     log_probabilities = scorer.subtree_log_probabilities(candidates.embeddings)
-    probabilities = scorer.probabilities(log_probabilities)
+    probabilities = scorer.probabilities(log_probabilities, candidates.embeddings)
     passes = probabilities * head.confidence(candidates.objectness)[:, None] > options.threshold
     is_sure = probabilities > options.tree_threshold
     preferences = (probabilities + scorer.depths * is_sure) * passes
@@ -174,7 +177,8 @@ def _one_box_per_class(
 ) -> TreeDetections:
     """For one image: every pair of a box and a class whose score passes, with NMS within each class."""
     log_probabilities = scorer.subtree_log_probabilities(candidates.embeddings)
-    score_table = scorer.probabilities(log_probabilities) * head.confidence(candidates.objectness)[:, None]
+    probabilities = scorer.probabilities(log_probabilities, candidates.embeddings)
+    score_table = probabilities * head.confidence(candidates.objectness)[:, None]
     rows, classes = _passing_pairs(score_table, options)
     boxes = candidates.boxes[rows]
     scores = score_table[rows, classes]

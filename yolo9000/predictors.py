@@ -1,7 +1,8 @@
 """Checkpoints of the detector and of the classifier, ready for images."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import lru_cache
+from typing import Any, cast
 
 import torch
 from PIL import Image
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from espalier.checkpoints.checkpoint import Checkpoint
 from espalier.inference.exporter import Exporter
+from espalier.io.cache import Cache
 from espalier.predictions import DetectedObject, Prediction
 from espalier.predictor import InferenceContext, Predictor
 from espalier.settings.validation import Fraction, InputSize, Settings
@@ -19,7 +21,12 @@ from espalier.vision.transforms import ResizeTransform, batchable_groups, resize
 from yolo9000.decoding import ClassScorer, descend
 from yolo9000.descriptions import describe_nodes, describe_objects
 from yolo9000.drawing import draw_image_label, draw_objects
+from yolo9000.models.detector import Detector
 from yolo9000.models.head import HeadOutput
+from yolo9000.models.network import TreeNetwork
+from yolo9000.names.detector import NamedDetector
+from yolo9000.names.encoders import STAGE, NameEncoders
+from yolo9000.names.placement import AddedClasses, add_classes
 from yolo9000.networks import load_network
 from yolo9000.options import NO_TREE_TO_DESCEND, DataLabels, DetectorSettings, prediction_options, unused_settings
 from yolo9000.postprocess import Options, postprocess
@@ -40,7 +47,7 @@ class TreePredictor[NetworkSpec: (ClassifierSpec, DetectorSpec)](Predictor):
         self.context = context
         self.spec: NetworkSpec = self.spec_type.from_state_dict(checkpoint.spec)
         network = load_network(self.spec, checkpoint, context.build_backbone)
-        self.network = network.to(context.device).for_inference(context.dtype)
+        self.network: TreeNetwork = network.to(context.device).for_inference(context.dtype)
         self.tree = network.head.tree
         self.labels = self.tree.names
 
@@ -83,17 +90,41 @@ class Yolo9000Predictor(TreePredictor[DetectorSpec]):
 
     def load(self, checkpoint: Checkpoint, context: InferenceContext) -> None:
         super().load(checkpoint, context)
-        self.box_classes = self.spec.box_classes
         self.category_ids = self.spec.category_ids
+        self._trained = cast(Detector, self.network)
+        self._network_with = lru_cache(maxsize=1)(self._with_names)  # a call may repeat the classes of the last
 
     def configure(self, **options: Any) -> None:
         self.settings = DetectorSettings(**options)
         self._configure_size(self.settings.size)
-        labels = DataLabels(self.spec.nodes, self.spec.untrained_labels, self.spec.box_classes, self.spec.threshold)
+        added = self.settings.add_classes
+        self.network, name_only = self._network_with(added, self.settings.text_model)
+        self.tree = self.network.head.tree
+        self.labels = self.tree.names
+        spec = self.spec
+        labels = DataLabels(spec.nodes, spec.untrained_labels, spec.box_classes, spec.threshold, name_only)
         self.options = prediction_options(self.settings, self.network.head, labels)
+        self.box_classes = [*spec.box_classes, *(self.tree.ids[node] for node in name_only if added)]
+
+    def _with_names(self, added: AddedClasses | None, text_model: str | None) -> tuple[TreeNetwork, list[int]]:
+        """The network, and the nodes of its name-only classes."""
+        spec = self.spec
+        names = spec.names
+        cache = Cache()
+        if added is not None:
+            names = add_classes(spec, added, text_model or self.checkpoint.config["model"].get("text_model"), cache)
+        if names is None:
+            return self._trained, []
+        stored = self.checkpoint.result(STAGE) if spec.names else None
+        encoders = NameEncoders.of(names, stored, cache, self.context.device)
+        network = NamedDetector(self._trained, spec.trained_labels, names, encoders, self.context.dtype)
+        return network, names.name_only(spec.trained_labels)
 
     def unused_options(self) -> dict[str, str]:
-        return unused_settings(self.options, self.tree)
+        unused = unused_settings(self.options, self.tree)
+        if self.spec.names:
+            unused["text_model"] = "the checkpoint has its own"
+        return unused
 
     @torch.inference_mode()
     def __call__(self, images: list[DecodedImage]) -> list[Prediction]:

@@ -1,5 +1,6 @@
 """The model specs of the detector and of the classifier: what they draw from their data, and checkpoints keep."""
 
+from collections.abc import Collection
 from typing import Literal, Self
 
 from espalier.checkpoints.checkpoint import Checkpoint
@@ -25,6 +26,22 @@ class StoredTree(Spec):
         return WordTree(self.ids, self.parents, self.names)
 
 
+class NameSpec(Spec):
+    """The classes that a text-image model tells apart: the name-only ones, and the trained ones as their rivals."""
+
+    text_model: str
+    tree: StoredTree  # it starts with the nodes of the detector's own
+    nodes: list[int]
+    prompts: list[list[str]]  # for each of those nodes
+
+    @classmethod
+    def without_classes(cls, text_model: str, tree: StoredTree) -> Self:
+        return cls(text_model=text_model, tree=tree, nodes=[], prompts=[])
+
+    def name_only(self, trained_labels: Collection[int]) -> list[int]:
+        return sorted(set(self.nodes) - set(trained_labels))
+
+
 class TreeSpec(Spec):
     """What both specs have."""
 
@@ -34,6 +51,12 @@ class TreeSpec(Spec):
     size: int  # the side of the input that it was scored at
     fit: Fit | Literal["darknet"]  # how an image is resized to that. "darknet" is darknet's own letterbox
     canvas: list[int] | None  # the width and height that a darknet .cfg states
+
+    @property
+    def trained_labels(self) -> list[int]:
+        """The nodes of the labels that training images had."""
+        untrained = set(self.untrained_labels)
+        return sorted({node for label, node in self.nodes.items() if label not in untrained})
 
 
 class ClassifierSpec(TreeSpec):
@@ -48,6 +71,7 @@ class DetectorSpec(TreeSpec):
     design: Design
     reach: int  # of a head with anchors, in cells
     threshold: float | None = None  # on the score: the one that validated best
+    names: NameSpec | None = None  # if the tree has name-only classes
 
 
 def spec_of(checkpoint: Checkpoint) -> ClassifierSpec | DetectorSpec:

@@ -74,13 +74,17 @@ class WordTree:
 
     def find(self, word: str) -> int:
         """The node with this id or name, in any letter case."""
-        matches = [self.index[word]] if word in self.index else self._by_word.get(plain_name(word), [])
+        matches = [self.index[word]] if word in self.index else self.called(word)
         if len(matches) > 1:
             senses = some_of(map(self._id_and_place, matches))
             raise UserError(f"Several nodes are called {word}: {senses}. Use the id.")
         if not matches:
             raise UserError(f"The tree has no node {word}.{did_you_mean(word, self.names)}")
         return matches[0]
+
+    def called(self, word: str) -> list[int]:
+        """All nodes with this id or name, in any letter case."""
+        return self._by_word.get(plain_name(word), [])
 
     def title(self, node: int) -> str:
         """The name, with the id if that differs: `dog <n02084071>`."""

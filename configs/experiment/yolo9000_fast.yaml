@@ -18,9 +18,9 @@ data:
   balance: 0.5
   augmentation:
     jitter: ${unless_frozen:0.08, 0}
-    flip: ${unless_frozen:0.5, 0}
+    flip: 0.5
     hue: ${unless_frozen:0.015, 0}
-    zoom: ${unless_frozen:1.6, 1}
+    zoom: ${unless_frozen:1.6, 1.3}
     mosaic: ${unless_frozen:0.5, 0}
 
 model:
@@ -28,6 +28,7 @@ model:
   backbone_rate: 0.03
   layer_decay: 0.8
   anchors: null
+  text_model: google/siglip2-base-patch16-224
   start_objectness: null  # a head that follows a neck has its own initialisation
   # The neck is a small network between the backbone and the head.
   neck:
@@ -43,6 +44,7 @@ model:
     class_scale: 1
     label_rule: objectness
     label_background: false
+    pseudo_boxes_from: 0.25
     # These apply only if you set model.anchors.
     spread: 0.1
     coordinates: giou
@@ -71,6 +73,7 @@ sample:
   backbone:
     weights: none
   model:
+    text_model: null
     frozen: false
     backbone_rate: 1
     layer_decay: 1

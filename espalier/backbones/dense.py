@@ -29,3 +29,10 @@ class OneDnnLinear(nn.Linear):
             return False
         is_float32 = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
         return x.is_cpu and is_float32 and x.numel() >= MIN_ROWS * self.in_features
+
+
+def use_onednn_linear(network: nn.Module) -> None:
+    """Change `network` in place. Its weights stay the same objects."""
+    for name, layer in list(network.named_modules()):
+        if type(layer) is nn.Linear:
+            network.set_submodule(name, OneDnnLinear.replacing(layer))

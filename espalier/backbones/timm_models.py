@@ -8,11 +8,11 @@ import timm
 import torch
 from pydantic import validate_call
 from timm.models import VisionTransformer, load_state_dict
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from espalier.backbones.base import Backbone, Probe, Standardise
-from espalier.backbones.dense import OneDnnLinear
+from espalier.backbones.dense import use_onednn_linear
 from espalier.backbones.rescaling import rescale_convolutions
 from espalier.errors import UserError, did_you_mean, some_of
 from espalier.io.cache import Cache
@@ -156,9 +156,7 @@ class TimmBackbone(Backbone):
 
     def fused(self, dtype: torch.dtype) -> Self:
         fused = super().fused(dtype)
-        for name, layer in list(fused.named_modules()):
-            if type(layer) is nn.Linear:
-                fused.set_submodule(name, OneDnnLinear.replacing(layer))
+        use_onednn_linear(fused)
         return fused
 
     def prepare_for_sgd(self) -> None:

@@ -9,6 +9,7 @@ from espalier.metrics.errors import Errors
 
 THRESHOLDS = np.arange(1, 100) / 100
 LOW_SCORE = 0.05
+KEPT_SHARE = 0.85  # of the best F1
 
 
 class Outcomes(NamedTuple):
@@ -65,11 +66,15 @@ class Curves(NamedTuple):
         return {name: getattr(self, name)[self.has_objects].mean(0) for name in ("precision", "recall", "f1")}
 
 
-def best_threshold(*image_sets: Outcomes) -> float | None:
-    """The one with the highest mean F1, where each set of images counts equally. None if none finds anything."""
-    thresholds = image_sets[0].thresholds()
-    f1 = np.mean([outcomes.at(thresholds).means()["f1"] for outcomes in image_sets], axis=0)
-    if not f1.any():
+def best_threshold(outcomes: Outcomes, *others: Outcomes, least_f1: float = 0) -> float | None:
+    """The one with the highest mean F1. None unless that F1 is above `least_f1`.
+
+    The `others` count as much as `outcomes`, but may cost those only a small part of their best F1.
+    """
+    thresholds = outcomes.thresholds()
+    own_f1, *other_f1s = (each.at(thresholds).means()["f1"] for each in (outcomes, *others))
+    if own_f1.max() <= least_f1:
         return None
+    f1 = sum(other_f1s, own_f1) * (own_f1 >= KEPT_SHARE * own_f1.max())
     equally_good = thresholds[f1 == f1.max()]
     return float(equally_good[len(equally_good) // 2])

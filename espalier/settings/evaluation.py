@@ -53,6 +53,7 @@ def label_check_config(stored: Config, catalog: Catalog, typed: Config) -> Confi
     if type(folds) is not int or folds == 1 or not 0 <= folds <= MOST_FOLDS:
         raise UserError(f"folds is 0, or from 2 to {MOST_FOLDS}, not {folds}.")
     reasons = {
+        "add_classes": "only the classes that were trained are checked",
         "split": "the labels of all splits are checked",
         "trainer.devices": "labels are checked on one device",
         "trainer.num_nodes": "labels are checked on one device",

@@ -39,6 +39,7 @@ _FAST_DETECTOR_GROUPS = (
     "model.loss.",
     "model.neck.",
     "model.optimizer.",
+    "model.text_model",
     "trainer.max_epochs",
     "trainer.validations",
 )

@@ -9,7 +9,7 @@ from espalier.distributed.devices import choose_accelerator, choose_precision
 from espalier.settings.components import Config
 from espalier.settings.validation import Settings, naming_keys
 
-AUTO_EPOCHS_OF_ONE_STEP = 900
+AUTO_EPOCHS_OF_ONE_STEP = 600
 FEWEST_AUTO_EPOCHS = 6
 
 

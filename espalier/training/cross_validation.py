@@ -21,14 +21,14 @@ from espalier.training.wiring import build_method
 def predict_held_out(config: Config, checkpoint: Checkpoint, fold_count: int) -> list[HeldOut]:
     """The checkpoint judges the images that it has not seen. For the others, a new model is trained for each fold.
 
-    Unless the user sets `trainer.max_steps`, these models together take as many steps as the checkpoint did.
+    Unless the user sets `trainer.max_steps`, each of these models takes as many epochs as the checkpoint did.
     """
     if fold_count and not (checkpoint.step or config["trainer"]["max_steps"]) and build_method(config).takes_steps:
         raise UserError(
             "The checkpoint does not say how long it was trained. Set trainer.max_steps for the model of each fold, "
             "or set folds=0 to check only the test images."
         )
-    steps = config["trainer"]["max_steps"] or max(1, math.ceil(checkpoint.step / max(1, fold_count)))
+    steps = config["trainer"]["max_steps"] or max(1, math.ceil(checkpoint.step * (1 - 1 / max(1, fold_count))))
     trainer = config["trainer"] | {"max_steps": steps, "limit_val_batches": 0}
     config = config | {"trainer": trainer}
     held_out = []

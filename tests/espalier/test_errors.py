@@ -156,6 +156,17 @@ def test_label_only_images_keep_the_threshold_below_their_faint_scores():
     assert best_threshold(of_boxes, of_labels) <= 0.25
 
 
+def test_label_only_images_cannot_flood_the_box_images_with_false_detections():
+    of_boxes = Outcomes(np.array([0.9, 0.8, 0.2, 0.2]), np.zeros(4, int), np.arange(4) < 2, np.array([2]))
+    of_labels = Outcomes(np.array([0.1, 0.1]), np.zeros(2, int), np.ones(2, bool), np.array([2]))
+    assert best_threshold(of_boxes, of_labels) > 0.2
+
+
+def test_one_lucky_hit_chooses_no_threshold():
+    lucky = Outcomes(np.linspace(0.001, 0.002, 100), np.zeros(100, int), np.arange(100) == 0, np.array([10]))
+    assert best_threshold(lucky, least_f1=0.05) is None
+
+
 @given(seeds, st.floats(0, 1))
 def test_the_matrix_counts_each_object_and_each_shown_detection_once(seed, threshold):
     records, found = scene(seed)

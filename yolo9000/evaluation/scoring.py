@@ -25,6 +25,7 @@ class LabelScores(NamedTuple):
     per_image: np.ndarray  # how well each image went
     unsure_images: Sequence[int]  # those that got a right but broader label
     outcomes: Outcomes  # of each image's likeliest class
+    ap50: Mapping[str, float]  # of the classes that had no box in training
 
 
 class _ComparedPaths(NamedTuple):
@@ -49,6 +50,7 @@ def score_label_images(
     tree: WordTree,
     nodes: Mapping[str, int],
     box_nodes: Collection[int] | None,
+    name_only_nodes: Collection[int],
 ) -> LabelScores:
     """Score the images that have one label each, and perhaps boxes that no training has seen.
 
@@ -59,6 +61,7 @@ def score_label_images(
         tree: The model's.
         nodes: The node of each class.
         box_nodes: The nodes that had boxes in training, and so do not count as label-only. None for a classifier.
+        name_only_nodes: These do not count as label-only either.
     """
     index_of_class = {name: index for index, name in enumerate(classes)}
     labels = np.array([index_of_class.get(name, -1) for name in records.classes])[records.first_labels()]
@@ -78,17 +81,17 @@ def score_label_images(
         "hierarchical_recall": recall,
     }
 
-    def label_only_ap50(detections: list[Detections]) -> dict[str, float]:
+    def ap50_without_boxes(detections: list[Detections]) -> dict[str, float]:
         if box_nodes is None or not records.box_classes():
             return {}
         ap50 = coco_scores(records, Candidates.join(detections), classes).ap50
         return {name: value for name, value in ap50.items() if nodes[name] not in box_nodes}
 
-    ap50 = label_only_ap50([prediction.detections for prediction in predictions])
-    if ap50:
-        whole_image_ap50 = label_only_ap50([classification.top5 for classification in classifications])
-        metrics["map50_label_only"] = float(np.mean(list(ap50.values())))
-        metrics["map50_label_only_whole_image"] = float(np.mean(list(whole_image_ap50.values())))
+    ap50 = ap50_without_boxes([prediction.detections for prediction in predictions])
+    if label_only := [name for name in ap50 if nodes[name] not in name_only_nodes]:
+        metrics["map50_label_only"] = float(np.mean([ap50[name] for name in label_only]))
+        whole_image_ap50 = ap50_without_boxes([classification.top5 for classification in classifications])
+        metrics["map50_label_only_whole_image"] = float(np.mean([whole_image_ap50[name] for name in label_only]))
 
     names = [tree.names[nodes[label]] for label in classes]
     sections: list[Section] = [
@@ -98,7 +101,7 @@ def score_label_images(
     ]
     best_scores = np.array([classification.top5.scores[0] for classification in classifications])
     outcomes = Outcomes(best_scores, top5[:, 0], is_right, np.bincount(labels, minlength=len(classes)))
-    return LabelScores(metrics, sections, _probability_along_target(paths), _unsure_images(paths), outcomes)
+    return LabelScores(metrics, sections, _probability_along_target(paths), _unsure_images(paths), outcomes, ap50)
 
 
 def _probability_along_target(paths: _ComparedPaths) -> np.ndarray:

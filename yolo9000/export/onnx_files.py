@@ -7,7 +7,8 @@ from torch import nn
 from espalier.errors import UserError
 from espalier.inference.onnx_export import Graph, OnnxExporter
 from yolo9000.export.onnx_check import label_differences, object_differences
-from yolo9000.export.onnx_graph import OUTPUTS, FlatDecoder, TreeDecoder
+from yolo9000.export.onnx_graph import OUTPUTS, FlatDecoder, NamedFlatDecoder, NamedTreeDecoder, TreeDecoder
+from yolo9000.names.detector import NamedDetector
 from yolo9000.postprocess import Options
 from yolo9000.predictors import ClassifierPredictor, Yolo9000Predictor
 
@@ -17,14 +18,15 @@ def detector_exporter(predictor: Yolo9000Predictor) -> OnnxExporter:
     options = predictor.options
     if settings.as_eval or settings.max_detections:
         raise UserError("The ONNX graph returns every box that passes. Leave out max_detections and as_eval.")
-    if settings.classes or (options.nms == "classes" and not predictor.tree.is_flat):
+    if settings.classes or (options.nms == "classes" and not predictor.network.head.trained_tree.is_flat):
         raise UserError("The ONNX graph names all classes, and descends a tree. Leave out classes and nms=classes.")
 
     decoder: nn.Module
+    has_names = isinstance(predictor.network, NamedDetector)
     if options.classes is None:
-        decoder = TreeDecoder(predictor.network, options)
+        decoder = (NamedTreeDecoder if has_names else TreeDecoder)(predictor.network, options)
     else:
-        decoder = FlatDecoder(predictor.network, options, options.classes.nodes)
+        decoder = (NamedFlatDecoder if has_names else FlatDecoder)(predictor.network, options, options.classes.nodes)
     facts = {"objectness_power": predictor.network.head.objectness_power, "threshold": options.threshold}
     return OnnxExporter(Graph(decoder, facts | _facts(predictor), partial(object_differences, predictor), {}))
 

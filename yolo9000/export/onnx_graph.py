@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision.ops import nms
 
+from yolo9000.models.head import Embeddings, HeadOutput
 from yolo9000.models.network import TreeNetwork
 from yolo9000.postprocess import Options, final_boxes, is_highest, select_candidates, suppress_across_classes
 from yolo9000.tree_softmax import ROOT_GROUP
@@ -34,28 +35,45 @@ class TreeDecoder(nn.Module):
         head = self.network.head
         candidates = select_candidates(self.network(image), head, self.options)
         candidates = suppress_across_classes(candidates, self.options.nms_iou)
-        vectors, anchors = candidates.embeddings
-        torch._check(anchors.shape[0] > 0)
-
-        logits_by_anchor = vectors @ head.class_weight.mT + head.class_bias[:, None]  # (A, M, N)
-        nodes, probabilities = self._descend(logits_by_anchor[anchors, torch.arange(anchors.shape[0])])
+        torch._check(candidates.objectness.shape[0] > 0)
+        nodes, probabilities = self._descend(self._table(candidates.embeddings))
         kept = head.confidence(candidates.objectness) * probabilities >= self.options.threshold
         return candidates.boxes, candidates.objectness, nodes, probabilities, kept
 
-    def _descend(self, logits: Tensor) -> tuple[Tensor, Tensor]:
-        """From the logits (M, N) to the node (M,) at which each box stops, and its probability (M,)."""
+    def _table(self, embeddings: Embeddings) -> Tensor:
+        """What descent reads for each box and node, (M, N): here, the logits."""
+        head = self.network.head
+        logits_by_anchor = embeddings.vectors @ head.class_weight.mT + head.class_bias[:, None]  # (A, M, N)
+        return logits_by_anchor[embeddings.anchors, torch.arange(embeddings.anchors.shape[0])]
+
+    def _best_child(self, table: Tensor, is_child: Tensor, parents: Tensor | float) -> tuple[Tensor, Tensor]:
+        """Its node (M,) and its probability (M,), given the probability of each box's parent."""
+        conditionals, children = table.masked_fill(~is_child, MASKED_LOGIT).softmax(1).max(1)
+        return children, parents * conditionals
+
+    def _descend(self, table: Tensor) -> tuple[Tensor, Tensor]:
+        """The node (M,) at which each box stops, and its probability (M,)."""
         softmax = self.network.head.softmax
         depth = min(self.options.depth or softmax.depth, softmax.depth)
-        probabilities, nodes = logits.masked_fill(softmax.group_of != ROOT_GROUP, MASKED_LOGIT).softmax(1).max(1)
+        nodes, probabilities = self._best_child(table, softmax.group_of == ROOT_GROUP, 1.0)
         for _ in range(depth - 1):
             groups = softmax.child_group[nodes]
-            child_logits = logits.masked_fill(softmax.group_of != groups[:, None], MASKED_LOGIT)
-            conditionals, children = child_logits.softmax(1).max(1)
-            child_probabilities = probabilities * conditionals
+            children, child_probabilities = self._best_child(table, softmax.group_of == groups[:, None], probabilities)
             descends = (softmax.sizes[groups] > 0) & (child_probabilities > self.options.tree_threshold)
             nodes = children.where(descends, nodes)
             probabilities = child_probabilities.where(descends, probabilities)
         return nodes, probabilities
+
+
+class NamedTreeDecoder(TreeDecoder):
+    """With name-only classes, a box's embedding is its probabilities."""
+
+    def _table(self, embeddings: Embeddings) -> Tensor:
+        return embeddings.vectors
+
+    def _best_child(self, table: Tensor, is_child: Tensor, parents: Tensor | float) -> tuple[Tensor, Tensor]:
+        probabilities, children = table.masked_fill(~is_child, -1).max(1)
+        return children, probabilities
 
 
 class FlatDecoder(nn.Module):
@@ -72,8 +90,7 @@ class FlatDecoder(nn.Module):
         output = self.network(image)
         boxes = final_boxes(output, head)[0]
         objectness = output.objectness[0]
-        logits = F.linear(output.embeddings[0], head.class_weight.flatten(0, 1), head.class_bias.flatten())
-        probabilities = logits.reshape(-1, len(head.tree)).softmax(1)[:, self.nodes]
+        probabilities = self._probabilities(output)
         scores = (probabilities * head.confidence(objectness)[:, None]).flatten()
 
         class_count = len(self.nodes)
@@ -86,3 +103,16 @@ class FlatDecoder(nn.Module):
         nodes = self.nodes[pairs % class_count]
         kept = scores[pairs] >= self.options.threshold
         return boxes[rows].clamp(0, 1), objectness[rows], nodes, probabilities.flatten()[pairs], kept
+
+    def _probabilities(self, output: HeadOutput) -> Tensor:
+        """(K, C)"""
+        head = self.network.head
+        logits = F.linear(output.embeddings[0], head.class_weight.flatten(0, 1), head.class_bias.flatten())
+        return logits.reshape(-1, len(head.tree)).softmax(1)[:, self.nodes]
+
+
+class NamedFlatDecoder(FlatDecoder):
+    def _probabilities(self, output: HeadOutput) -> Tensor:
+        boxes = torch.arange(output.objectness.shape[1])
+        embeddings = output.embeddings_at(torch.zeros_like(boxes), boxes)
+        return embeddings.vectors[:, self.nodes] * self.network.head.may_show(embeddings, self.nodes)

@@ -1,6 +1,10 @@
 """The WordNet 3.0 meaning of each COCO and VOC class."""
 
+import re
+
 from espalier.io.class_names import coco_name
+
+SYNSET_ID = re.compile(r"n\d{8}")
 
 # In COCO's order, which darknet's map files rely on.
 COCO_SYNSETS = {

@@ -19,12 +19,12 @@ from nltk.corpus.reader.wordnet import Synset, WordNetCorpusReader, WordNetError
 from espalier.errors import UserError, some_of
 from espalier.io.cache import Cache
 from espalier.io.console import progress
-from yolo9000.hierarchy.synsets import synset_of
+from yolo9000.hierarchy.synsets import SYNSET_ID, synset_of
 from yolo9000.wordtree import WordTree, plain_name
 
 LISTED_LABELS = 5  # whose senses one message spells out
-SYNSET_ID = re.compile(r"n\d{8}")
 SENSE_NAME = re.compile(r".+\.n\.\d+")  # such as crane.n.05
+VISIBLE_KINDS = ("noun.animal", "noun.artifact", "noun.food", "noun.object", "noun.plant")
 Parents = dict[str, str | None]  # by id. A root has None
 
 
@@ -112,7 +112,7 @@ def build_wordtree(labels: Iterable[str], box_labels: Collection[str] = ()) -> W
     for label, meaning in progress(meanings.items(), "Building the WordTree", unit="label"):
         routes[label] = []
         for path in _senses(meaning)[0].hypernym_paths():
-            names |= {_id(synset): synset.lemma_names()[0].replace("_", " ") for synset in path}
+            names |= {_id(synset): _lemmas(synset)[0] for synset in path}
             routes[label].append([_id(synset) for synset in reversed(path)])
 
     box_ids = set(box_labels)
@@ -204,6 +204,42 @@ def _explain_senses(ambiguous: Mapping[str, list[Synset]]) -> str:
         examples.append(f"{label}: {synsets[0].name()}")
     lines.append(f"Choose with model.senses='{{{', '.join(examples)}}}', or name a hierarchy with model.tree=FILE.")
     return "\n".join(lines)
+
+
+class Meaning(NamedTuple):
+    id: str
+    title: str
+
+
+def visible_meaning(word: str) -> Meaning | None:
+    """What a word means as a class to detect, if that is clear: a tiger is the animal, and not a fierce person."""
+    senses = _senses(synset_of(word))
+    exact = [sense for sense in senses if plain_name(word) in map(plain_name, sense.lemma_names())] or senses
+    senses = [sense for sense in exact if sense.lexname() in VISIBLE_KINDS] or exact
+    if len(senses) != 1:
+        return None
+    is_code = SYNSET_ID.fullmatch(word) or SENSE_NAME.fullmatch(word)
+    return Meaning(_id(senses[0]), _lemmas(senses[0])[0] if is_code else word)
+
+
+def nearest_broader(meaning: str, candidates: Collection[str]) -> str | None:
+    """The most specific of these ids that is an ancestor of `meaning` on any of WordNet's paths."""
+    paths = _senses(meaning)[0].hypernym_paths()
+    ancestors = {synset for path in paths for synset in path[:-1] if _id(synset) in candidates}
+    return _id(max(ancestors, key=lambda synset: (synset.max_depth(), synset.offset()))) if ancestors else None
+
+
+def explanation(name: str, meaning: str) -> str | None:
+    """The synonyms and the gloss of a meaning, if `name` alone could be taken for another."""
+    senses = _senses(meaning)
+    if not senses or _senses(name)[:1] == senses:
+        return None
+    synonyms = [lemma for lemma in _lemmas(senses[0]) if plain_name(lemma) != plain_name(name)]
+    return ", ".join([*synonyms[:2], senses[0].definition().partition(";")[0]])
+
+
+def _lemmas(synset: Synset) -> list[str]:
+    return [lemma.replace("_", " ") for lemma in synset.lemma_names()]
 
 
 def _senses(word: str) -> list[Synset]:

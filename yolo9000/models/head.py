@@ -5,7 +5,7 @@ The rows of all nodes would be most of the network's work, so they are computed 
 Shapes: B images, K boxes in each, A anchors (boxes that share a cell), D features, N nodes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,9 +23,11 @@ class Embeddings(NamedTuple):
 
     vectors: Tensor  # (M, D) the features of each box's cell
     anchors: Tensor  # (M,) each anchor has class rows of its own
+    is_general: Tensor | None = None  # (M,) with name-only classes: see `yolo9000.names.head`
 
     def take(self, chosen: Tensor) -> Embeddings:
-        return Embeddings(self.vectors[chosen], self.anchors[chosen])
+        is_general = None if self.is_general is None else self.is_general[chosen]
+        return Embeddings(self.vectors[chosen], self.anchors[chosen], is_general)
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,9 @@ class ClassRows(NamedTuple):
 
     def logits(self, embeddings: Embeddings) -> Tensor:
         """(M, U) for M boxes."""
-        logits = embeddings.vectors.new_empty(len(embeddings.vectors), self.bias.shape[1])
+        if len(self.weight) == 1:
+            return torch.addmm(self.bias[0], embeddings.vectors, self.weight[0].T)
+        logits = embeddings.vectors.new_empty(embeddings.vectors.shape[0], self.bias.shape[1])
         for anchor, (weight, bias) in enumerate(zip(self.weight, self.bias, strict=True)):
             boxes = (embeddings.anchors == anchor).nonzero()[:, 0]
             logits[boxes] = torch.addmm(bias, embeddings.vectors[boxes], weight.T)
@@ -105,6 +109,11 @@ class TreeHead(nn.Module):
     def device(self) -> torch.device:
         return self.class_bias.device
 
+    @property
+    def trained_tree(self) -> WordTree:
+        """The tree without the name-only classes that were added to it."""
+        return self.tree
+
     def finish(self, output: HeadOutput) -> HeadOutput:
         """From the output that is trained to the one that predicts. They differ only if there is a second stage."""
         return output
@@ -116,6 +125,32 @@ class TreeHead(nn.Module):
     def class_rows(self, nodes: Tensor) -> ClassRows:
         anchors = torch.arange(self.anchor_count, device=nodes.device)
         return ClassRows(*self._gather_rows(anchors[:, None], nodes))
+
+    def subtree_model(self, subtree: WordTree, nodes: Tensor) -> Callable[[Embeddings], Tensor]:
+        """A function that gives log P(node), (M, S), for the S nodes of a subtree from `WordTree.around`."""
+        softmax = TreeSoftmax(subtree).to(self.device)
+        rows = self.class_rows(nodes)
+        # A node's values lie side by side, as the softmax walks them.
+        return lambda embeddings: softmax(rows.logits(embeddings).T.contiguous().T)
+
+    def child_probabilities(self, embeddings: Embeddings, nodes: Tensor, is_child: Tensor, parents: Tensor) -> Tensor:
+        """One step of descent for M boxes.
+
+        Args:
+            embeddings: Of the boxes.
+            nodes: (U,) those that any of them can choose.
+            is_child: (M, U) whether a box can choose a node.
+            parents: (M,) the probability of the node at which each box stands.
+
+        Returns:
+            (M, U) P(node) where `is_child`. Its other values are no higher.
+        """
+        logits = self.class_rows(nodes).logits(embeddings).masked_fill_(~is_child, -torch.inf)
+        return parents[:, None] * logits.softmax(1)
+
+    def may_show(self, embeddings: Embeddings, nodes: Tensor) -> Tensor | bool:
+        """(M, C) whether each box may be listed for each of these classes."""
+        return True
 
     def log_probability(self, output: HeadOutput, boxes: Tensor, labels: Tensor) -> Tensor:
         """log P(label) at some boxes.

@@ -36,6 +36,7 @@ class LossSettings(Settings):
     label_rule: LabelRule
     label_objectness: Fraction
     label_background: bool
+    pseudo_boxes_from: Fraction | None = None
 
 
 def region_loss(

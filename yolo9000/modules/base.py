@@ -20,14 +20,13 @@ from espalier.io.console import say
 from espalier.loading.batches import EvalBatch, Targets
 from espalier.loading.data_sets import DetectionData, Split
 from espalier.method import Method
-from espalier.metrics.thresholds import Outcomes
 from espalier.records import Candidates, Records
 from espalier.report.sections import Evaluation, in_split
 from espalier.settings.validation import Settings
 from espalier.training.average import update_average
 from espalier.training.schedules import OptimizerSettings
 from yolo9000.evaluation.predictions import ImagePrediction, predict_images
-from yolo9000.evaluation.scoring import score_label_images
+from yolo9000.evaluation.scoring import LabelScores, score_label_images
 from yolo9000.evaluation.visualisation import Visualiser
 from yolo9000.hierarchy.labels import match_labels, tree_for_data
 from yolo9000.models.head import HeadOutput
@@ -42,7 +41,7 @@ from yolo9000.wordtree import WordTree
 Source = Literal["boxes", "labels"]  # the set that an image comes from
 ImageKey = tuple[Source, int]  # with the image's row in that set
 
-HEADLINE_METRICS = ("map50", "map", "map50_label_only", "top1")
+HEADLINE_METRICS = ("map50", "map", "map50_label_only", "map50_name_only", "top1")
 NO_EVALUATION = Evaluation({}, [], [])
 
 
@@ -55,10 +54,10 @@ class TreeSettings(Settings):
 
 
 @dataclass(frozen=True)
-class Inference[Network: TreeNetwork]:
+class Inference:
     """What is made anew from the weights before each evaluation. It is no `nn.Module`, so checkpoints leave it out."""
 
-    network: Network
+    network: TreeNetwork
     options: Mapping[Source, Options]
     visualiser: Visualiser
 
@@ -86,12 +85,20 @@ class TreeMethod[Network: TreeNetwork](Method):
     def input_size(self) -> int:
         return self.spec.size if self.data.size_is_chosen else self.data.size
 
+    @property
+    def tree(self) -> WordTree:
+        """That of the classes that are scored."""
+        return self.model.head.tree
+
+    @property
+    def name_only_nodes(self) -> Collection[int]:
+        return ()
+
     # Making the networks.
 
     def survey_tree(self, data: DetectionData) -> TreeSpec:
         """The part of the spec that does not depend on the kind of network."""
         tree, nodes = tree_for_data(data, self.settings.tree, self.settings.senses, self.cache)
-        _warn_of_leaves_without_images(tree, nodes.values())
         trained_labels = {*data.boxes.train.box_classes(), *data.labels.train.label_classes()}
         return TreeSpec(
             tree=StoredTree.of(tree),
@@ -108,7 +115,7 @@ class TreeMethod[Network: TreeNetwork](Method):
 
         # A checkpoint may be scored on other data than it was trained on.
         new_labels = [label for label in self.data.classes if label not in self.spec.nodes]
-        self.nodes = self.spec.nodes | match_labels(self.model.head.tree, new_labels, "the checkpoint's tree")
+        self.nodes = self.spec.nodes | match_labels(self.tree, new_labels, "the checkpoint's tree")
         node_of_class = torch.tensor([self.nodes[label] for label in self.data.classes])
         self.register_buffer("node_of_class", node_of_class, persistent=False)
         object_counts = [np.bincount(split.box_table().images) for split in self.data.boxes]
@@ -178,7 +185,9 @@ class TreeMethod[Network: TreeNetwork](Method):
     # Validation and test.
 
     def prepare_inference(self) -> None:
-        network = self.ema_model.for_inference(self.compute_dtype)
+        self.infer_with(self.ema_model.for_inference(self.compute_dtype))
+
+    def infer_with(self, network: TreeNetwork) -> None:
         options = {}
         for source, classes in self.scored_classes.items():
             if classes:
@@ -201,35 +210,37 @@ class TreeMethod[Network: TreeNetwork](Method):
         return {(batch.source, row): prediction for row, prediction in zip(batch.rows, predictions, strict=True)}
 
     def evaluate(self, split: Split, predictions: dict[ImageKey, ImagePrediction]) -> Evaluation:
-        label_evaluation, label_outcomes = self._evaluate_labels(split, *self._of_source("labels", split, predictions))
-        box_evaluation = self.evaluate_boxes(split, *self._of_source("boxes", split, predictions), label_outcomes)
+        label_evaluation, label_scores = self._evaluate_labels(split, *self._of_source("labels", split, predictions))
+        box_evaluation = self.evaluate_boxes(split, *self._of_source("boxes", split, predictions), label_scores)
         evaluation = box_evaluation.before(label_evaluation)
         score = {"val/score": _validation_score(evaluation.metrics)} if split == "val" else {}
         headline_keys = [f"{split}/{name}" for name in HEADLINE_METRICS]
         return replace(evaluation, metrics=evaluation.metrics | score, headline_keys=headline_keys)
 
     def evaluate_boxes(
-        self, split: Split, records: Records, predictions: list[ImagePrediction], label_outcomes: list[Outcomes]
+        self, split: Split, records: Records, predictions: list[ImagePrediction], label_scores: LabelScores | None
     ) -> Evaluation:
-        """A classifier has none. `label_outcomes` has those of the label-only images, if there are any."""
+        """A classifier has none. `label_scores` are those of the label-only images, if there are any."""
         return NO_EVALUATION
 
     def _evaluate_labels(
         self, split: Split, records: Records, predictions: list[ImagePrediction]
-    ) -> tuple[Evaluation, list[Outcomes]]:
+    ) -> tuple[Evaluation, LabelScores | None]:
         if not records:
-            return NO_EVALUATION, []
+            return NO_EVALUATION, None
         box_nodes = None
         if isinstance(self.spec, DetectorSpec):
             box_nodes = {self.nodes[label] for label in self.spec.box_classes}
         classes = self.scored_classes["labels"]
-        scores = score_label_images(records, predictions, classes, self.model.head.tree, self.nodes, box_nodes)
+        scores = score_label_images(
+            records, predictions, classes, self.tree, self.nodes, box_nodes, self.name_only_nodes
+        )
         galleries = self.inference.visualiser.galleries(records, scores) if self.trainer.is_global_zero else []
         evaluation = Evaluation(in_split(split, scores.metrics), [], [*scores.sections, *galleries])
         if split == "test":
             draws = metric_draws("top1", records, lambda weights: weights @ scores.outcomes.is_hit / weights.sum(1))
             evaluation = replace(evaluation, draws=draws)
-        return evaluation, [scores.outcomes]
+        return evaluation, scores
 
     def held_out_predictions(self, predictions: dict[ImageKey, ImagePrediction]) -> list[HeldOut]:
         held_out: list[HeldOut] = []
@@ -259,7 +270,8 @@ def _validation_score(metrics: Mapping[str, float]) -> float:
     return sum(values) / len(values)
 
 
-def _warn_of_leaves_without_images(tree: WordTree, labelled_nodes: Collection[int]) -> None:
-    unlabelled_leaves = sorted(set(tree.leaves) - set(labelled_nodes))
-    if names := [tree.names[node] for node in unlabelled_leaves]:
-        say(f"Leaves of the tree that have no image, and so cannot be learnt: {some_of(names)}.")
+def warn_of_leaves_without_images(spec: TreeSpec, cure: str = "") -> None:
+    tree = spec.tree.build()
+    leaves = sorted(set(tree.leaves) - set(spec.nodes.values()))
+    if names := [tree.names[node] for node in leaves]:
+        say(f"These leaves of the tree have no image, and so can never be predicted: {some_of(names)}. {cure}".strip())

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from espalier.loading.batches import TrainBatch
 from yolo9000.models.classifier import Classifier
-from yolo9000.modules.base import TreeMethod, TreeSettings
+from yolo9000.modules.base import TreeMethod, TreeSettings, warn_of_leaves_without_images
 from yolo9000.specs import ClassifierSpec
 
 
@@ -19,7 +19,9 @@ class TreeClassifier(TreeMethod[Classifier]):
         self.settings = TreeSettings(**settings)
 
     def survey(self, datamodule: Any) -> ClassifierSpec:
-        return ClassifierSpec(**dict(self.survey_tree(datamodule.data)))
+        spec = self.survey_tree(datamodule.data)
+        warn_of_leaves_without_images(spec)
+        return ClassifierSpec(**dict(spec))
 
     def training_step(self, batch: TrainBatch, batch_idx: int) -> Tensor:
         targets = self.with_nodes(batch.targets)

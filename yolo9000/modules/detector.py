@@ -1,18 +1,23 @@
 """The LightningModule of YOLO9000."""
 
+import statistics
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
+import numpy as np
 import torch
 from pydantic import Field, PositiveFloat
 from pytorch_lightning.utilities import move_data_to_device
 from torch import Tensor
 
+from espalier.backbones.siglip import INSTALL_HINT, Siglip, has_transformers
 from espalier.checkpoints.checkpoint import Checkpoint
 from espalier.diagnosis.box_cases import BoxCases
 from espalier.diagnosis.boxes import diagnose_boxes
-from espalier.errors import UserError
+from espalier.errors import UserError, some_of
 from espalier.io.console import say
 from espalier.loading.batches import EvalBatch, Targets, TrainBatch
 from espalier.loading.cache_room import CachedArray
@@ -24,9 +29,10 @@ from espalier.metrics.thresholds import Outcomes, best_threshold
 from espalier.records import Candidates, Records
 from espalier.report.sections import Evaluation, in_split
 from espalier.training.schedules import MAX_WARMUP_SHARE, layer_rates
-from yolo9000.cached_maps import BATCH_SIZE, SMALLEST_SIZE, FrozenFeatures
+from yolo9000.cached_maps import SMALLEST_SIZE, FrozenFeatures
 from yolo9000.evaluation.predictions import ImagePrediction
 from yolo9000.evaluation.remedies import describe_training
+from yolo9000.evaluation.scoring import LabelScores
 from yolo9000.models.aligned_loss import aligned_loss
 from yolo9000.models.anchor_free_head import AnchorFreeHead, AnchorFreeOutput
 from yolo9000.models.anchor_heads import AnchorHead, AnchorOutput
@@ -35,11 +41,17 @@ from yolo9000.models.detector import Detector
 from yolo9000.models.head import HeadOutput
 from yolo9000.models.loss import LossSettings, region_loss
 from yolo9000.models.neck import NeckSettings
+from yolo9000.models.pseudo_boxes import find_pseudo_boxes, with_pseudo_boxes
 from yolo9000.models.refiner_loss import refiner_loss
-from yolo9000.modules.base import TreeMethod, TreeSettings
-from yolo9000.specs import Design, DetectorSpec
+from yolo9000.modules.base import TreeMethod, TreeSettings, warn_of_leaves_without_images
+from yolo9000.names.detector import NamedDetector
+from yolo9000.names.encoders import STAGE, NameEncoders
+from yolo9000.names.placement import AddedClasses, add_classes, name_untrained_nodes, untrained_nodes
+from yolo9000.specs import Design, DetectorSpec, NameSpec, TreeSpec
+from yolo9000.wordtree import WordTree
 
 VOTING_REACH = 12  # cells
+LEAST_F1 = 0.05  # below it, the best threshold is a matter of chance, and none is stored
 FEATURES_TIME_SHARE = 0.45  # of `trainer.max_minutes`, at most
 
 AnchorCount = Annotated[int, Field(ge=1, le=32)]
@@ -54,11 +66,13 @@ class Yolo9000Settings(TreeSettings):
     start_objectness: Annotated[float, Field(gt=0, lt=1)] | None
     neck: NeckSettings | None
     loss: LossSettings
+    text_model: str | None = None
 
 
 class Yolo9000(TreeMethod[Detector]):
     """With a frozen backbone, batches hold its cached maps in place of images."""
 
+    has_long_stages = False
     spec_type = DetectorSpec
     spec: DetectorSpec
     settings: Yolo9000Settings
@@ -68,6 +82,7 @@ class Yolo9000(TreeMethod[Detector]):
         self.settings = Yolo9000Settings(**settings)
         self._has_time_for_cache = True
         self._cache_is_full = False
+        self._added_classes: AddedClasses | None = None
 
     # Making the networks.
 
@@ -81,8 +96,10 @@ class Yolo9000(TreeMethod[Detector]):
                 "colours. Leave it out, or set model.frozen=false."
             )
         design = self._design()
+        tree_spec = self.survey_tree(data)
         return DetectorSpec(
-            **dict(self.survey_tree(data)),
+            **dict(tree_spec),
+            names=self._survey_names(tree_spec),
             box_classes=data.boxes.train.box_classes(),
             category_ids=dict(data.category_ids),
             anchors=[list(anchor) for anchor in self._anchors(data)],
@@ -104,6 +121,9 @@ class Yolo9000(TreeMethod[Detector]):
         return anchors_for(data.boxes.train, self.settings.anchors, input_size, data.fit, self.context.seed)
 
     def assemble(self, datamodule: Any) -> None:
+        self.names = self.spec.names
+        if self._added_classes is not None:
+            self.names = add_classes(self.spec, self._added_classes, self.settings.text_model, self.cache)
         super().assemble(datamodule)
         if objectness := self.settings.start_objectness:
             # The errors of a random head would spoil a pretrained backbone, and take a short run long to unlearn.
@@ -123,6 +143,53 @@ class Yolo9000(TreeMethod[Detector]):
         if self.settings.optimizer.name == "sgd" and not self.settings.frozen:
             self.model.backbone.prepare_for_sgd()
             self.restart_average()
+
+    # Name-only classes. They play no part in training, and join the network for the test.
+
+    def add_classes(self, classes: AddedClasses) -> None:
+        self._added_classes = classes
+
+    def _survey_names(self, spec: TreeSpec) -> NameSpec | None:
+        """Only a tree that the user wrote asks for name-only classes."""
+        text_model = self.settings.text_model
+        is_users_tree = self.settings.tree not in (None, "none", "wordnet", "supercategory")
+        if not (text_model and is_users_tree and (nodes := untrained_nodes(spec.tree.build(), spec.trained_labels))):
+            warn_of_leaves_without_images(spec)
+            return None
+        if not has_transformers():
+            warn_of_leaves_without_images(spec, f"To find them from their names: {INSTALL_HINT}")
+            return None
+        classes = some_of(spec.tree.names[node] for node in nodes)
+        say(f"These classes have no training image, and are found from their names: {classes}.")
+        Siglip(text_model, self.cache).image_weights()  # a missing model should not come to light after training
+        return name_untrained_nodes(spec, text_model, self.cache)
+
+    @cached_property
+    def tree(self) -> WordTree:
+        return (self.names or self.spec).tree.build()
+
+    @property
+    def name_only_nodes(self) -> Collection[int]:
+        return set(self.names.name_only(self.spec.trained_labels)) if self.names and self.trainer.testing else ()
+
+    def stages(self) -> dict[str, Callable[[], Any]]:
+        names = self.spec.names
+        if names is None or self.checks_labels:
+            return {}
+        return {STAGE: lambda: NameEncoders.of(names, None, self.cache, self.device).to_store()}
+
+    def _infer_with_names(self, names: NameSpec) -> None:
+        encoders = NameEncoders.of(names, self.results.get(STAGE), self.cache, self.device)
+        trained = self.ema_model.for_inference(self.compute_dtype)
+        network = NamedDetector(trained, self.spec.trained_labels, names, encoders, self.compute_dtype)
+        self.infer_with(network)
+        if self.feature_cache:
+            of_test = replace(self.frozen_features, splits=[self.data.boxes.test, self.data.labels.test])
+            maps = of_test.siglip_cache_at(self.input_size, network.siglip)
+            self._siglip_maps = maps.compute
+            if of_test.has_room_for(maps):
+                of_test.fill(maps, "SigLIP's features")
+                self._siglip_maps = maps.get
 
     # The cache of a frozen backbone's maps.
 
@@ -159,6 +226,8 @@ class Yolo9000(TreeMethod[Detector]):
     def on_test_start(self) -> None:
         super().on_test_start()
         self._fill_cache()
+        if self.names and not self.checks_labels:
+            self._infer_with_names(self.names)
 
     def _fit_features_into(self, seconds: float) -> None:
         """Lower an input size that the user has left to us, or else go without a cache."""
@@ -174,10 +243,7 @@ class Yolo9000(TreeMethod[Detector]):
 
     def _fill_cache(self) -> None:
         if self.feature_cache and not self._cache_is_full:
-            splits = [records for records in self.frozen_features.splits if len(records)]
-            for number, records in enumerate(splits, 1):
-                title = f"Features, part {number} of {len(splits)}"
-                self.feature_cache.fill(records, title, BATCH_SIZE[self.device.type])
+            self.frozen_features.fill(self.feature_cache, "Features")
             self._cache_is_full = True
 
     # Training and evaluation.
@@ -194,12 +260,21 @@ class Yolo9000(TreeMethod[Detector]):
             terms = self._loss_terms(output, targets)
         return self.total_loss(terms, output, targets)
 
+    @property
+    def _is_in_second_round(self) -> bool:
+        share = self.settings.loss.pseudo_boxes_from
+        return share is not None and self.global_step >= share * self.trainer.max_steps
+
     def _loss_terms(self, output: HeadOutput, targets: Targets) -> dict[str, Tensor]:
         early_steps = MAX_WARMUP_SHARE * self.trainer.max_steps
         match output, self.model.head:
             case AnchorFreeOutput() as output, AnchorFreeHead() as head:
                 start = max(0, 1 - self.global_step / early_steps)
-                terms = aligned_loss(output, head, targets, self.settings.loss, start)
+                pseudo_boxes = None
+                if len(targets.label_images) and self._is_in_second_round:
+                    pseudo_boxes = find_pseudo_boxes(output, head, targets)
+                    targets = with_pseudo_boxes(targets, pseudo_boxes)
+                terms = aligned_loss(output, head, targets, self.settings.loss, start, pseudo_boxes)
                 return terms | refiner_loss(output, head, targets, self.settings.loss)
             case AnchorOutput() as output, AnchorHead() as head:
                 prior_steps = self.settings.loss.prior_images / self.trainer.datamodule.batch_size
@@ -209,14 +284,18 @@ class Yolo9000(TreeMethod[Detector]):
         raise TypeError(f"There is no loss for {type(output).__name__}")
 
     def evaluate_boxes(
-        self, split: Split, records: Records, predictions: list[ImagePrediction], label_outcomes: list[Outcomes]
+        self, split: Split, records: Records, predictions: list[ImagePrediction], label_scores: LabelScores | None
     ) -> Evaluation:
         classes = self.scored_classes["boxes"]
         detections = Candidates.join([prediction.detections for prediction in predictions])
         scores = DetectionEvaluator(records, detections, classes, self.data.protocol).score()
         metrics = in_split(split, scores.all_metrics())
         if split == "test":
-            tree = self.model.head.tree.of_classes(self.nodes[label] for label in classes)
+            ap50 = {**(label_scores.ap50 if label_scores else {}), **scores.ap50}
+            name_only = self.name_only_nodes
+            if of_names := [value for label, value in ap50.items() if self.nodes[label] in name_only]:
+                metrics["test/map50_name_only"] = statistics.fmean(of_names)
+            tree = self.tree.of_classes(self.nodes[label] for label in classes)
             box_counts = self.data.boxes.train.box_counts() if self.has_own_training_images else {}
             training = describe_training(self.data, self.input_size, self.settings.evaluation, box_counts)
             return Evaluation(metrics, [], []).before(
@@ -224,7 +303,8 @@ class Yolo9000(TreeMethod[Detector]):
             )
 
         # Label-only images have a say, since their classes score lower and would otherwise never be shown.
-        threshold = best_threshold(Outcomes.of(scores.errors), *label_outcomes)
+        label_outcomes = [label_scores.outcomes] if label_scores else []
+        threshold = best_threshold(Outcomes.of(scores.errors), *label_outcomes, least_f1=LEAST_F1)
         self.spec = self.spec.model_copy(update={"threshold": threshold})  # the checkpoint that follows stores it
         if threshold is None or not self.trainer.is_global_zero:
             return Evaluation(metrics, [], [])
@@ -235,16 +315,26 @@ class Yolo9000(TreeMethod[Detector]):
         self.spec = self.spec.model_copy(update={"threshold": checkpoint.spec.get("threshold")})
 
     def output_for(self, batch: EvalBatch) -> HeadOutput:
-        detector = self.inference.network
-        return detector.detect(self._features(batch, detector))
+        if not self.feature_cache:
+            return super().output_for(batch)
+        records = getattr(self.data, batch.source).test
+        return self._detect(Features(batch.images, batch.thumbnails), map(records.path, batch.rows))
 
     def output_for_file(self, path: Path, image: Tensor) -> HeadOutput:
         if not self.feature_cache:
             return super().output_for_file(path, image)
         features = self.inputs_for_batches().cached_batch([path])
-        return self.inference.network.detect(move_data_to_device(features, self.device))
+        return self._detect(move_data_to_device(features, self.device), [path])
 
-    def _features(self, batch: TrainBatch | EvalBatch, encoder: Detector) -> Features:
+    def _detect(self, features: Features, test_files: Iterable[Path]) -> HeadOutput:
+        """From cached features. Only name-only classes read the files."""
+        network = self.inference.network
+        if isinstance(network, NamedDetector):
+            maps = np.stack(list(self._siglip_maps(list(test_files))))
+            return network.detect(features, torch.from_numpy(maps).to(self.device))
+        return cast(Detector, network).detect(features)
+
+    def _features(self, batch: TrainBatch, encoder: Detector) -> Features:
         return Features(batch.images, batch.thumbnails) if self.feature_cache else encoder.features(batch.images)
 
 

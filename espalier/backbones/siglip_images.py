@@ -1,0 +1,93 @@
+"""The image encoder of SigLIP 2, a model that embeds images and texts in one space (Tschannen et al., 2025).
+
+It is built from timm's layers, so a model that ships it needs neither `transformers` nor the text encoder.
+"""
+
+from typing import Any, NamedTuple, Self
+
+import torch
+from timm.layers import resample_abs_pos_embed
+from timm.models.vision_transformer import VisionTransformer
+from torch import Tensor
+from torch.nn import functional as F
+
+from espalier.backbones.base import Backbone, as_input
+from espalier.backbones.dense import use_onednn_linear
+from espalier.backbones.initialising import without_random_weights
+
+
+class SiglipWeights(NamedTuple):
+    """All that makes the encoder."""
+
+    tensors: dict[str, Tensor]  # in float16, under timm's names
+    heads: int  # of the attention
+
+
+class SiglipImages(Backbone):
+    """It squashes every image to a square, as SigLIP's training did.
+
+    Args:
+        stored: The weights.
+        size: The side of that square. It may be larger than SigLIP's own.
+    """
+
+    def __init__(self, stored: SiglipWeights, size: int) -> None:
+        super().__init__(weights=None)
+        tensors = {name: tensor.float() for name, tensor in stored.tensors.items()}
+        self.channels, _, self.stride, _ = tensors["patch_embed.proj.weight"].shape
+        self.cells = size // self.stride
+        self.size = self.cells * self.stride
+        tensors["pos_embed"] = resample_abs_pos_embed(tensors["pos_embed"], [self.cells] * 2, num_prefix_tokens=0)
+        with without_random_weights():
+            self.model = VisionTransformer(
+                img_size=self.size,
+                patch_size=self.stride,
+                embed_dim=self.channels,
+                depth=sum(name.endswith(".attn.qkv.weight") for name in tensors),
+                num_heads=stored.heads,
+                mlp_ratio=len(tensors["attn_pool.mlp.fc1.bias"]) / self.channels,
+                act_layer="gelu_tanh",
+                global_pool="map",
+                class_token=False,
+                num_classes=0,
+            )
+        self.model.load_state_dict(tensors, assign=True)
+        self.eval().requires_grad_(False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        squares = F.interpolate(images.float(), (self.size, self.size), mode="bilinear", antialias=True)
+        tokens = self.model.forward_features((2 * squares - 1).to(images.dtype))
+        return tokens.mT.unflatten(2, (self.cells, self.cells))
+
+    def maps(self, images: Tensor) -> Tensor:
+        """From RGB images (B, H, W, 3) with values up to 255, to maps (B, cells, cells, channels)."""
+        return self(as_input(images, self)).permute(0, 2, 3, 1)
+
+    def embed_means(self, means: Tensor) -> Tensor:
+        """From means (..., channels) over parts of a map to unit vectors, which can be compared with those of texts.
+
+        This is SigLIP's attention pooling with even weights. Its own favour a few cells that describe the whole image.
+        """
+        pool: Any = self.model.attn_pool
+        values = F.linear(means.to(pool.kv.bias.dtype), pool.kv.weight[self.channels :], pool.kv.bias[self.channels :])
+        pooled = pool.proj(values)
+        return F.normalize((pooled + pool.mlp(pool.norm(pooled))).float(), dim=-1)
+
+    def fused(self, dtype: torch.dtype) -> Self:
+        fused = super().fused(dtype)
+        use_onednn_linear(fused)
+        return fused
+
+
+def box_means(maps: Tensor, boxes: Tensor) -> Tensor:
+    """The mean (B, M, C) of maps (B, H, W, C) in boxes (B, M, 4), which are x1, y1, x2, y2 in fractions of a map."""
+    rows = _shares(boxes[..., 1::2], maps.shape[1])
+    columns = _shares(boxes[..., 0::2], maps.shape[2])
+    return (rows[..., None] * columns[..., None, :]).flatten(2) @ maps.flatten(1, 2).float()
+
+
+def _shares(spans: Tensor, cells: int) -> Tensor:
+    """How each span (..., 2) divides among the cells of a line."""
+    edges = torch.arange(cells + 1, device=spans.device) / cells
+    lengths = torch.minimum(spans[..., 1:], edges[1:]) - torch.maximum(spans[..., :1], edges[:-1])
+    return F.normalize(lengths.clamp(min=0), p=1, dim=-1)
