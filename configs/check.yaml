@@ -11,8 +11,8 @@
 # own data, unless you name other data as you would for `espalier eval`. Your files are never changed.
 
 # A model cannot judge the labels that it has learnt. So those images are dealt into folds, and a new model is trained
-# for each fold on the other images. Together they take as many steps as the checkpoint; trainer.max_steps sets the
-# steps of each. With 0, only the images that the checkpoint has not seen are checked.
+# for each fold on the other images. Each takes as many epochs as the checkpoint, unless trainer.max_steps sets its
+# steps. With 0, only the images that the checkpoint has not seen are checked.
 folds: 3
 
 # If you name no experiment, these settings are tried in turn, until one finds its kind of data: boxes, tags or labels.

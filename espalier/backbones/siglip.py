@@ -71,17 +71,18 @@ class Siglip:
 
     def embed(self, texts: Sequence[str]) -> Tensor:
         """A unit vector for each text, (texts, channels), in float16."""
-        texts = [text.lower() for text in texts]  # as SigLIP has learnt them
+        # SigLIP has learnt from lower case.
+        distinct, rows = np.unique([text.lower() for text in texts], return_inverse=True)
 
         def encode(missing: list[int]) -> Iterator[np.ndarray]:
             with progress(None, "Embedding names", total=len(missing), unit="name") as bar:
                 for positions in batched(missing, TEXTS_AT_ONCE, strict=False):
-                    vectors = self._encode([texts[position] for position in positions])
+                    vectors = self._encode(distinct[list(positions)].tolist())
                     bar.update(len(positions))
                     yield from vectors
 
-        contents = [hashlib.sha256(text.encode()).hexdigest()[:32] for text in texts]
-        return torch.from_numpy(np.stack(self.cache.arrays("texts", self._key, contents, encode)))
+        contents = [hashlib.sha256(text.encode()).hexdigest()[:32] for text in distinct]
+        return torch.from_numpy(np.stack(self.cache.arrays("texts", self._key, contents, encode))[rows])
 
     @cached_property
     def _key(self) -> object:

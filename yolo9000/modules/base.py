@@ -57,7 +57,7 @@ class TreeSettings(Settings):
 class Inference:
     """What is made anew from the weights before each evaluation. It is no `nn.Module`, so checkpoints leave it out."""
 
-    network: TreeNetwork
+    networks: Mapping[Source, TreeNetwork]
     options: Mapping[Source, Options]
     visualiser: Visualiser
 
@@ -185,28 +185,32 @@ class TreeMethod[Network: TreeNetwork](Method):
     # Validation and test.
 
     def prepare_inference(self) -> None:
-        self.infer_with(self.ema_model.for_inference(self.compute_dtype))
+        network = self.ema_model.for_inference(self.compute_dtype)
+        self.infer_with({"boxes": network, "labels": network})
 
-    def infer_with(self, network: TreeNetwork) -> None:
+    def infer_with(self, networks: Mapping[Source, TreeNetwork]) -> None:
         options = {}
         for source, classes in self.scored_classes.items():
             if classes:
                 nodes = [self.nodes[label] for label in classes]
-                options[source] = evaluation_options(self.settings.evaluation, network.head, nodes, self._most_objects)
+                head = networks[source].head
+                options[source] = evaluation_options(self.settings.evaluation, head, nodes, self._most_objects)
         threshold = self.spec.threshold if isinstance(self.spec, DetectorSpec) else None
-        visualiser = Visualiser(network, self.output_for_file, self.nodes, self.input_size, self.data.fit, threshold)
-        self.inference = Inference(network, options, visualiser)
+        visualiser = Visualiser(
+            networks["labels"], self.output_for_file, self.nodes, self.input_size, self.data.fit, threshold
+        )
+        self.inference = Inference(networks, options, visualiser)
 
     def output_for_file(self, path: Path, image: Tensor) -> HeadOutput:
-        """For one image of the data, which is given both as its file and as the network's input (1, H, W, 3)."""
-        return self.inference.network(image.to(self.device))
+        """For one label-only image, which is given both as its file and as the network's input (1, H, W, 3)."""
+        return self.inference.networks["labels"](image.to(self.device))
 
     def output_for(self, batch: EvalBatch) -> HeadOutput:
-        return self.inference.network(batch.images)
+        return self.inference.networks[batch.source](batch.images)
 
     def infer(self, batch: EvalBatch) -> dict[ImageKey, ImagePrediction]:
-        options = self.inference.options[batch.source]
-        predictions = predict_images(self.output_for(batch), self.inference.network.head, options, batch)
+        head = self.inference.networks[batch.source].head
+        predictions = predict_images(self.output_for(batch), head, self.inference.options[batch.source], batch)
         return {(batch.source, row): prediction for row, prediction in zip(batch.rows, predictions, strict=True)}
 
     def evaluate(self, split: Split, predictions: dict[ImageKey, ImagePrediction]) -> Evaluation:

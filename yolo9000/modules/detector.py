@@ -43,7 +43,7 @@ from yolo9000.models.loss import LossSettings, region_loss
 from yolo9000.models.neck import NeckSettings
 from yolo9000.models.pseudo_boxes import find_pseudo_boxes, with_pseudo_boxes
 from yolo9000.models.refiner_loss import refiner_loss
-from yolo9000.modules.base import TreeMethod, TreeSettings, warn_of_leaves_without_images
+from yolo9000.modules.base import Source, TreeMethod, TreeSettings, warn_of_leaves_without_images
 from yolo9000.names.detector import NamedDetector
 from yolo9000.names.encoders import STAGE, NameEncoders
 from yolo9000.names.placement import AddedClasses, add_classes, name_untrained_nodes, untrained_nodes
@@ -181,11 +181,14 @@ class Yolo9000(TreeMethod[Detector]):
     def _infer_with_names(self, names: NameSpec) -> None:
         encoders = NameEncoders.of(names, self.results.get(STAGE), self.cache, self.device)
         trained = self.ema_model.for_inference(self.compute_dtype)
-        network = NamedDetector(trained, self.spec.trained_labels, names, encoders, self.compute_dtype)
-        self.infer_with(network)
+        named = NamedDetector(trained, self.spec.trained_labels, names, encoders, self.compute_dtype)
+        # Box images need SigLIP only if they are scored for such a class.
+        boxes_need_names = any(named.head.is_name_only[self.nodes[label]] for label in self.scored_classes["boxes"])
+        self.infer_with({"boxes": named if boxes_need_names else trained, "labels": named})
         if self.feature_cache:
-            of_test = replace(self.frozen_features, splits=[self.data.boxes.test, self.data.labels.test])
-            maps = of_test.siglip_cache_at(self.input_size, network.siglip)
+            splits = [self.data.labels.test, *([self.data.boxes.test] if boxes_need_names else [])]
+            of_test = replace(self.frozen_features, splits=splits)
+            maps = of_test.siglip_cache_at(self.input_size, named.siglip)
             self._siglip_maps = maps.compute
             if of_test.has_room_for(maps):
                 of_test.fill(maps, "SigLIP's features")
@@ -318,17 +321,17 @@ class Yolo9000(TreeMethod[Detector]):
         if not self.feature_cache:
             return super().output_for(batch)
         records = getattr(self.data, batch.source).test
-        return self._detect(Features(batch.images, batch.thumbnails), map(records.path, batch.rows))
+        return self._detect(batch.source, Features(batch.images, batch.thumbnails), map(records.path, batch.rows))
 
     def output_for_file(self, path: Path, image: Tensor) -> HeadOutput:
         if not self.feature_cache:
             return super().output_for_file(path, image)
         features = self.inputs_for_batches().cached_batch([path])
-        return self._detect(move_data_to_device(features, self.device), [path])
+        return self._detect("labels", move_data_to_device(features, self.device), [path])
 
-    def _detect(self, features: Features, test_files: Iterable[Path]) -> HeadOutput:
+    def _detect(self, source: Source, features: Features, test_files: Iterable[Path]) -> HeadOutput:
         """From cached features. Only name-only classes read the files."""
-        network = self.inference.network
+        network = self.inference.networks[source]
         if isinstance(network, NamedDetector):
             maps = np.stack(list(self._siglip_maps(list(test_files))))
             return network.detect(features, torch.from_numpy(maps).to(self.device))
