@@ -14,7 +14,7 @@ rules:
     because: that head has no kernel
   - when: data.labels_per_box
     is: 0
-    idle: [data.max_label_classes]
+    idle: [data.max_label_classes, model.teacher]
     because: no label-only images are read
   - when: model.tree
     is: none

@@ -28,6 +28,7 @@ from espalier.loading.data_sets import Split
 from espalier.loading.inputs import BatchInputs
 from espalier.records import Records
 from espalier.report.sections import Evaluation
+from espalier.settings.validation import AddedClasses
 from espalier.stages import StageState, running_stage
 from espalier.training.context import RunContext
 from espalier.training.loss_meter import LossMeter
@@ -47,7 +48,6 @@ class Method(LightningModule):
 
     takes_steps = True  # of gradient training
     scoring_cost = 1.0  # about how many images could be trained on while one is scored, for `trainer.max_minutes`
-    has_long_stages = True  # if it has any. Then it refuses `trainer.max_minutes`
     spec_type: type[Spec] | None = None  # without one, the spec is a dict of plain data
 
     trainer: Any
@@ -59,7 +59,7 @@ class Method(LightningModule):
 
     def __init__(self) -> None:
         super().__init__()
-        self.results: dict[str, Any] = {}  # of the finished stages, by their names
+        self.results: dict[str, Any] = {}  # of the finished stages, by their names. Checkpoints store them
         self.losses = LossMeter()
         self._room_is_checked = False
         self._predictions: dict[Any, Any] = {}
@@ -110,7 +110,7 @@ class Method(LightningModule):
         """Take what fits from the checkpoint that `init_from` names."""
         self.load_weights(checkpoint)
 
-    def add_classes(self, classes: str | list[str]) -> None:
+    def add_classes(self, classes: AddedClasses) -> None:
         """Take the setting `add_classes` of `eval`. It is called before `assemble`."""
         raise UserError("add_classes would have no effect: only a YOLO9000 detector finds classes from their names.")
 

@@ -19,4 +19,6 @@ def write_tiny_siglip(folder):
     vision = {"image_size": 96, "patch_size": 32}
     torch.manual_seed(0)
     model = transformers.SiglipModel(transformers.SiglipConfig(text_config=sizes | text, vision_config=sizes | vision))
+    for layer in (model.text_model.head, model.vision_model.head.mlp.fc2):
+        layer.bias.data += 5  # every image then resembles every text, and each class gets a fair probability
     model.half().float().save_pretrained(folder)

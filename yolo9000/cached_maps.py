@@ -89,6 +89,14 @@ class FrozenFeatures:
         for number, records in enumerate(splits, 1):
             features.fill(records, f"{title}, part {number} of {len(splits)}", batch_size)
 
+    def reader(self, features: FeatureCache, title: str) -> Callable[[list[Path]], Tensor]:
+        """A function that gives the arrays of a batch of images: from the cache, if there is room to fill it."""
+        read = features.compute
+        if self.has_room_for(features):
+            self.fill(features, title)
+            read = features.get
+        return lambda paths: torch.from_numpy(np.stack(list(read(paths))))
+
     def has_room_for(self, features: FeatureCache) -> bool:
         needed = missing_bytes(self.cache, [features.cached_array], self.splits)
         free = self.cache.free_bytes()

@@ -8,7 +8,7 @@ import torch
 from pydantic import ConfigDict, PositiveInt
 
 from espalier.errors import UserError, some_of
-from espalier.settings.validation import Fraction, InputSize, Settings
+from espalier.settings.validation import AddedClasses, Fraction, InputSize, Settings, Text
 from yolo9000.decoding import ALWAYS_DESCEND, ClassScorer
 from yolo9000.models.head import TreeHead
 from yolo9000.postprocess import Options
@@ -45,8 +45,8 @@ class DetectorSettings(Settings):
     leaves: bool
     depth: PositiveInt | None
     classes: list[str] | str | None
-    add_classes: tuple[str, ...] | str | None
-    text_model: str | None
+    add_classes: AddedClasses | None
+    text_model: Text | None
 
 
 class DataLabels(NamedTuple):
@@ -123,7 +123,8 @@ def _with_rules_of_eval(options: Options) -> Options:
 
 def _default_nms(settings: DetectorSettings, head: TreeHead) -> Literal["objects", "classes"]:
     """Without a tree, a detector behaves as it does in darknet."""
-    if settings.as_eval or (head.trained_tree.is_flat and not settings.classes):
+    descends = not head.tree.is_flat and (settings.leaves or settings.depth)
+    if settings.as_eval or (head.trained_tree.is_flat and not settings.classes and not descends):
         return "classes"
     return "objects"
 

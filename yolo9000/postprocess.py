@@ -133,16 +133,18 @@ def _one_box_per_object(
 ) -> list[TreeDetections]:
     candidates = suppress_across_classes(candidates, options.nms_iou)
     if options.classes is None:
-        paths = descend(head, candidates.embeddings, options.tree_threshold, options.depth)
+        embeddings = head.for_descent(candidates.embeddings, options.threshold / head.confidence(candidates.objectness))
+        paths = descend(head, embeddings, options.tree_threshold, options.depth)
         classes, _ = paths.ends()
     else:
         candidates, classes, paths = _choose_among_classes(candidates, head, options.classes, options)
-    _, probabilities = paths.ends()
+    nodes, probabilities = paths.ends()
+    is_listed = head.may_show(candidates.embeddings, nodes[:, None])[:, 0].cpu()
     scores = head.confidence(candidates.objectness).double() * probabilities
     batch = _on_cpu(TreeDetections(candidates.boxes, candidates.objectness, scores, classes, paths))
 
     images = candidates.images.cpu()
-    passes = batch.scores.round(decimals=SCORE_DECIMALS) >= options.threshold
+    passes = is_listed & (batch.scores.round(decimals=SCORE_DECIMALS) >= options.threshold)
     detections = []
     for image in range(image_count):
         rows = (passes & (images == image)).nonzero()[:, 0]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, cast
 
 import torch
@@ -11,10 +12,10 @@ from torch import Tensor
 
 from espalier.checkpoints.checkpoint import Checkpoint
 from espalier.inference.exporter import Exporter
-from espalier.io.cache import Cache
+from espalier.io.cache import Cache, file_stamp
 from espalier.predictions import DetectedObject, Prediction
 from espalier.predictor import InferenceContext, Predictor
-from espalier.settings.validation import Fraction, InputSize, Settings
+from espalier.settings.validation import AddedClasses, Fraction, InputSize, Settings
 from espalier.vision.darknet_letterbox import darknet_letterbox
 from espalier.vision.images import DecodedImage
 from espalier.vision.transforms import ResizeTransform, batchable_groups, resize_all
@@ -25,8 +26,9 @@ from yolo9000.models.detector import Detector
 from yolo9000.models.head import HeadOutput
 from yolo9000.models.network import TreeNetwork
 from yolo9000.names.detector import NamedDetector
-from yolo9000.names.encoders import STAGE, NameEncoders
-from yolo9000.names.placement import AddedClasses, add_classes
+from yolo9000.names.encoders import RESULT, NameEncoders
+from yolo9000.names.placement import add_classes
+from yolo9000.names.words import Dictionary
 from yolo9000.networks import load_network
 from yolo9000.options import NO_TREE_TO_DESCEND, DataLabels, DetectorSettings, prediction_options, unused_settings
 from yolo9000.postprocess import Options, postprocess
@@ -90,7 +92,6 @@ class Yolo9000Predictor(TreePredictor[DetectorSpec]):
 
     def load(self, checkpoint: Checkpoint, context: InferenceContext) -> None:
         super().load(checkpoint, context)
-        self.category_ids = self.spec.category_ids
         self._trained = cast(Detector, self.network)
         self._network_with = lru_cache(maxsize=1)(self._with_names)  # a call may repeat the classes of the last
 
@@ -98,27 +99,33 @@ class Yolo9000Predictor(TreePredictor[DetectorSpec]):
         self.settings = DetectorSettings(**options)
         self._configure_size(self.settings.size)
         added = self.settings.add_classes
-        self.network, name_only = self._network_with(added, self.settings.text_model)
+        file_version = tuple(file_stamp(Path(added).expanduser())) if isinstance(added, str) else ()
+        self.network, name_only = self._network_with(added, self.settings.text_model, file_version)
         self.tree = self.network.head.tree
         self.labels = self.tree.names
         spec = self.spec
         labels = DataLabels(spec.nodes, spec.untrained_labels, spec.box_classes, spec.threshold, name_only)
         self.options = prediction_options(self.settings, self.network.head, labels)
-        self.box_classes = [*spec.box_classes, *(self.tree.ids[node] for node in name_only if added)]
 
-    def _with_names(self, added: AddedClasses | None, text_model: str | None) -> tuple[TreeNetwork, list[int]]:
+        new_classes = [self.tree.unique_name(node) for node in name_only]
+        self.box_classes = [*spec.box_classes, *new_classes]
+        self.category_ids = _with_new_ids(spec, new_classes) if new_classes else spec.category_ids
+
+    def _with_names(
+        self, added: AddedClasses | None, text_model: str | None, _file_version: object
+    ) -> tuple[TreeNetwork, list[int]]:
         """The network, and the nodes of its name-only classes."""
-        spec = self.spec
-        names = spec.names
+        names = self.spec.names
         cache = Cache()
         if added is not None:
-            names = add_classes(spec, added, text_model or self.checkpoint.config["model"].get("text_model"), cache)
+            config = self.checkpoint.config
+            dictionary = Dictionary(cache, Path(config["data"].get("root") or ""))
+            names = add_classes(self.spec, added, text_model or config["model"].get("text_model"), dictionary)
         if names is None:
             return self._trained, []
-        stored = self.checkpoint.result(STAGE) if spec.names else None
-        encoders = NameEncoders.of(names, stored, cache, self.context.device)
-        network = NamedDetector(self._trained, spec.trained_labels, names, encoders, self.context.dtype)
-        return network, names.name_only(spec.trained_labels)
+        encoders = NameEncoders.of(names, self.checkpoint.results.get(RESULT), cache, self.context.device)
+        trained_labels = self.spec.trained_labels
+        return NamedDetector(self._trained, trained_labels, names, encoders), names.name_only(trained_labels)
 
     def unused_options(self) -> dict[str, str]:
         unused = unused_settings(self.options, self.tree)
@@ -148,12 +155,19 @@ class Yolo9000Predictor(TreePredictor[DetectorSpec]):
 
     def draw(self, image: DecodedImage, prediction: Prediction) -> Image.Image:
         classes = [self.tree.names[node] for node in self.spec.nodes.values()]
-        return draw_objects(image, prediction["objects"], classes)
+        return draw_objects(image, prediction["objects"], [*classes, *self.box_classes[len(self.spec.box_classes) :]])
 
     def _onnx_exporter(self) -> Exporter:
         from yolo9000.export.onnx_files import detector_exporter
 
         return detector_exporter(self)
+
+
+def _with_new_ids(spec: DetectorSpec, new_classes: Sequence[str]) -> dict[str, str]:
+    """COCO's category ids. The old classes keep those that they have without the new ones."""
+    ids = spec.category_ids or {name: str(number) for number, name in enumerate(sorted(spec.box_classes), start=1)}
+    highest = max((int(text) for text in ids.values() if text.isdecimal()), default=0)
+    return {name: str(number) for number, name in enumerate(new_classes, start=highest + 1)} | ids
 
 
 class ClassifierPredictor(TreePredictor[ClassifierSpec]):

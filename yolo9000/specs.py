@@ -1,5 +1,6 @@
 """The model specs of the detector and of the classifier: what they draw from their data, and checkpoints keep."""
 
+import os
 from collections.abc import Collection
 from typing import Literal, Self
 
@@ -33,10 +34,12 @@ class NameSpec(Spec):
     tree: StoredTree  # it starts with the nodes of the detector's own
     nodes: list[int]
     prompts: list[list[str]]  # for each of those nodes
+    by_synset: dict[str, int]  # the nodes that darknet's map gives to COCO's classes
 
     @classmethod
     def without_classes(cls, text_model: str, tree: StoredTree) -> Self:
-        return cls(text_model=text_model, tree=tree, nodes=[], prompts=[])
+        source = os.path.abspath(text_model) if os.path.isdir(text_model) else text_model
+        return cls(text_model=source, tree=tree, nodes=[], prompts=[], by_synset={})
 
     def name_only(self, trained_labels: Collection[int]) -> list[int]:
         return sorted(set(self.nodes) - set(trained_labels))

@@ -86,6 +86,15 @@ class WordTree:
         """All nodes with this id or name, in any letter case."""
         return self._by_word.get(plain_name(word), [])
 
+    def unique_name(self, node: int) -> str:
+        """The name, or the id if other nodes have that name too."""
+        return self.names[node] if self.called(self.names[node]) == [node] else self.ids[node]
+
+    def place(self, node: int) -> str:
+        """In words: `under dog`, or `a root`."""
+        parent = self.parents[node]
+        return f"under {self.names[parent]}" if parent >= 0 else "a root"
+
     def title(self, node: int) -> str:
         """The name, with the id if that differs: `dog <n02084071>`."""
         name = self.names[node]
@@ -144,9 +153,7 @@ class WordTree:
         return nodes
 
     def _id_and_place(self, node: int) -> str:
-        parent = self.parents[node]
-        place = f"under {self.names[parent]}" if parent >= 0 else "a root"
-        return f"{self.ids[node]} ({place})"
+        return f"{self.ids[node]} ({self.place(node)})"
 
     def _paths_from_roots(self) -> np.ndarray:
         parent_of = np.append(self.parents, -1)  # so that -1 is its own parent

@@ -44,7 +44,6 @@ model:
     class_scale: 1
     label_rule: objectness
     label_background: false
-    pseudo_boxes_from: 0.25
     # These apply only if you set model.anchors.
     spread: 0.1
     coordinates: giou

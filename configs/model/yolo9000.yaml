@@ -9,6 +9,7 @@ layer_decay: 1         # each twelfth of the backbone learns at this share of th
 start_objectness: 0.1  # a new head's boxes start as their anchors, with this objectness. null: at random, as in darknet
 neck: null             # layers between the backbone and the head: see experiment/yolo9000_fast.yaml
 text_model: null       # a SigLIP model, which finds the nodes of a tree file that have no image: see docs/names.md
+teacher: null          # an earlier run, which draws pseudo-boxes in the label-only images: see docs/names.md
 
 loss:
   positives: 1               # cells that an object or an image's label is assigned to, up to 9. Above 1, anchors' boxes vote
@@ -27,7 +28,6 @@ loss:
   label_rule: score          # the box that learns an image's label: score, objectness or largest
   label_objectness: 0.3      # that box's objectness is pulled up to this
   label_background: true     # the image's other boxes are trained as background
-  pseudo_boxes_from: null    # without anchors: after this share of the run, the image's best box becomes a target
 
 optimizer:
   name: sgd             # adamw, or muon: Muon for weight matrices, and AdamW for the rest

@@ -61,7 +61,7 @@ class TrainBatches(Dataset):
 
     def _example(self, draw: Draw, side: int) -> Example:
         rng = np.random.default_rng(draw.seed)
-        records = self.boxes if draw.has_boxes else self.labels
+        records = self.records_of(draw)
         record = records[draw.row]
 
         colour_change: ColourChange = UNCHANGED
@@ -79,9 +79,15 @@ class TrainBatches(Dataset):
             colour_change = self.augmentation.draw_colours(rng)
             image = transform.apply(pixels, side, self.fit)
 
-        corners, classes = self.objects_of(record if draw.has_boxes else record._replace(boxes=()))
+        corners, classes = self.objects_of(record if self.learns_boxes(draw) else record._replace(boxes=()))
         boxes = transform.to_canvas(corners, image_size)
         return self.finish(Example(image, colour_change, boxes, classes, self.label_of(draw), thumbnail), draw, rng)
+
+    def records_of(self, draw: Draw) -> Records:
+        return self.boxes if draw.has_boxes else self.inputs.pseudo_boxed or self.labels
+
+    def learns_boxes(self, draw: Draw) -> bool:
+        return draw.has_boxes or bool(self.inputs.pseudo_boxed and self.inputs.pseudo_boxed[draw.row].boxes)
 
     def objects_of(self, record: Record) -> tuple[np.ndarray, list[int]]:
         """The corners (N, 4) in pixels and the classes of the boxes that are not ignored."""
@@ -90,7 +96,7 @@ class TrainBatches(Dataset):
         return corners, [self.class_index[box.label] for box in objects]
 
     def label_of(self, draw: Draw) -> int | None:
-        return None if draw.has_boxes else self.class_index[self.labels[draw.row].labels[0]]
+        return None if self.learns_boxes(draw) else self.class_index[self.labels[draw.row].labels[0]]
 
     def finish(self, example: Example, draw: Draw, rng: np.random.Generator) -> Example:
         """After the user's own augmentation, and with only the boxes that will be trained on."""

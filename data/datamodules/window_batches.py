@@ -53,7 +53,7 @@ class WindowBatches(TrainBatches):
         cells = max(2, round(self.window * side / self.inputs.cell))
         grid = np.array([cells, cells])
         if not draw.has_boxes:
-            view = self._whole_image(draw.row, side, grid, rng)
+            view = self._whole_image(draw, side, grid, rng)
         elif rng.random() < self.augmentation.mosaic:
             view = self._mosaic(draw.row, side, grid, rng)
         else:
@@ -86,10 +86,11 @@ class WindowBatches(TrainBatches):
         tiles = [self._window(row, side, np.array(tile), rng) for row, tile in zip(rows, tile_grids, strict=True)]
         return tiles[0].joined(tiles[1], X).joined(tiles[2].joined(tiles[3], X), Y)
 
-    def _whole_image(self, row: int, side: int, grid: np.ndarray, rng: np.random.Generator) -> View:
+    def _whole_image(self, draw: Draw, side: int, grid: np.ndarray, rng: np.random.Generator) -> View:
         """A label-only image, shrunk to about the window, since its object may be anywhere."""
-        view, _ = self._view(self.labels, row, side)
-        view = view._replace(boxes=view.boxes[:0], classes=view.classes[:0])
+        view, _ = self._view(self.records_of(draw), draw.row, side)
+        if not self.learns_boxes(draw):
+            view = view._replace(boxes=view.boxes[:0], classes=view.classes[:0])
         return view.window(grid, grid.max() / view.grid.max() * self._draw_zoom(rng), view.grid / 2)
 
     def _draw_zoom(self, rng: np.random.Generator) -> np.ndarray:

@@ -58,6 +58,11 @@ class Siglip:
     cache: Cache
     device: torch.device | str = "cpu"
 
+    def fetch(self) -> None:
+        """Download both encoders. The text encoder stays in the hub's own cache."""
+        self.image_weights()
+        self._encode(["a photo"])
+
     def image_weights(self) -> SiglipWeights:
         def convert(folder: Path) -> None:
             model = self._load("SiglipVisionModel")
@@ -111,7 +116,7 @@ class Siglip:
         transformers.logging.disable_progress_bar()
         try:
             return getattr(transformers, class_name).from_pretrained(self.source)
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, RuntimeError) as error:
             reason = str(error).strip().partition("\n")[0]
             raise UserError(f"Cannot load the text-image model {self.source}: {reason}") from error
 

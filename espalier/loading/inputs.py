@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from espalier.loading.feature_cache import FeatureCache
+from espalier.records import Records
 
 THUMBNAIL_CELL = 8  # the side of a cell in a thumbnail, in pixels
 THUMBNAIL_CHANNELS = 3 * THUMBNAIL_CELL**2  # that a cell's pixels take up in the cache
@@ -30,6 +31,13 @@ class Features(NamedTuple):
         pixels = F.pixel_unshuffle(self.thumbnails.movedim(-1, -3), THUMBNAIL_CELL).movedim(-3, -1)
         return torch.cat([self.maps.float(), pixels], dim=-1)
 
+    @classmethod
+    def unpacked(cls, packed: Tensor, with_thumbnails: bool) -> Features:
+        if not with_thumbnails:
+            return cls(packed, None)
+        pixels = packed[..., -THUMBNAIL_CHANNELS:].movedim(-1, -3)
+        return cls(packed[..., :-THUMBNAIL_CHANNELS], F.pixel_shuffle(pixels, THUMBNAIL_CELL).movedim(-3, -1))
+
 
 class BatchInputs(NamedTuple):
     """What a method asks of the batches of joint training."""
@@ -38,17 +46,13 @@ class BatchInputs(NamedTuple):
     cell: int = 32  # with `data.fit=area`, an input's sides are multiples of this
     cache: FeatureCache | None = None  # its arrays stand in for the images
     with_thumbnails: bool = False  # whether those arrays hold them
+    pseudo_boxed: Records | None = None  # the label-only training images. Those with boxes count as box images
 
     def cached_features(self, path: Path) -> Features:
         """Those of one image."""
         assert self.cache is not None
         (array,) = self.cache.get([path])
-        packed = torch.from_numpy(array)
-        if not self.with_thumbnails:
-            return Features(packed, None)
-        pixels = packed[..., -THUMBNAIL_CHANNELS:].movedim(-1, 0)
-        thumbnail = F.pixel_shuffle(pixels, THUMBNAIL_CELL).movedim(0, -1)
-        return Features(packed[..., :-THUMBNAIL_CHANNELS], thumbnail)
+        return Features.unpacked(torch.from_numpy(array), self.with_thumbnails)
 
     def cached_batch(self, paths: list[Path]) -> Features:
         """Those of several images, whose maps have the same shape."""

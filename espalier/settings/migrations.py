@@ -91,7 +91,6 @@ def _model_from_2(model: Config) -> None:
         add_missing(model["optimizer"], small_batch_power=1)
         add_missing(model, custom_loss=None)
     if name == "model/yolo9000":
-        add_missing(model, start_objectness=None, layer_decay=1, text_model=None)
-        add_missing(model["loss"], pseudo_boxes_from=None)
+        add_missing(model, start_objectness=None, layer_decay=1, text_model=None, teacher=None)
         if model["neck"]:
             add_missing(model["neck"], depths=1, fine_width=None)

@@ -16,7 +16,16 @@ from espalier.settings.components import Config, shipped_config
 from espalier.settings.migrations import FORMAT_VERSION, migrate_config
 
 DATA_KEYS = ("data.root", "data.boxes", "data.labels", "data.detections")
-PATH_KEYS = (*DATA_KEYS, "detections", "model.tree", "backbone.weights", "backbone.cfg", "init_from", "cache.dir")
+PATH_KEYS = (
+    *DATA_KEYS,
+    "detections",
+    "model.tree",
+    "model.teacher",
+    "backbone.weights",
+    "backbone.cfg",
+    "init_from",
+    "cache.dir",
+)
 PACKAGE_CURE = "The very first line of an experiment's file must be: # @package _global_"
 _NOT_PATHS = (None, "none", "pretrained", "wordnet", "supercategory")
 OmegaConf.register_resolver("file_text", lambda path: read_text(Path(str(path)).expanduser()), replace=True)

@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt
 
 from espalier.distributed.devices import choose_accelerator, choose_precision
 from espalier.settings.components import Config
-from espalier.settings.validation import Settings, naming_keys
+from espalier.settings.validation import AddedClasses, Settings, naming_keys
 
 AUTO_EPOCHS_OF_ONE_STEP = 600
 FEWEST_AUTO_EPOCHS = 6
@@ -61,6 +61,7 @@ class RunSettings(Settings):
     recipe: Literal["full", "sample"]
     seed: Annotated[int, Field(ge=0, lt=2**32, strict=True)]
     init_from: str | None = None  # an evaluation has none
+    add_classes: AddedClasses | None = None  # only an evaluation has them
     run: FolderSettings
     cache: FolderSettings
     trainer: TrainerSettings

@@ -1,15 +1,24 @@
 """Typed views of config groups. The YAML files hold the values; these hold the ranges."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from espalier.errors import UserError
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 InputSize = Annotated[int, Field(ge=64, le=4096, multiple_of=32)]
+
+
+def _as_text(value: object) -> object:
+    return str(value) if isinstance(value, os.PathLike | int) and not isinstance(value, bool) else value
+
+
+Text = Annotated[str, BeforeValidator(_as_text)]  # a path or a whole number counts as text
+AddedClasses = Text | tuple[Text, ...]  # one name, a file, or several names
 
 
 class Settings(BaseModel):

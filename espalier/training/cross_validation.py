@@ -42,6 +42,7 @@ def _predict_part(
     config: Config, checkpoint: Checkpoint, fold: int | None, fold_count: int, scratch: RunFolder
 ) -> list[HeldOut]:
     method = build_method(config)
+    method.checks_labels = True
     settings = method.context.settings
     settings.check_hardware()
     seed_everything(settings.seed, verbose=False)
@@ -62,6 +63,5 @@ def _predict_part(
         method.load_pretrained()
         if trainer.max_steps:
             fit(trainer, method, data, resumed=None)
-    method.checks_labels = True
     trainer.test(method, datamodule=data, verbose=False)
     return method.held_out

@@ -72,7 +72,7 @@ def _train(method: Method, folder: RunFolder, resumed: Checkpoint | None) -> Non
     trainer = make_trainer(settings.trainer, folder, data, callbacks, loggers, method.takes_steps)
 
     method.set_up(data, resumed)
-    if minutes and method.has_long_stages and method.stages():
+    if minutes and method.stages():
         raise UserError("trainer.max_minutes cannot shorten the stages that this method ends with. Leave it out.")
     if init_from:
         method.start_from(init_from)
@@ -134,8 +134,8 @@ def evaluate(config: Config, checkpoint: Checkpoint, split: Split) -> RunFolder:
     with RunFolder.claimed(settings.run.dir, f"eval-{settings.experiment}", "eval", EVALUATION_OUTPUTS) as folder:
         if folder.last.parent.exists():
             raise UserError(f"{folder.path} holds a training run. Choose another run.dir.")
-        if config["add_classes"] is not None:
-            method.add_classes(config["add_classes"])
+        if settings.add_classes is not None:
+            method.add_classes(settings.add_classes)
         data = read_data(config, splitters.for_scoring(method.cache, checkpoint, split))
         method.set_up(data, checkpoint)
         for stage in method.stages():

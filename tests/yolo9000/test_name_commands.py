@@ -3,18 +3,20 @@
 import json
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import espalier
 from espalier.backbones import siglip
+from espalier.checkpoints.checkpoint import read_checkpoint
 from tests.running import HAS_ONNX, metrics, refusal, run, tiny
 from yolo9000.modules import detector
 
 CPU = {"accelerator": "cpu", "precision": 32}
-MORE = "dog: [pug, corgi]\ncat: [manx]\nokapi:\n"
-NEW = {"pug", "corgi", "manx", "okapi"}
+MORE = "dog: [pug, corgi]\nbird: [finch]\nokapi:\n"
+NEW = {"pug", "corgi", "finch", "okapi"}
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +36,7 @@ def fast(root, folder):
 @pytest.fixture
 def more(tiny_siglip):
     Path("more.yaml").write_text(MORE)
-    return {"add_classes": "more.yaml", "text_model": str(tiny_siglip)}
+    return {"add_classes": Path("more.yaml"), "text_model": tiny_siglip}
 
 
 @pytest.fixture
@@ -59,9 +61,13 @@ def test_old_classes_keep_their_boxes_and_scores(boxes_only, trained, kind, more
     assert {one["label"] for one in after} & NEW
     assert model(photo, nms="classes")["objects"] == before
 
-    before, after = (model(photo, nms="objects", **options)["objects"] for options in ({}, more))
-    for old in before:
-        assert any(new["box"] == old["box"] and new["path"][: len(old["path"])] == old["path"] for new in after)
+    # At this threshold, a box has no score to spare for a breed.
+    scores = [one["score"] for one in model(photo, nms="objects")["objects"]]
+    for descent in ({"tree_threshold": 0.01}, {"leaves": True}):
+        usual = {"nms": "objects", "threshold": float(np.median(scores))} | ({} if kind == "flat" else descent)
+        before, after = (model(photo, **usual, **options)["objects"] for options in ({}, more))
+        for old in before:
+            assert any(new["box"] == old["box"] and new["path"][: len(old["path"])] == old["path"] for new in after)
     for new in after:
         assert np.all(np.diff([step["probability"] for step in new["path"]]) <= 0)
 
@@ -74,11 +80,20 @@ def test_an_export_holds_the_added_classes(boxes_only, kind, more):
 
 
 def test_eval_scores_added_classes_apart_from_label_only_ones(boxes_only, tiny_data, tiny_siglip):
-    words = [f"ckpt={boxes_only['tree']}", f"data.labels={tiny_data}/imagenet", f"model.text_model={tiny_siglip}"]
+    words = [f"ckpt={boxes_only['flat']}", f"data.labels={tiny_data}/imagenet", f"model.text_model={tiny_siglip}"]
     run("eval", *words, f"add_classes={tiny_data}/sample.tree", "run.dir=out")
     assert 0 <= metrics("out")["test/map50_name_only"] <= 1
     assert "test/map50_label_only" not in metrics("out")
-    assert metrics("out")["test/map50"] == pytest.approx(metrics(boxes_only["tree"])["test/map50"])
+    assert metrics("out")["test/map50"] == pytest.approx(metrics(boxes_only["flat"])["test/map50"])
+
+
+def test_result_files_number_added_classes_after_the_old_ones(boxes_only, more, photo):
+    for folder, options in {"before": {}, "after": more}.items():
+        words = [f"source={photo}", "format=coco", "max_detections=9999", f"run.dir={folder}"]
+        run("predict", f"ckpt={boxes_only['tree']}", *words, *words_of(options))
+    before, after = (json.loads(Path(folder, "results.json").read_text()) for folder in ("before", "after"))
+    highest = max(result["category_id"] for result in before)
+    assert [result for result in after if result["category_id"] <= highest] == before != after
 
 
 def test_a_run_stores_its_name_only_classes_and_needs_no_text_model_afterwards(
@@ -101,6 +116,23 @@ def test_a_run_stores_its_name_only_classes_and_needs_no_text_model_afterwards(
     assert metrics("again")["test/map50_name_only"] == metrics("run")["test/map50_name_only"]
     objects = espalier.load("run", **CPU)(photo, classes=["manx"], threshold=1e-6)["objects"]
     assert {one["label"] for one in objects} == {"manx"}
+
+
+def test_a_second_round_trains_on_the_teachers_boxes(boxes_only, tiny_data, tiny_siglip):
+    seen = []
+    step = detector.Yolo9000.training_step
+
+    def watched_step(method, batch, index):
+        seen.extend(method.data.classes[index] for index in batch.targets.box_classes)
+        return step(method, batch, index)
+
+    words = [f"model.teacher={boxes_only['tree']}", f"model.text_model={tiny_siglip}", "data.labels_per_box=2"]
+    with mock.patch.object(detector.Yolo9000, "training_step", watched_step):
+        run("train", *fast(tiny_data, "run"), *words)
+    checkpoint = read_checkpoint("run")
+    # Of the sample's label-only classes, only the cat lies below no class with boxes.
+    assert {boxes[0][0] for boxes in checkpoint.results["pseudo_boxes"].values()} == {"cat"}
+    assert set(seen) - set(checkpoint.spec["box_classes"]) == {"cat"}
 
 
 def test_without_the_extra_a_run_says_what_it_can_never_predict(tiny_data, monkeypatch, capsys):

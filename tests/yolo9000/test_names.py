@@ -18,6 +18,7 @@ from yolo9000.models.head import Embeddings
 from yolo9000.names.head import BACKGROUND_COSINE, SCALE, NamedHead
 from yolo9000.names.placement import add_classes
 from yolo9000.names.regions import GRID, find_regions
+from yolo9000.names.words import Dictionary
 from yolo9000.specs import DetectorSpec, StoredTree
 from yolo9000.wordtree import WordTree
 
@@ -31,7 +32,7 @@ def spec_of(tree, nodes):
 
 
 def added(classes, tree=TREE, nodes=LABELS):
-    names = add_classes(spec_of(tree, nodes), classes, None, Cache())
+    names = add_classes(spec_of(tree, nodes), classes, None, Dictionary(Cache()))
     return names, names.tree.build()
 
 
@@ -63,9 +64,9 @@ def test_a_file_places_classes_below_the_old_nodes_which_keep_their_indices(name
     assert names.prompts[names.nodes.index(tree.find("pug"))][1] == "a photo of a pug, which is a hound."
 
 
-@pytest.mark.parametrize("classes", [[], [" "], "", ["Hound"], "missing.yaml"])
+@pytest.mark.parametrize("classes", [[], [" "], "", ["Hound"], "missing.yaml", ["n99999999"]])
 def test_nothing_to_add_is_refused(classes, wordnet):
-    with pytest.raises(UserError, match=r"add_classes|missing.yaml"):
+    with pytest.raises(UserError, match=r"add_classes|missing.yaml|no noun n99999999"):
         added(classes)
 
 
@@ -99,6 +100,14 @@ def test_a_gloss_explains_a_name_whose_usual_sense_is_another(voc):
     assert prompts["okapi"] == ["a photo of a okapi."]
     assert "large feline" in prompts["tiger"][1]
     assert prompts["tvmonitor"][0] == "a photo of a tv."
+
+
+def test_a_files_own_parent_explains_a_name_and_an_id_is_spelt_out(wordnet):
+    names, _ = added(saved("more.yaml", "rodent: [mouse, n02342885]"))
+    assert names.prompts[-2:] == [
+        ["a photo of a mouse.", "a photo of a mouse, which is a rodent."],
+        ["a photo of a hamster."],
+    ]
 
 
 def test_darknets_tree_meets_every_voc_class(voc, shared):

@@ -36,8 +36,10 @@ class TreeDecoder(nn.Module):
         candidates = select_candidates(self.network(image), head, self.options)
         candidates = suppress_across_classes(candidates, self.options.nms_iou)
         torch._check(candidates.objectness.shape[0] > 0)
-        nodes, probabilities = self._descend(self._table(candidates.embeddings))
-        kept = head.confidence(candidates.objectness) * probabilities >= self.options.threshold
+        confidence = head.confidence(candidates.objectness)
+        embeddings = head.for_descent(candidates.embeddings, self.options.threshold / confidence)
+        nodes, probabilities = self._descend(self._table(embeddings))
+        kept = (confidence * probabilities >= self.options.threshold) & head.may_show(embeddings, nodes[:, None])[:, 0]
         return candidates.boxes, candidates.objectness, nodes, probabilities, kept
 
     def _table(self, embeddings: Embeddings) -> Tensor:
@@ -72,7 +74,7 @@ class NamedTreeDecoder(TreeDecoder):
         return embeddings.vectors
 
     def _best_child(self, table: Tensor, is_child: Tensor, parents: Tensor | float) -> tuple[Tensor, Tensor]:
-        probabilities, children = table.masked_fill(~is_child, -1).max(1)
+        probabilities, children = table.masked_fill(~is_child, MASKED_LOGIT).max(1)
         return children, probabilities
 
 

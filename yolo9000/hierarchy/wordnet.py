@@ -216,15 +216,17 @@ def visible_meaning(word: str) -> Meaning | None:
     senses = _senses(synset_of(word))
     exact = [sense for sense in senses if plain_name(word) in map(plain_name, sense.lemma_names())] or senses
     senses = [sense for sense in exact if sense.lexname() in VISIBLE_KINDS] or exact
+    is_code = SYNSET_ID.fullmatch(word) or SENSE_NAME.fullmatch(word)
+    if is_code and not senses:
+        raise UserError(f"WordNet 3.0 has no noun {word}. Give the class a name in words.")
     if len(senses) != 1:
         return None
-    is_code = SYNSET_ID.fullmatch(word) or SENSE_NAME.fullmatch(word)
     return Meaning(_id(senses[0]), _lemmas(senses[0])[0] if is_code else word)
 
 
 def nearest_broader(meaning: str, candidates: Collection[str]) -> str | None:
     """The most specific of these ids that is an ancestor of `meaning` on any of WordNet's paths."""
-    paths = _senses(meaning)[0].hypernym_paths()
+    paths = [path for sense in _senses(meaning) for path in sense.hypernym_paths()]
     ancestors = {synset for path in paths for synset in path[:-1] if _id(synset) in candidates}
     return _id(max(ancestors, key=lambda synset: (synset.max_depth(), synset.offset()))) if ancestors else None
 

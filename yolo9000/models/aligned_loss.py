@@ -66,33 +66,22 @@ def _best_aligned(
     output: AnchorFreeOutput, target_boxes: Tensor, images: Tensor, positives: int, start: float
 ) -> tuple[Tensor, ...]:
     """Four tensors (T, P): each box's index in its image, whether it lies inside, its IoU and its log alignment."""
-    offsets = _offsets_from_centres(output, target_boxes)
-    is_inside = offsets.amax(0) < 1
+    rows, columns = output.grid
+    x1, y1, x2, y2 = target_boxes.T[..., None]
+    x, y = output.points.T
+    across = (x - (x1 + x2) / 2).abs() / ((x2 - x1) / 2).clamp(min=MIN_HALF_SIDE / columns)
+    down = (y - (y1 + y2) / 2).abs() / ((y2 - y1) / 2).clamp(min=MIN_HALF_SIDE / rows)
+    is_inside = torch.maximum(across, down) < 1  # (T, K)
 
     overlaps = iou(output.boxes[images], target_boxes[:, None])
     log_alignment = OBJECTNESS_POWER * F.logsigmoid(output.logits)[images] + IOU_POWER * (overlaps + 1e-3).log()
-    ranking = log_alignment - start * START_CENTRING * offsets.square().sum(0)
+    ranking = log_alignment - start * START_CENTRING * (across.square() + down.square())
     indices = ranking.masked_fill(~is_inside, -torch.inf).topk(positives).indices
     return indices, *(values.gather(1, indices) for values in (is_inside, overlaps, log_alignment))
 
 
-def _offsets_from_centres(output: AnchorFreeOutput, boxes: Tensor) -> Tensor:
-    """(2, T, K) How far each position lies from each box's centre, across and down. At the box's edge it is 1."""
-    rows, columns = output.grid
-    x1, y1, x2, y2 = boxes.T[..., None]
-    x, y = output.points.T
-    across = (x - (x1 + x2) / 2).abs() / ((x2 - x1) / 2).clamp(min=MIN_HALF_SIDE / columns)
-    down = (y - (y1 + y2) / 2).abs() / ((y2 - y1) / 2).clamp(min=MIN_HALF_SIDE / rows)
-    return torch.stack([across, down])
-
-
 def aligned_loss(
-    output: AnchorFreeOutput,
-    head: AnchorFreeHead,
-    targets: Targets,
-    settings: LossSettings,
-    start: float,
-    pseudo_boxes: Tensor | None = None,
+    output: AnchorFreeOutput, head: AnchorFreeHead, targets: Targets, settings: LossSettings, start: float
 ) -> dict[str, Tensor]:
     """The loss of a batch that may mix images with boxes and images with only a label.
 
@@ -102,22 +91,16 @@ def aligned_loss(
         targets: Their classes are nodes of the head's tree.
         settings: Those under `model.loss`.
         start: As for `assign_aligned`.
-        pseudo_boxes: (L, 4) They must be among the `targets`, and then take the place of the labels.
 
     Returns:
         Each term by name: a scalar that is divided by the weight of all assigned boxes.
     """
     with torch.no_grad():
         pairs = assign_aligned(output, targets, settings.positives, start)
-        boxes_per_label = settings.positives if pseudo_boxes is None else 0
-        label_boxes = assign_labels(output, head, targets, boxes_per_label, settings.label_rule)
+        label_boxes = assign_labels(output, head, targets, settings.positives, settings.label_rule)
         boxes = pairs.boxes.flatten()
         quality = pairs.quality.flatten()
         wanted, counts = _objectness_to_learn(output, targets, pairs, label_boxes.flatten(), settings)
-        if pseudo_boxes is not None:
-            is_inside = _offsets_from_centres(output, pseudo_boxes).amax(0) < 1
-            counts.view_as(output.logits)[targets.label_images] += is_inside
-            counts.clamp_(max=1)
 
     object_errors = F.binary_cross_entropy_with_logits(output.logits.flatten(), wanted, counts, reduction="sum")
     predicted = output.trained_boxes.flatten(0, 1).index_select(0, boxes).view(*pairs.boxes.shape, 4)

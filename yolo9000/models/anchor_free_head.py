@@ -101,11 +101,7 @@ class AnchorFreeHead(TreeHead):
         objectness, best = output.objectness.topk(output.embeddings.shape[1])
         boxes, logits = self.refiner(output.refiner_maps, take_boxes(output.boxes, best))
         embeddings = take_boxes(output.embeddings, best // SUBDIVISIONS**2)
-        return HeadOutput(boxes, refined_objectness(objectness, logits), embeddings)
-
-
-def refined_objectness(objectness: Tensor, fit_logits: Tensor) -> Tensor:
-    return objectness ** (1 - FIT_POWER) * fit_logits.sigmoid() ** FIT_POWER
+        return HeadOutput(boxes, objectness ** (1 - FIT_POWER) * logits.sigmoid() ** FIT_POWER, embeddings)
 
 
 def _cell_by_cell(fine_map: Tensor) -> Tensor:

@@ -148,9 +148,13 @@ class TreeHead(nn.Module):
         logits = self.class_rows(nodes).logits(embeddings).masked_fill_(~is_child, -torch.inf)
         return parents[:, None] * logits.softmax(1)
 
-    def may_show(self, embeddings: Embeddings, nodes: Tensor) -> Tensor | bool:
-        """(M, C) whether each box may be listed for each of these classes."""
-        return True
+    def may_show(self, embeddings: Embeddings, nodes: Tensor) -> Tensor:
+        """Whether each of M boxes may be listed for each of these nodes, which are (C,) or (M, 1)."""
+        return torch.ones_like(embeddings.anchors, dtype=torch.bool)[:, None]
+
+    def for_descent(self, embeddings: Embeddings, least: Tensor) -> Embeddings:
+        """A head may bar some nodes, given the probability (M,) that each box needs to pass the threshold."""
+        return embeddings
 
     def log_probability(self, output: HeadOutput, boxes: Tensor, labels: Tensor) -> Tensor:
         """log P(label) at some boxes.

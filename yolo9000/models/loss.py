@@ -36,7 +36,6 @@ class LossSettings(Settings):
     label_rule: LabelRule
     label_objectness: Fraction
     label_background: bool
-    pseudo_boxes_from: Fraction | None = None
 
 
 def region_loss(

@@ -17,7 +17,6 @@ DRAWN_TARGETS = 16
 BOX_NOISE = 0.12  # the largest spread of the noise on a drawn box's edges, as a share of its side
 TARGET_NOISE = 0.15
 MATCH_IOU = 0.35  # a proposal learns the target that it overlaps by more
-NEAR_IOU = 0.1  # a proposal that overlaps a pseudo-box by less may show another object
 POOR_FIT, PERFECT_FIT = 0.3, 0.85  # between these IoUs, the fit to learn rises from 0 to 1
 FEWEST_MATCHES = 8  # the loss is divided by no less
 
@@ -32,18 +31,17 @@ class Matches(NamedTuple):
 def refiner_loss(
     output: AnchorFreeOutput, head: AnchorFreeHead, targets: Targets, settings: LossSettings
 ) -> dict[str, Tensor]:
-    """As for `aligned_loss`. In a label-only image, only the proposals that overlap a pseudo-box count."""
+    """As for `aligned_loss`. Label-only images play no part."""
     with torch.no_grad():
         proposals = draw_proposals(output, targets)
         matches = match_proposals(proposals, targets)
         is_match = matches.ious > MATCH_IOU
-        has_boxes = torch.ones_like(is_match).index_fill_(0, targets.label_images, False)
-        counts = (has_boxes | (matches.ious > NEAR_IOU)).float()
+        has_boxes = torch.ones_like(matches.ious).index_fill_(0, targets.label_images, 0)
 
     refined = head.refiner(output.refiner_maps, proposals)
     ious = iou(refined.boxes.detach(), matches.boxes) * (matches.ious > 0)
     fits = ((ious - POOR_FIT) / (PERFECT_FIT - POOR_FIT)).clamp(0, 1)
-    fit_errors = F.binary_cross_entropy_with_logits(refined.logits, fits, counts, reduction="sum")
+    fit_errors = F.binary_cross_entropy_with_logits(refined.logits, fits, has_boxes, reduction="sum")
     coordinate_errors = (1 - generalised_iou(refined.boxes, matches.boxes)) * is_match
 
     match_count = is_match.sum().clamp(min=FEWEST_MATCHES)

@@ -94,6 +94,10 @@ class TreeMethod[Network: TreeNetwork](Method):
     def name_only_nodes(self) -> Collection[int]:
         return ()
 
+    @property
+    def needs_wordnet(self) -> bool:
+        return self.settings.tree in (None, "wordnet")
+
     # Making the networks.
 
     def survey_tree(self, data: DetectionData) -> TreeSpec:
@@ -115,7 +119,7 @@ class TreeMethod[Network: TreeNetwork](Method):
 
         # A checkpoint may be scored on other data than it was trained on.
         new_labels = [label for label in self.data.classes if label not in self.spec.nodes]
-        self.nodes = self.spec.nodes | match_labels(self.tree, new_labels, "the checkpoint's tree")
+        self.nodes = self.spec.nodes | self.match_new_labels(new_labels)
         node_of_class = torch.tensor([self.nodes[label] for label in self.data.classes])
         self.register_buffer("node_of_class", node_of_class, persistent=False)
         object_counts = [np.bincount(split.box_table().images) for split in self.data.boxes]
@@ -124,6 +128,9 @@ class TreeMethod[Network: TreeNetwork](Method):
             "boxes": sorted({label for records in self.data.boxes for label in records.box_classes()}),
             "labels": sorted({label for records in self.data.labels for label in records.label_classes()}),
         }
+
+    def match_new_labels(self, labels: list[str]) -> dict[str, int]:
+        return match_labels(self.tree, labels, "the checkpoint's tree")
 
     def use_network(self, network: TreeNetwork) -> None:
         """Make it the model, and a copy of it the EMA model."""
@@ -134,7 +141,7 @@ class TreeMethod[Network: TreeNetwork](Method):
         from yolo9000.hierarchy.wordnet import find_wordnet  # nltk takes a second to import
 
         super().fetch()
-        if self.settings.tree in (None, "wordnet"):
+        if self.needs_wordnet:
             folder = find_wordnet(self.cache, self.context.data_root or Path())
             say(f"WordNet is in {folder}, which every node must see.")
 

@@ -1,20 +1,19 @@
 """The LightningModule of YOLO9000."""
 
 import statistics
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, cast
 
-import numpy as np
 import torch
 from pydantic import Field, PositiveFloat
 from pytorch_lightning.utilities import move_data_to_device
 from torch import Tensor
 
 from espalier.backbones.siglip import INSTALL_HINT, Siglip, has_transformers
-from espalier.checkpoints.checkpoint import Checkpoint
+from espalier.checkpoints.checkpoint import Checkpoint, read_checkpoint
 from espalier.diagnosis.box_cases import BoxCases
 from espalier.diagnosis.boxes import diagnose_boxes
 from espalier.errors import UserError, some_of
@@ -28,11 +27,13 @@ from espalier.metrics.detection import DetectionEvaluator
 from espalier.metrics.thresholds import Outcomes, best_threshold
 from espalier.records import Candidates, Records
 from espalier.report.sections import Evaluation, in_split
+from espalier.settings.validation import AddedClasses
 from espalier.training.schedules import MAX_WARMUP_SHARE, layer_rates
 from yolo9000.cached_maps import SMALLEST_SIZE, FrozenFeatures
 from yolo9000.evaluation.predictions import ImagePrediction
 from yolo9000.evaluation.remedies import describe_training
 from yolo9000.evaluation.scoring import LabelScores
+from yolo9000.hierarchy.labels import match_labels
 from yolo9000.models.aligned_loss import aligned_loss
 from yolo9000.models.anchor_free_head import AnchorFreeHead, AnchorFreeOutput
 from yolo9000.models.anchor_heads import AnchorHead, AnchorOutput
@@ -41,12 +42,13 @@ from yolo9000.models.detector import Detector
 from yolo9000.models.head import HeadOutput
 from yolo9000.models.loss import LossSettings, region_loss
 from yolo9000.models.neck import NeckSettings
-from yolo9000.models.pseudo_boxes import find_pseudo_boxes, with_pseudo_boxes
 from yolo9000.models.refiner_loss import refiner_loss
-from yolo9000.modules.base import Source, TreeMethod, TreeSettings, warn_of_leaves_without_images
+from yolo9000.modules.base import TreeMethod, TreeSettings, warn_of_leaves_without_images
+from yolo9000.names import pseudo_boxes
 from yolo9000.names.detector import NamedDetector
-from yolo9000.names.encoders import STAGE, NameEncoders
-from yolo9000.names.placement import AddedClasses, add_classes, name_untrained_nodes, untrained_nodes
+from yolo9000.names.encoders import RESULT, NameEncoders
+from yolo9000.names.placement import add_classes, name_untrained_nodes, untrained_nodes
+from yolo9000.names.words import Dictionary
 from yolo9000.specs import Design, DetectorSpec, NameSpec, TreeSpec
 from yolo9000.wordtree import WordTree
 
@@ -67,15 +69,17 @@ class Yolo9000Settings(TreeSettings):
     neck: NeckSettings | None
     loss: LossSettings
     text_model: str | None = None
+    teacher: str | None = None
 
 
 class Yolo9000(TreeMethod[Detector]):
     """With a frozen backbone, batches hold its cached maps in place of images."""
 
-    has_long_stages = False
     spec_type = DetectorSpec
     spec: DetectorSpec
     settings: Yolo9000Settings
+    names: NameSpec | None  # those of the spec, with the classes that `eval` adds
+    _siglip_maps: Callable[[list[Path]], Tensor]  # with a feature cache and name-only classes
 
     def __init__(self, **settings: Any) -> None:
         super().__init__()
@@ -83,6 +87,7 @@ class Yolo9000(TreeMethod[Detector]):
         self._has_time_for_cache = True
         self._cache_is_full = False
         self._added_classes: AddedClasses | None = None
+        self._pseudo_boxed: Records | None = None
 
     # Making the networks.
 
@@ -123,7 +128,7 @@ class Yolo9000(TreeMethod[Detector]):
     def assemble(self, datamodule: Any) -> None:
         self.names = self.spec.names
         if self._added_classes is not None:
-            self.names = add_classes(self.spec, self._added_classes, self.settings.text_model, self.cache)
+            self.names = add_classes(self.spec, self._added_classes, self.settings.text_model, self._dictionary)
         super().assemble(datamodule)
         if objectness := self.settings.start_objectness:
             # The errors of a random head would spoil a pretrained backbone, and take a short run long to unlearn.
@@ -149,50 +154,74 @@ class Yolo9000(TreeMethod[Detector]):
     def add_classes(self, classes: AddedClasses) -> None:
         self._added_classes = classes
 
-    def _survey_names(self, spec: TreeSpec) -> NameSpec | None:
+    @property
+    def _dictionary(self) -> Dictionary:
+        return Dictionary(self.cache, self.context.data_root)
+
+    @property
+    def _text_model_for_training(self) -> str | None:
         """Only a tree that the user wrote asks for name-only classes."""
-        text_model = self.settings.text_model
-        is_users_tree = self.settings.tree not in (None, "none", "wordnet", "supercategory")
-        if not (text_model and is_users_tree and (nodes := untrained_nodes(spec.tree.build(), spec.trained_labels))):
-            warn_of_leaves_without_images(spec)
-            return None
-        if not has_transformers():
-            warn_of_leaves_without_images(spec, f"To find them from their names: {INSTALL_HINT}")
-            return None
-        classes = some_of(spec.tree.names[node] for node in nodes)
-        say(f"These classes have no training image, and are found from their names: {classes}.")
-        Siglip(text_model, self.cache).image_weights()  # a missing model should not come to light after training
-        return name_untrained_nodes(spec, text_model, self.cache)
+        return None if self.settings.tree in (None, "none", "wordnet", "supercategory") else self.settings.text_model
+
+    def _survey_names(self, spec: TreeSpec) -> NameSpec | None:
+        text_model = self._text_model_for_training
+        nodes = untrained_nodes(spec.tree.build(), spec.trained_labels)
+        if text_model and nodes and has_transformers():
+            classes = some_of(spec.tree.names[node] for node in nodes)
+            say(f"These classes have no training image, and are found from their names: {classes}.")
+            return name_untrained_nodes(spec, text_model, self._dictionary)
+        warn_of_leaves_without_images(spec, f"To find them from their names: {INSTALL_HINT}" if text_model else "")
+        return None
+
+    @property
+    def needs_wordnet(self) -> bool:
+        return super().needs_wordnet or bool(self._text_model_for_training and has_transformers())
+
+    def fetch(self) -> None:
+        super().fetch()
+        if (text_model := self._text_model_for_training) and has_transformers():
+            Siglip(text_model, self.cache).fetch()
 
     @cached_property
     def tree(self) -> WordTree:
         return (self.names or self.spec).tree.build()
 
+    def match_new_labels(self, labels: list[str]) -> dict[str, int]:
+        return match_labels(self.tree, labels, "the checkpoint's tree", self.names.by_synset if self.names else None)
+
     @property
     def name_only_nodes(self) -> Collection[int]:
-        return set(self.names.name_only(self.spec.trained_labels)) if self.names and self.trainer.testing else ()
+        if self.names is None or not self.trainer.testing or self.checks_labels:
+            return ()
+        return set(self.names.name_only(self.spec.trained_labels))
 
-    def stages(self) -> dict[str, Callable[[], Any]]:
-        names = self.spec.names
-        if names is None or self.checks_labels:
-            return {}
-        return {STAGE: lambda: NameEncoders.of(names, None, self.cache, self.device).to_store()}
+    def _encoders(self, names: NameSpec) -> NameEncoders:
+        return NameEncoders.of(names, self.results.get(RESULT), self.cache, self.device)
 
-    def _infer_with_names(self, names: NameSpec) -> None:
-        encoders = NameEncoders.of(names, self.results.get(STAGE), self.cache, self.device)
+    def prepare_inference(self) -> None:
+        name_only = self.name_only_nodes
+        if not (self.names and name_only):
+            super().prepare_inference()
+            return
         trained = self.ema_model.for_inference(self.compute_dtype)
-        named = NamedDetector(trained, self.spec.trained_labels, names, encoders, self.compute_dtype)
-        # Box images need SigLIP only if they are scored for such a class.
-        boxes_need_names = any(named.head.is_name_only[self.nodes[label]] for label in self.scored_classes["boxes"])
-        self.infer_with({"boxes": named if boxes_need_names else trained, "labels": named})
-        if self.feature_cache:
-            splits = [self.data.labels.test, *([self.data.boxes.test] if boxes_need_names else [])]
-            of_test = replace(self.frozen_features, splits=splits)
-            maps = of_test.siglip_cache_at(self.input_size, named.siglip)
-            self._siglip_maps = maps.compute
-            if of_test.has_room_for(maps):
-                of_test.fill(maps, "SigLIP's features")
-                self._siglip_maps = maps.get
+        named = NamedDetector(trained, self.spec.trained_labels, self.names, self._encoders(self.names))
+        # Box images need SigLIP only if they are scored for a class that the trained head lacks.
+        box_nodes = [self.nodes[label] for label in self.scored_classes["boxes"]]
+        self.infer_with({"boxes": named if named.head.is_name_only[box_nodes].any() else trained, "labels": named})
+
+    def _draw_pseudo_boxes(self, teacher: str) -> None:
+        labels = self.data.labels.train
+        if pseudo_boxes.RESULT not in self.results:  # a resumed run has them
+            self.results[pseudo_boxes.RESULT] = pseudo_boxes.draw(
+                read_checkpoint(teacher),
+                labels,
+                self.spec,
+                self.context,
+                self.settings.text_model,
+                self.device,
+                self.compute_dtype,
+            )
+        self._pseudo_boxed = pseudo_boxes.with_boxes(labels, self.results[pseudo_boxes.RESULT])
 
     # The cache of a frozen backbone's maps.
 
@@ -213,7 +242,8 @@ class Yolo9000(TreeMethod[Detector]):
         return features if self.frozen_features.has_room_for(features) else None
 
     def inputs_for_batches(self) -> BatchInputs:
-        return BatchInputs(self.input_size, self.model.cell, self.feature_cache, self.model.needs_thumbnails)
+        model = self.model
+        return BatchInputs(self.input_size, model.cell, self.feature_cache, model.needs_thumbnails, self._pseudo_boxed)
 
     def cached_arrays(self) -> list[CachedArray]:
         return [self.feature_cache.cached_array] if self.feature_cache else []
@@ -223,14 +253,17 @@ class Yolo9000(TreeMethod[Detector]):
             raise UserError("On a GPU, PyTorch cannot train this head with trainer.deterministic=true. Leave it out.")
         if self.settings.frozen and (minutes := self.context.settings.trainer.max_minutes):
             self._fit_features_into(FEATURES_TIME_SHARE * 60 * minutes)
+        if self.names and not self.checks_labels:
+            self.results[RESULT] = self._encoders(self.names).to_store()
         super().on_fit_start()
         self._fill_cache()
+        if self.settings.teacher and not self.checks_labels:
+            self._draw_pseudo_boxes(self.settings.teacher)
 
     def on_test_start(self) -> None:
         super().on_test_start()
         self._fill_cache()
-        if self.names and not self.checks_labels:
-            self._infer_with_names(self.names)
+        self._fill_siglip_cache()
 
     def _fit_features_into(self, seconds: float) -> None:
         """Lower an input size that the user has left to us, or else go without a cache."""
@@ -249,6 +282,14 @@ class Yolo9000(TreeMethod[Detector]):
             self.frozen_features.fill(self.feature_cache, "Features")
             self._cache_is_full = True
 
+    def _fill_siglip_cache(self) -> None:
+        named = self.inference.networks["labels"]
+        if not (self.feature_cache and isinstance(named, NamedDetector)):
+            return
+        sources = [source for source, network in self.inference.networks.items() if network is named]
+        of_test = replace(self.frozen_features, splits=[getattr(self.data, source).test for source in sources])
+        self._siglip_maps = of_test.reader(of_test.siglip_cache_at(self.input_size, named.siglip), "SigLIP's features")
+
     # Training and evaluation.
 
     def configure_optimizers(self) -> Any:
@@ -263,21 +304,12 @@ class Yolo9000(TreeMethod[Detector]):
             terms = self._loss_terms(output, targets)
         return self.total_loss(terms, output, targets)
 
-    @property
-    def _is_in_second_round(self) -> bool:
-        share = self.settings.loss.pseudo_boxes_from
-        return share is not None and self.global_step >= share * self.trainer.max_steps
-
     def _loss_terms(self, output: HeadOutput, targets: Targets) -> dict[str, Tensor]:
         early_steps = MAX_WARMUP_SHARE * self.trainer.max_steps
         match output, self.model.head:
             case AnchorFreeOutput() as output, AnchorFreeHead() as head:
                 start = max(0, 1 - self.global_step / early_steps)
-                pseudo_boxes = None
-                if len(targets.label_images) and self._is_in_second_round:
-                    pseudo_boxes = find_pseudo_boxes(output, head, targets)
-                    targets = with_pseudo_boxes(targets, pseudo_boxes)
-                terms = aligned_loss(output, head, targets, self.settings.loss, start, pseudo_boxes)
+                terms = aligned_loss(output, head, targets, self.settings.loss, start)
                 return terms | refiner_loss(output, head, targets, self.settings.loss)
             case AnchorOutput() as output, AnchorHead() as head:
                 prior_steps = self.settings.loss.prior_images / self.trainer.datamodule.batch_size
@@ -320,22 +352,21 @@ class Yolo9000(TreeMethod[Detector]):
     def output_for(self, batch: EvalBatch) -> HeadOutput:
         if not self.feature_cache:
             return super().output_for(batch)
+        features = Features(batch.images, batch.thumbnails)
+        network = self.inference.networks[batch.source]
+        if not isinstance(network, NamedDetector):
+            return cast(Detector, network).detect(features)
         records = getattr(self.data, batch.source).test
-        return self._detect(batch.source, Features(batch.images, batch.thumbnails), map(records.path, batch.rows))
+        return network.detect(features, self._siglip_maps(list(map(records.path, batch.rows))).to(self.device))
 
     def output_for_file(self, path: Path, image: Tensor) -> HeadOutput:
         if not self.feature_cache:
             return super().output_for_file(path, image)
-        features = self.inputs_for_batches().cached_batch([path])
-        return self._detect("labels", move_data_to_device(features, self.device), [path])
-
-    def _detect(self, source: Source, features: Features, test_files: Iterable[Path]) -> HeadOutput:
-        """From cached features. Only name-only classes read the files."""
-        network = self.inference.networks[source]
-        if isinstance(network, NamedDetector):
-            maps = np.stack(list(self._siglip_maps(list(test_files))))
-            return network.detect(features, torch.from_numpy(maps).to(self.device))
-        return cast(Detector, network).detect(features)
+        features = move_data_to_device(self.inputs_for_batches().cached_batch([path]), self.device)
+        network = self.inference.networks["labels"]
+        if not isinstance(network, NamedDetector):
+            return cast(Detector, network).detect(features)
+        return network.detect(features, self._siglip_maps([path]).to(self.device))
 
     def _features(self, batch: TrainBatch, encoder: Detector) -> Features:
         return Features(batch.images, batch.thumbnails) if self.feature_cache else encoder.features(batch.images)

@@ -1,30 +1,23 @@
 """A trained detector with name-only classes. `head` explains its two kinds of box."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from espalier.backbones.siglip_images import SiglipImages, box_means
+from espalier.backbones.siglip_images import box_means
 from espalier.loading.inputs import Features
-from yolo9000.models.anchor_free_head import AnchorFreeHead, AnchorFreeOutput
 from yolo9000.models.detector import Detector
 from yolo9000.models.head import Embeddings, HeadOutput
 from yolo9000.models.network import TreeNetwork
 from yolo9000.names.encoders import NameEncoders
 from yolo9000.names.head import NamedHead
-from yolo9000.names.regions import ScoredBoxes, find_regions
+from yolo9000.names.proposals import general_boxes
+from yolo9000.names.regions import ScoredBoxes
 from yolo9000.postprocess import final_boxes
 from yolo9000.specs import NameSpec
-
-SIGLIP_SIZE = 352
-GENERAL_BOXES = 200  # in each image
-GENERAL_NMS_IOU = 0.7
-FIT_POWER = 0.5  # the refiner has learnt that other objects are background, so a low fit says little
-STABILITY_POWER = 0.4
-REGION_WEIGHT = 1.0
 
 
 @dataclass(frozen=True)
@@ -46,20 +39,15 @@ class NamedDetector(TreeNetwork[NamedHead]):
         trained_labels: The nodes of the labels that it was trained on.
         names: Its larger tree.
         encoders: For those names.
-        dtype: In which the image encoder computes.
     """
 
     def __init__(
-        self,
-        detector: Detector,
-        trained_labels: Sequence[int],
-        names: NameSpec,
-        encoders: NameEncoders,
-        dtype: torch.dtype,
+        self, detector: Detector, trained_labels: Sequence[int], names: NameSpec, encoders: NameEncoders
     ) -> None:
         super().__init__(detector.backbone, NamedHead(detector.head, trained_labels, names, encoders.text_vectors))
         self.detector = detector
-        self.siglip = SiglipImages(encoders.image_weights, SIGLIP_SIZE).to(self.head.device).fused(dtype)
+        dtype = next(detector.backbone.parameters()).dtype
+        self.siglip = encoders.image_encoder(self.head.device, dtype)
 
     @property
     def cell(self) -> int:
@@ -73,33 +61,16 @@ class NamedDetector(TreeNetwork[NamedHead]):
         own = self.detector.head.finish(first_stage)
         own_boxes = final_boxes(own, self.detector.head)
 
-        general_boxes, objectness = self._general_boxes(features, first_stage, own_boxes, own.objectness)
-        outcomes = self.head.novel_outcomes(self.siglip.embed_means(box_means(siglip_maps, general_boxes)))
-        confidence = objectness * outcomes.sum(2)
+        general = general_boxes(self.detector, features, first_stage, ScoredBoxes(own_boxes, own.objectness))
+        outcomes = self.head.novel_outcomes(self.siglip.embed_means(box_means(siglip_maps, general.boxes)))
+        confidence = general.scores * outcomes.sum(2)
         return NamedOutput(
-            boxes=torch.cat([own_boxes, general_boxes], dim=1),
+            boxes=torch.cat([own_boxes, general.boxes], dim=1),
             objectness=torch.cat([own.objectness, confidence ** (1 / self.head.objectness_power)], dim=1),
             embeddings=own.embeddings,
             probabilities_at=partial(self._probabilities, own, own_boxes, siglip_maps, outcomes),
             own_count=own_boxes.shape[1],
         )
-
-    def _general_boxes(
-        self, features: Features, first_stage: HeadOutput, boxes: Tensor, objectness: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """The best of the own boxes and of the regions, (B, GENERAL_BOXES, 4), and the objectness of each."""
-        head = self.detector.head
-        objectness = objectness**FIT_POWER
-        if self.head.needs_general_boxes and isinstance(head, AnchorFreeHead):
-            assert isinstance(first_stage, AnchorFreeOutput)
-            last_maps = features.maps[..., -self.detector.layout.channels[-1] :]
-            regions, stability = _stacked(map(find_regions, last_maps))
-            regions, logits = head.refiner(first_stage.refiner_maps, regions)
-            of_regions = REGION_WEIGHT * logits.sigmoid() ** FIT_POWER * stability**STABILITY_POWER
-            boxes = torch.cat([boxes, regions], dim=1)
-            objectness = torch.cat([objectness, of_regions], dim=1)
-        by_image = map(ScoredBoxes, boxes.clamp(0, 1), objectness, strict=True)
-        return _stacked(scored.best_apart(GENERAL_BOXES, GENERAL_NMS_IOU) for scored in by_image)
 
     def _probabilities(
         self, own: HeadOutput, own_boxes: Tensor, siglip_maps: Tensor, outcomes: Tensor, images: Tensor, boxes: Tensor
@@ -114,8 +85,3 @@ class NamedDetector(TreeNetwork[NamedHead]):
         as_own = self.head.own_probabilities(own.embeddings_at(images, own_indices), box_vectors)
         as_general = self.head.general_probabilities(outcomes[images, (boxes - own_count).clamp(min=0)])
         return as_own.where((boxes < own_count)[:, None], as_general)
-
-
-def _stacked(by_image: Iterable[ScoredBoxes]) -> tuple[Tensor, Tensor]:
-    boxes, scores = map(torch.stack, zip(*by_image, strict=True))
-    return boxes, scores

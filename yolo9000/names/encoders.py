@@ -1,4 +1,4 @@
-"""What a detector needs of SigLIP 2 to find its name-only classes. A checkpoint stores it as a stage's result."""
+"""What a detector needs of SigLIP 2 to find its name-only classes. A checkpoint stores it among its results."""
 
 from typing import Any, NamedTuple
 
@@ -7,11 +7,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from espalier.backbones.siglip import Siglip
-from espalier.backbones.siglip_images import SiglipWeights
+from espalier.backbones.siglip_images import SiglipImages, SiglipWeights
 from espalier.io.cache import Cache
 from yolo9000.specs import NameSpec
 
-STAGE = "names"
+RESULT = "names"
+IMAGE_SIZE = 352  # larger than SigLIP's own, so that a small box still covers a few cells
 
 
 class NameEncoders(NamedTuple):
@@ -28,6 +29,9 @@ class NameEncoders(NamedTuple):
             embedded = siglip.embed([text for texts in prompts for text in texts]).float()
             vectors += [F.normalize(part.sum(0), dim=0).half() for part in embedded.split(list(map(len, prompts)))]
         return cls(image_weights, torch.stack(vectors))
+
+    def image_encoder(self, device: torch.device, dtype: torch.dtype) -> SiglipImages:
+        return SiglipImages(self.image_weights, IMAGE_SIZE).to(device).fused(dtype)
 
     def to_store(self) -> dict[str, Any]:
         return {"image_weights": self.image_weights._asdict(), "text_vectors": self.text_vectors}

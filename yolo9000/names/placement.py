@@ -1,8 +1,9 @@
-"""Where name-only classes go in a detector's tree, and the texts that describe them.
+"""Where name-only classes go in a detector's tree.
 
 The tree only grows at its end: the nodes that it had keep their indices and their parents.
 """
 
+import os
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -11,18 +12,16 @@ import numpy as np
 
 from espalier.backbones.siglip import USUAL_MODEL
 from espalier.errors import UserError, some_of
-from espalier.io.cache import Cache
-from espalier.io.class_names import coco_name
 from espalier.io.console import say
 from espalier.io.files import read_lines
+from espalier.settings.validation import AddedClasses
 from yolo9000.hierarchy.synsets import SYNSET_ID, synset_of
 from yolo9000.hierarchy.tree_files import TABLE_SUFFIXES, YAML_SUFFIXES, read_coco_map, read_tree
+from yolo9000.names.words import Dictionary
 from yolo9000.specs import DetectorSpec, NameSpec, StoredTree, TreeSpec
-from yolo9000.wordtree import WordTree, plain_name
+from yolo9000.wordtree import WordTree
 
 FILE_SUFFIXES = (*YAML_SUFFIXES, *TABLE_SUFFIXES, ".tree", ".txt", ".names")
-
-type AddedClasses = str | Sequence[str]  # names, one name, or a file
 
 
 class _Addition(NamedTuple):
@@ -36,17 +35,17 @@ def untrained_nodes(tree: WordTree, trained_labels: Collection[int]) -> list[int
     return np.setdiff1d(np.arange(len(tree)), tree.paths[list(trained_labels)]).tolist()
 
 
-def name_untrained_nodes(spec: TreeSpec, text_model: str, cache: Cache) -> NameSpec:
+def name_untrained_nodes(spec: TreeSpec, text_model: str, dictionary: Dictionary) -> NameSpec:
     """For training, where the tree already holds every class."""
     nodes = untrained_nodes(spec.tree.build(), spec.trained_labels)
-    return _with_nodes(NameSpec.without_classes(text_model, spec.tree), [*spec.trained_labels, *nodes], cache)
+    return _with_nodes(NameSpec.without_classes(text_model, spec.tree), [*spec.trained_labels, *nodes], dictionary)
 
 
-def add_classes(spec: DetectorSpec, added: AddedClasses, text_model: str | None, cache: Cache) -> NameSpec:
+def add_classes(spec: DetectorSpec, added: AddedClasses, text_model: str | None, dictionary: Dictionary) -> NameSpec:
     """The detector's name-only classes, and those of the setting `add_classes`. Trained classes stay as they are."""
     names = spec.names or NameSpec.without_classes(text_model or USUAL_MODEL, spec.tree)
     old_tree = names.tree.build()
-    addition = _read(added, old_tree, cache)
+    addition = _read(added, old_tree, dictionary)
     tree, node_of = _graft(old_tree, addition)
 
     # A broader class that the old tree lacks would find the trained classes a second time.
@@ -56,64 +55,44 @@ def add_classes(spec: DetectorSpec, added: AddedClasses, text_model: str | None,
     nodes = [node_of[node] for node in addition.classes if node not in above_trained and node_of[node] in untrained]
     if not nodes:
         raise UserError("add_classes names only classes that the detector was trained on. Leave it out.")
-    return _with_nodes(names.model_copy(update={"tree": StoredTree.of(tree)}), [*spec.trained_labels, *nodes], cache)
+    say(f"Adding {some_of(_with_parent(tree, node) for node in nodes)}.")
+    is_moved = (addition.tree.parents >= 0) & (np.take(node_of, addition.tree.parents) != tree.parents[node_of])
+    if moved := [_with_parent(tree, node) for node in np.extract(is_trained & is_moved, node_of)]:
+        say(f"Trained classes keep their places in the tree: {some_of(moved)}.")
+
+    by_synset = names.by_synset | {synset: node_of[node] for synset, node in addition.by_synset.items()}
+    names = names.model_copy(update={"tree": StoredTree.of(tree), "by_synset": by_synset})
+    return _with_nodes(names, [*spec.trained_labels, *nodes], dictionary)
 
 
-def _with_nodes(names: NameSpec, nodes: Sequence[int], cache: Cache) -> NameSpec:
+def _with_parent(tree: WordTree, node: int) -> str:
+    return f"{tree.names[node]} ({tree.place(node)})"
+
+
+def _with_nodes(names: NameSpec, nodes: Sequence[int], dictionary: Dictionary) -> NameSpec:
     """Give prompts to these nodes, unless they have some."""
     known = set(names.nodes)
     new_nodes = [node for node in dict.fromkeys(nodes) if node not in known]
-    prompts = _prompts(names.tree.build(), new_nodes, cache)
+    prompts = dictionary.prompts(names.tree.build(), new_nodes)
     return names.model_copy(update={"nodes": [*names.nodes, *new_nodes], "prompts": [*names.prompts, *prompts]})
 
 
-def _read(added: AddedClasses, old_tree: WordTree, cache: Cache) -> _Addition:
+def _read(added: AddedClasses, old_tree: WordTree, dictionary: Dictionary) -> _Addition:
+    """Names without a hierarchy, be they typed or in a file, are placed by WordNet."""
+    words: Sequence[str]
     if not isinstance(added, str):
-        return _place_by_wordnet(added, old_tree, cache)
-    path = Path(added).expanduser()
-    if path.suffix.lower() not in FILE_SUFFIXES and not path.is_file():
-        return _place_by_wordnet(added.split(","), old_tree, cache)
-    if path.suffix.lower() == ".names":
-        return _place_by_wordnet([line for _, line in read_lines(path)], old_tree, cache)
-    tree = read_tree(path)
-    if tree.is_flat and tree.ids == tree.names:
-        return _place_by_wordnet(tree.names, old_tree, cache)
-    return _Addition(tree, range(len(tree)), read_coco_map(path, tree))
-
-
-def _place_by_wordnet(words: Sequence[str], old_tree: WordTree, cache: Cache) -> _Addition:
-    """Each word goes under the nearest broader class, old or new. A word that WordNet cannot place is a root."""
-    from yolo9000.hierarchy import wordnet  # nltk takes a second to import
-
-    words = list({plain_name(word): word.strip() for word in words if word.strip()}.values())
-    if not words:
-        raise UserError("add_classes names no class. List some, as in add_classes=[zebra,okapi].")
-    wordnet.find_wordnet(cache)
-    old_words = {plain_name(name) for name in (*old_tree.ids, *old_tree.names)}
-    titles: dict[str, str] = {}  # by id
-    unplaced = []
-    for word in words:
-        meaning = None if plain_name(word) in old_words else wordnet.visible_meaning(word)
-        if meaning:
-            titles[meaning.id] = meaning.title
-        else:
-            titles[word] = word
-            unplaced += [] if plain_name(word) in old_words else [word]
-    if unplaced:
-        say(
-            f"WordNet has no sense or several for {some_of(unplaced)}, so each is a root of the tree. To place one, "
-            "give a sense such as crane.n.05, or a hierarchy file."
-        )
-
-    old_meanings = [meaning for meaning in map(synset_of, old_tree.ids) if SYNSET_ID.fullmatch(meaning)]
-    anchors = {*old_meanings, *titles}
-    parents = {
-        node_id: wordnet.nearest_broader(node_id, anchors) if SYNSET_ID.fullmatch(node_id) else None
-        for node_id in titles
-    }
-    parents |= dict.fromkeys(filter(None, set(parents.values()) - titles.keys()))
-    tree = WordTree.from_parents(parents, {node_id: titles.get(node_id, node_id) for node_id in parents})
-    return _Addition(tree, range(len(titles)))
+        words = added
+    elif (path := Path(added).expanduser()).suffix.lower() == ".names":
+        words = [line for _, line in read_lines(path)]
+    elif path.suffix.lower() in FILE_SUFFIXES or os.path.isfile(path):
+        tree = read_tree(path)
+        if not (tree.is_flat and tree.ids == tree.names):
+            return _Addition(tree, range(len(tree)), read_coco_map(path, tree))
+        words = tree.names
+    else:
+        words = added.split(",")
+    tree, class_count = dictionary.place(words, old_tree)
+    return _Addition(tree, range(class_count))
 
 
 def _graft(old_tree: WordTree, addition: _Addition) -> tuple[WordTree, list[int]]:
@@ -147,22 +126,3 @@ def _shared_nodes(old_tree: WordTree, addition: _Addition) -> dict[int, int]:
         matches = {new_tree.index.get(node_id), by_meaning.get(meaning), *namesakes[:1]}
         shared |= {node: old_node for node in matches if node is not None and node not in shared}
     return shared
-
-
-def _prompts(tree: WordTree, nodes: Sequence[int], cache: Cache) -> list[list[str]]:
-    """Each node's name in a sentence. A name that may be misread gets a second sentence, which says what is meant."""
-    meanings = {node: synset_of(tree.ids[node]) for node in nodes}
-    explanations = {}
-    if in_wordnet := [node for node in nodes if SYNSET_ID.fullmatch(meanings[node])]:
-        from yolo9000.hierarchy import wordnet
-
-        wordnet.find_wordnet(cache)
-        explanations = {node: wordnet.explanation(tree.names[node], meanings[node]) for node in in_wordnet}
-
-    prompts = []
-    for node in nodes:
-        parent = tree.parents[node]
-        explanation = explanations.get(node, f"which is a {tree.names[parent]}" if parent >= 0 else None)
-        sentence = f"a photo of a {plain_name(coco_name(tree.names[node]))}"
-        prompts.append([f"{sentence}.", *([f"{sentence}, {explanation}."] if explanation else [])])
-    return prompts

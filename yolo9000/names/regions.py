@@ -21,6 +21,8 @@ NMS_IOU = 0.8
 
 
 class ScoredBoxes(NamedTuple):
+    """Those of one image, or with a leading axis those of a batch."""
+
     boxes: Tensor  # (M, 4) x1, y1, x2, y2 in fractions of the input
     scores: Tensor  # (M,)
 
