@@ -43,9 +43,16 @@ def find_regions(feature_map: Tensor) -> ScoredBoxes:
     similarities = (cells @ cells.T).unflatten(1, (GRID, GRID))
     grown = [_grow((similarities > level).float()) for level in LEVELS]
     boxes, cell_counts = map(torch.cat, zip(*grown, strict=True))
-    agreeing = (box_iou(boxes, boxes) > AGREEING_IOU).sum(1)
-    stability = (agreeing / cell_counts.clamp(min=1) / MOST_STABLE).clamp(max=1)
-    return ScoredBoxes(boxes / GRID, stability).best_apart(REGIONS, NMS_IOU)
+    stability = (_agreeing_counts(boxes) / cell_counts.clamp(min=1) / MOST_STABLE).clamp(max=1)
+    return ScoredBoxes(boxes.float() / GRID, stability).best_apart(REGIONS, NMS_IOU)
+
+
+def _agreeing_counts(boxes: Tensor) -> Tensor:
+    """For each of these boxes in cells, how many are nearly the same. Most are equal, so each is compared only once."""
+    place_values = (GRID + 1) ** torch.arange(4, device=boxes.device)
+    codes, rows, counts = torch.unique((boxes * place_values).sum(1), return_inverse=True, return_counts=True)
+    distinct = (codes[:, None] // place_values % (GRID + 1)).float()
+    return ((box_iou(distinct, distinct) > AGREEING_IOU).float() @ counts.float())[rows]
 
 
 def _grow(is_similar: Tensor) -> tuple[Tensor, Tensor]:
@@ -62,7 +69,7 @@ def _grow(is_similar: Tensor) -> tuple[Tensor, Tensor]:
         row_counts = (is_similar * in_columns).sum(2, keepdim=True)
         top, bottom = _run_around(seeds // GRID, row_counts[..., 0] > 0)
         in_rows = ((places >= top) & (places < bottom))[..., None]
-    return torch.cat([left, top, right, bottom], dim=1).float(), (row_counts * in_rows).sum((1, 2))
+    return torch.cat([left, top, right, bottom], dim=1), (row_counts * in_rows).sum((1, 2))
 
 
 def _run_around(seeds: Tensor, is_filled: Tensor) -> tuple[Tensor, Tensor]:
