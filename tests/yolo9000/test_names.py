@@ -17,7 +17,7 @@ from yolo9000.models.anchor_free_head import AnchorFreeHead
 from yolo9000.models.head import Embeddings
 from yolo9000.names.head import BACKGROUND_COSINE, SCALE, NamedHead
 from yolo9000.names.placement import add_classes
-from yolo9000.names.regions import GRID, find_regions
+from yolo9000.names.regions import find_regions
 from yolo9000.names.words import Dictionary
 from yolo9000.specs import DetectorSpec, StoredTree
 from yolo9000.wordtree import WordTree
@@ -150,9 +150,9 @@ def test_probabilities_equal_sums_over_outcomes(seed):
 
 def test_regions_are_the_patches_of_a_map_and_look_alikes_stay_apart():
     patches = [(2, 3, 9, 8), (14, 3, 20, 12), (5, 18, 6, 19)]
-    feature_map = F.one_hot(torch.zeros(GRID, GRID, dtype=torch.long), 3).float()
+    feature_map = F.one_hot(torch.zeros(20, 24, dtype=torch.long), 3).float()
     for (x1, y1, x2, y2), kind in zip(patches, (1, 1, 2), strict=True):
         feature_map[y1:y2, x1:x2] = torch.eye(3)[kind]
     boxes, stability = find_regions(feature_map)
-    found = {tuple(box) for box in (boxes[stability == 1] * GRID).round().int().tolist()}
-    assert found == {*patches, (0, 0, GRID, GRID)}
+    found = {tuple(box) for box in (boxes[stability == 1] * torch.tensor([24, 20, 24, 20])).round().int().tolist()}
+    assert found == {*patches, (0, 0, 24, 20)}

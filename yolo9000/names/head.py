@@ -23,7 +23,7 @@ from yolo9000.specs import NameSpec
 from yolo9000.tree_softmax import log_softmax_by_group
 from yolo9000.wordtree import WordTree
 
-SCALE = 100  # from a cosine to a logit
+SCALE = 80  # from a cosine to a logit
 BACKGROUND_COSINE = 0.07  # with no class above it, a general box more likely shows none of them
 TINY = 1e-30
 

@@ -40,7 +40,8 @@ class Dictionary:
         titles = self._titles_by_id(words, old_tree)
         possible_parents = {*map(synset_of, old_tree.ids), *titles}
         parents: dict[str, str | None] = dict.fromkeys(titles)
-        for node_id in filter(SYNSET_ID.fullmatch, titles):
+        new_meanings = [node_id for node_id in titles if SYNSET_ID.fullmatch(node_id) and node_id not in old_tree.index]
+        for node_id in new_meanings:
             parent = parents[node_id] = self._wordnet.nearest_broader(node_id, possible_parents)
             if parent:
                 parents.setdefault(parent, None)
