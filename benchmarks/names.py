@@ -6,9 +6,11 @@ It uses your own cache. With an empty one, embedding the 9,418 names takes half 
 import subprocess
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
+from pytorch_lightning.utilities import move_data_to_device
 
 import espalier
 from benchmarks.measure import median_milliseconds, print_ratios, python
@@ -16,9 +18,11 @@ from espalier.data.formats.imagenet import read_imagenet_folder
 from espalier.io.cache import Cache
 from espalier.loading.inputs import BatchInputs
 from espalier.metrics.hierarchy import hierarchical_scores
+from espalier.settings.overrides import as_words
 from yolo9000.cached_maps import FrozenFeatures
 from yolo9000.decoding import ALWAYS_DESCEND, descend
 from yolo9000.models.head import Embeddings
+from yolo9000.names.detector import NamedDetector
 from yolo9000.predictors import Yolo9000Predictor
 from yolo9000.wordtree import WordTree
 
@@ -42,7 +46,7 @@ def score_added_classes(run: Path, root: Path, folder: Path) -> None:
     of_imagenet = {"data.labels": root / "imagenet", "add_classes": imagenet_classes(root)}
     of_coco = {"data.boxes": root / "coco", "data.box_format": "coco", "add_classes": root / "darknet/coco.names"}
     for name, settings, target in (("ImageNet", of_imagenet, 0.55), ("COCO", of_coco, 0.2)):
-        scored = espalier.evaluate(run, **settings | {"run.dir": folder / name})
+        scored = espalier.evaluate(run, *as_words(settings | {"run.dir": folder / name}))
         print(f"\n{name}: map50_name_only is {scored.metrics['test/map50_name_only']:.3f}. The target is {target}.")
 
 
@@ -78,7 +82,7 @@ def compare_descent_with_a_flat_choice(run: Path, root: Path, accelerator: str) 
 @torch.inference_mode()
 def best_boxes(predictor: Yolo9000Predictor, paths: list[Path]) -> Embeddings:
     """Those of the box with the highest objectness in each image, from the features that `eval` has cached."""
-    network = predictor.network
+    network = cast(NamedDetector, predictor.network)
     size = predictor.spec.size
     features = FrozenFeatures(network.detector, predictor.context.build_backbone.architecture(), "area", Cache(), [])
     inputs = BatchInputs(size, network.cell, features.cache_at(size), with_thumbnails=True)
@@ -87,9 +91,9 @@ def best_boxes(predictor: Yolo9000Predictor, paths: list[Path]) -> Embeddings:
 
     vectors = []
     for path in paths:
-        own = inputs.cached_batch([path])
+        own = move_data_to_device(inputs.cached_batch([path]), device)
         maps = torch.from_numpy(np.stack(siglip_maps.get([path]))).to(device)
-        vectors.append(network.detect(own._make(part.to(device) for part in own), maps).best_embeddings().vectors)
+        vectors.append(network.detect(own, maps).best_embeddings().vectors)
     return Embeddings(torch.cat(vectors), torch.zeros(len(paths), dtype=torch.long, device=device))
 
 
@@ -113,7 +117,7 @@ def time_many_classes(run: Path, root: Path, accelerator: str) -> None:
     calls = {name: partial(model, photos) for name, model in models.items()}
     print_ratios(f"{TIMED_PHOTOS} photos. The target is at most 1.2x.", median_milliseconds(calls, 3), "ms", {})
 
-    def start_up(added: str | list[str]) -> None:
+    def start_up(added: object) -> None:
         script = f"import espalier; espalier.load({str(run)!r}, add_classes={added!r})({str(photos[0])!r})"
         subprocess.run(python("-c", script), check=True)
 

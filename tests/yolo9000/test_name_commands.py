@@ -12,7 +12,7 @@ import espalier
 from espalier.backbones import siglip
 from espalier.checkpoints.checkpoint import read_checkpoint
 from tests.running import HAS_ONNX, metrics, refusal, run, tiny
-from yolo9000.modules import detector
+from yolo9000.modules import detector, naming
 
 CPU = {"accelerator": "cpu", "precision": 32}
 MORE = "dog: [pug, corgi]\nbird: [finch]\nokapi:\n"
@@ -136,7 +136,7 @@ def test_a_second_round_trains_on_the_teachers_boxes(boxes_only, tiny_data, tiny
 
 
 def test_without_the_extra_a_run_says_what_it_can_never_predict(tiny_data, monkeypatch, capsys):
-    monkeypatch.setattr(detector, "has_transformers", lambda: False)
+    monkeypatch.setattr(naming, "has_transformers", lambda: False)
     run("train", *fast(tiny_data, "run"), "data.labels=none", "model.text_model=some/model", "trainer.max_steps=1")
     said = capsys.readouterr().out
     assert "can never be predicted" in said

@@ -57,7 +57,7 @@ def add_classes(spec: DetectorSpec, added: AddedClasses, text_model: str | None,
         raise UserError("add_classes names only classes that the detector was trained on. Leave it out.")
     say(f"Adding {some_of(_with_parent(tree, node) for node in nodes)}.")
     is_moved = (addition.tree.parents >= 0) & (np.take(node_of, addition.tree.parents) != tree.parents[node_of])
-    if moved := [_with_parent(tree, node) for node in np.extract(is_trained & is_moved, node_of)]:
+    if moved := [_with_parent(tree, node) for node in np.extract(is_trained & is_moved, node_of).tolist()]:
         say(f"Trained classes keep their places in the tree: {some_of(moved)}.")
 
     by_synset = names.by_synset | {synset: node_of[node] for synset, node in addition.by_synset.items()}
@@ -117,7 +117,7 @@ def _shared_nodes(old_tree: WordTree, addition: _Addition) -> dict[int, int]:
     """The old node of each new one that has its id, or its meaning, or else its name."""
     new_tree = addition.tree
     by_meaning = {synset_of(node_id): node for node, node_id in enumerate(new_tree.ids)} | dict(addition.by_synset)
-    shared = {}
+    shared: dict[int, int] = {}
     for old_node, (node_id, name) in enumerate(zip(old_tree.ids, old_tree.names, strict=True)):
         meaning = synset_of(node_id)
         namesakes = new_tree.called(node_id) or new_tree.called(name)

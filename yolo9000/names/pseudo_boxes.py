@@ -6,6 +6,7 @@ SigLIP chooses among the general boxes, by the label's name.
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
@@ -13,16 +14,18 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_iou
 
+from espalier.backbones.factory import BackboneFactory
 from espalier.backbones.siglip import USUAL_MODEL
 from espalier.backbones.siglip_images import SiglipImages, box_means
-from espalier.checkpoints.checkpoint import Checkpoint
+from espalier.checkpoints.checkpoint import read_checkpoint
 from espalier.errors import UserError
 from espalier.io.console import say
 from espalier.loading.inputs import Features
 from espalier.records import Box, Records
+from espalier.settings.components import Config
 from espalier.stages import shared_map
-from espalier.training.context import RunContext
 from espalier.vision.images import record_size
+from espalier.vision.transforms import Fit
 from yolo9000.cached_maps import FrozenFeatures
 from yolo9000.decoding import ClassScorer
 from yolo9000.models.detector import Detector
@@ -52,53 +55,65 @@ def with_boxes(labels: Records, boxes: BoxesByRow) -> Records:
     return Records.pack(labels.root, records)
 
 
-def draw(
-    teacher: Checkpoint,
-    labels: Records,
-    spec: DetectorSpec,
-    context: RunContext,
-    text_model: str | None,
-    device: torch.device,
-    dtype: torch.dtype,
-) -> BoxesByRow:
-    """The pseudo-boxes of the label-only images `labels`, for the new run that has `spec`. Every rank must call it."""
-    teacher_spec = spec_of(teacher)
-    if not isinstance(teacher_spec, DetectorSpec) or teacher_spec.fit not in ("area", "stretch"):
-        raise UserError("model.teacher should be a run of a detector, with data.fit=area or stretch.")
-    rows = _rows_to_box(labels, spec)
-    if not rows:
-        raise UserError("model.teacher would have no effect: no label-only class lies outside the classes with boxes.")
-    images = labels.take(rows)
+@dataclass(frozen=True)
+class Teacher:
+    """The detector of the first run."""
 
-    classes = [*spec.box_classes, *images.label_classes()]
-    names = NameSpec.without_classes(text_model or USUAL_MODEL, spec.tree)
-    dictionary = Dictionary(context.cache, context.data_root)
-    prompts = dictionary.prompts(spec.tree.build(), [spec.nodes[label] for label in classes])
-    encoders = NameEncoders.of(names.model_copy(update={"prompts": prompts}), None, context.cache, device)
-    text_vectors = dict(zip(classes, encoders.text_vectors.to(device).float(), strict=True))
+    spec: DetectorSpec
+    detector: Detector  # in its form for inference
+    architecture: Config  # of its backbone
+    dtype: torch.dtype
 
-    detector = (
-        cast(Detector, load_network(teacher_spec, teacher, context.build_backbone)).to(device).for_inference(dtype)
-    )
-    finder = _Finder(detector, teacher_spec, encoders.image_encoder(device, dtype), text_vectors, spec.box_classes)
-    frozen = FrozenFeatures(detector, context.build_backbone.architecture(), teacher_spec.fit, context.cache, [images])
-    read_features = frozen.reader(frozen.cache_at(teacher_spec.size), "The teacher's features")
-    read_maps = frozen.reader(frozen.siglip_cache_at(teacher_spec.size, finder.siglip), "SigLIP's features")
+    @classmethod
+    def load(cls, path: str, build_backbone: BackboneFactory, device: torch.device, dtype: torch.dtype) -> Teacher:
+        checkpoint = read_checkpoint(path)
+        spec = spec_of(checkpoint)
+        if not isinstance(spec, DetectorSpec) or spec.fit not in ("area", "stretch"):
+            raise UserError("model.teacher should be a run of a detector, with data.fit=area or stretch.")
+        detector = cast(Detector, load_network(spec, checkpoint, build_backbone))
+        return cls(spec, detector.to(device).for_inference(dtype), build_backbone.architecture(), dtype)
 
-    def in_row(row: int) -> tuple[float, list[list[Any]]]:
-        record = labels[row]
-        features = Features.unpacked(read_features([labels.path(row)]).to(device), detector.needs_thumbnails)
-        score, boxes = finder(record.labels[0], features, read_maps([labels.path(row)]).to(device))
-        size = np.tile(record_size(labels.root, record), 2)
-        return score, [[label, *(corners.numpy() * size).tolist()] for label, corners in boxes]
+    def draw(
+        self, labels: Records, student: DetectorSpec, text_model: str | None, dictionary: Dictionary
+    ) -> BoxesByRow:
+        """The pseudo-boxes of the label-only images `labels`. Every rank must call it."""
+        rows = _rows_to_box(labels, student)
+        if not rows:
+            raise UserError("model.teacher would have no effect: no label-only class lies outside those with boxes.")
+        images = labels.take(rows)
+        finder = self._finder(images.label_classes(), student, text_model or USUAL_MODEL, dictionary)
 
-    found = dict(zip(rows, shared_map(in_row, rows, "Pseudo-boxes"), strict=True))
-    rows_by_label = defaultdict(list)
-    for row in sorted(found, key=lambda row: -found[row][0]):
-        rows_by_label[labels[row].labels[0]].append(row)
-    kept = [row for ranked in rows_by_label.values() for row in ranked[: round(KEPT_SHARE * len(ranked))]]
-    say(f"The teacher has drawn pseudo-boxes in {len(kept):,} label-only images, of {len(rows_by_label):,} classes.")
-    return {row: found[row][1] for row in kept}
+        size = self.spec.size
+        frozen = FrozenFeatures(self.detector, self.architecture, cast(Fit, self.spec.fit), dictionary.cache, [images])
+        read_features = frozen.reader(frozen.cache_at(size), "The teacher's features")
+        read_maps = frozen.reader(frozen.siglip_cache_at(size, finder.siglip), "SigLIP's features")
+
+        def in_row(row: int) -> tuple[float, list[list[Any]]]:
+            record = labels[row]
+            packed, maps = (
+                read([labels.path(row)]).to(self.detector.head.device) for read in (read_features, read_maps)
+            )
+            score, boxes = finder(record.labels[0], Features.unpacked(packed, self.detector.needs_thumbnails), maps)
+            sides = np.tile(record_size(labels.root, record), 2)
+            return score, [[label, *(corners.numpy() * sides).tolist()] for label, corners in boxes]
+
+        found = dict(zip(rows, shared_map(in_row, rows, "Pseudo-boxes"), strict=True))
+        rows_by_label = defaultdict(list)
+        for row in sorted(found, key=lambda row: -found[row][0]):
+            rows_by_label[labels[row].labels[0]].append(row)
+        kept = [row for ranked in rows_by_label.values() for row in ranked[: round(KEPT_SHARE * len(ranked))]]
+        say(f"The teacher has drawn pseudo-boxes in {len(kept):,} images of {len(rows_by_label):,} label-only classes.")
+        return {row: found[row][1] for row in kept}
+
+    def _finder(self, labels: list[str], student: DetectorSpec, text_model: str, dictionary: Dictionary) -> _Finder:
+        device = self.detector.head.device
+        classes = [*student.box_classes, *labels]
+        prompts = dictionary.prompts(student.tree.build(), [student.nodes[label] for label in classes])
+        names = NameSpec.without_classes(text_model, student.tree).model_copy(update={"prompts": prompts})
+        encoders = NameEncoders.of(names, None, dictionary.cache, device)
+        text_vectors = dict(zip(classes, encoders.text_vectors.to(device).float(), strict=True))
+        siglip = encoders.image_encoder(device, self.dtype)
+        return _Finder(self.detector, self.spec, siglip, text_vectors, student.box_classes)
 
 
 def _rows_to_box(labels: Records, spec: DetectorSpec) -> list[int]:

@@ -4,7 +4,7 @@ The cells of one object have similar features. So a region is grown from each ce
 Nothing here is trained, and so nothing prefers the classes that had boxes.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -38,7 +38,7 @@ def find_regions(feature_map: Tensor) -> ScoredBoxes:
 
     A whole object is stable: it is grown alike from each of its cells, and at several levels.
     """
-    rows, columns = (torch.sym_min(side, MOST_CELLS) for side in feature_map.shape[:2])
+    rows, columns = (cast(int, torch.sym_min(side, MOST_CELLS)) for side in feature_map.shape[:2])
     resized = F.interpolate(feature_map.permute(2, 0, 1)[None].float(), (rows, columns), mode="bilinear")
     cells = F.normalize(resized[0].flatten(1).T)
     similarities = (cells @ cells.T).unflatten(1, (rows, columns))
