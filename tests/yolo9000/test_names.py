@@ -13,6 +13,7 @@ from espalier.errors import UserError
 from espalier.io.cache import Cache
 from yolo9000.hierarchy.labels import tree_for
 from yolo9000.hierarchy.synsets import VOC_CLASSES
+from yolo9000.hierarchy.tree_files import read_name_list
 from yolo9000.models.anchor_free_head import AnchorFreeHead
 from yolo9000.models.head import Embeddings
 from yolo9000.names.head import BACKGROUND_COSINE, SCALE, NamedHead
@@ -92,6 +93,20 @@ def test_wordnet_places_names(voc, form, capsys):
         "zorblat": None,
     }
     assert "crane, zorblat" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("suffix", [".txt", ".csv", ".NAMES"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Class\nzebra\n\nokapi\nfig",
+        "zebra, okapi; fig\n",
+        '# mine\r\n"zebra",\r\n,\r\nokapi,\r\nfig,\r\n',
+        "\ufeffzebra\nokapi\nfig",
+    ],
+)
+def test_lists_of_names_as_people_save_them(suffix, text):
+    assert read_name_list(Path(saved(f"list{suffix}", text))) == ["zebra", "okapi", "fig"]
 
 
 def test_a_gloss_explains_a_name_whose_usual_sense_is_another(voc):

@@ -41,6 +41,24 @@ def read_tree(path: Path) -> WordTree:
     return _read_darknet(path)
 
 
+def read_name_list(path: Path) -> list[str] | None:
+    """The names in a file that has one on each line, or all on its only line. None if it holds a hierarchy."""
+    suffix = path.suffix.lower()
+    if suffix not in (".names", ".txt", *TABLE_SUFFIXES):
+        return None
+    rows = [re.split(r"[,;\t]", line) for _, line in read_lines(path) if not line.startswith("#")]
+    rows = [cells for row in rows if (cells := [name for cell in row if (name := cell.strip(' "'))])]
+    if any(row[-1].endswith(" -1") for row in rows):
+        return None
+    if len(rows) == 1 and (suffix not in TABLE_SUFFIXES or len(rows[0]) != 2):
+        return rows[0]
+    if suffix != ".names" and any(len(row) > 1 for row in rows):
+        return None
+    names = [row[0] for row in rows]  # ImageNet's lists have synonyms after a comma
+    has_header = bool(names) and names[0].lower() in (*_CHILD_TITLES, "classes", "labels", "names")
+    return names[has_header:]
+
+
 def tree_from_links(links: Iterable[Link], origin: str) -> WordTree:
     """A parent that is nobody's child is a root. Letter case does not tell nodes apart. Messages name `origin`."""
     entries: dict[str, _Entry] = {}

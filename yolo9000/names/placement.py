@@ -13,10 +13,9 @@ import numpy as np
 from espalier.backbones.siglip import USUAL_MODEL
 from espalier.errors import UserError, some_of
 from espalier.io.console import say
-from espalier.io.files import read_lines
 from espalier.settings.validation import AddedClasses
 from yolo9000.hierarchy.synsets import SYNSET_ID, synset_of
-from yolo9000.hierarchy.tree_files import TABLE_SUFFIXES, YAML_SUFFIXES, read_coco_map, read_tree
+from yolo9000.hierarchy.tree_files import TABLE_SUFFIXES, YAML_SUFFIXES, read_coco_map, read_name_list, read_tree
 from yolo9000.names.words import Dictionary
 from yolo9000.specs import DetectorSpec, NameSpec, StoredTree, TreeSpec
 from yolo9000.wordtree import WordTree
@@ -79,18 +78,16 @@ def _with_nodes(names: NameSpec, nodes: Sequence[int], dictionary: Dictionary) -
 
 def _read(added: AddedClasses, old_tree: WordTree, dictionary: Dictionary) -> _Addition:
     """Names without a hierarchy, be they typed or in a file, are placed by WordNet."""
-    words: Sequence[str]
+    words: Sequence[str] | None
     if not isinstance(added, str):
         words = added
-    elif (path := Path(added).expanduser()).suffix.lower() == ".names":
-        words = [line for _, line in read_lines(path)]
-    elif path.suffix.lower() in FILE_SUFFIXES or os.path.isfile(path):
+    elif (path := Path(added).expanduser()).suffix.lower() not in FILE_SUFFIXES and not os.path.isfile(path):
+        words = added.split(",")
+    elif (words := read_name_list(path)) is None:
         tree = read_tree(path)
         if not (tree.is_flat and tree.ids == tree.names):
             return _Addition(tree, range(len(tree)), read_coco_map(path, tree))
         words = tree.names
-    else:
-        words = added.split(",")
     tree, class_count = dictionary.place(words, old_tree)
     return _Addition(tree, range(class_count))
 
