@@ -56,8 +56,8 @@ def add_classes(spec: DetectorSpec, added: AddedClasses, text_model: str | None,
         raise UserError("add_classes names only classes that the detector was trained on. Leave it out.")
     say(f"Adding {some_of(_with_parent(tree, node) for node in nodes)}.")
     is_moved = (addition.tree.parents >= 0) & (np.take(node_of, addition.tree.parents) != tree.parents[node_of])
-    if moved := [_with_parent(tree, node) for node in np.extract(is_trained & is_moved, node_of).tolist()]:
-        say(f"Trained classes keep their places in the tree: {some_of(moved)}.")
+    if moved := sorted(set(np.extract(is_trained & is_moved, node_of).tolist())):
+        say(f"Trained classes keep their places in the tree: {some_of(_with_parent(tree, node) for node in moved)}.")
 
     by_synset = names.by_synset | {synset: node_of[node] for synset, node in addition.by_synset.items()}
     names = names.model_copy(update={"tree": StoredTree.of(tree), "by_synset": by_synset})

@@ -82,10 +82,8 @@ class Dictionary:
     def _prompts_of(self, tree: WordTree, node: int) -> list[str]:
         name = tree.names[node]
         parent = tree.parents[node]
-        # In a user's own hierarchy, "mouse" need not be COCO's.
-        meaning = tree.ids[node] if parent >= 0 else synset_of(tree.ids[node])
         explanation = f"which is a {tree.names[parent]}" if parent >= 0 else None
-        if SYNSET_ID.fullmatch(meaning):
+        if SYNSET_ID.fullmatch(meaning := tree.ids[node]):
             if SYNSET_ID.fullmatch(name):
                 name = self._wordnet.visible_meaning(name).title
             explanation = self._wordnet.explanation(name, meaning)
