@@ -54,7 +54,7 @@ class NamingMethod(CachingMethod):
         if text_model and nodes and has_transformers():
             classes = some_of(spec.tree.names[node] for node in nodes)
             say(f"These classes have no training image, and are found from their names: {classes}.")
-            return name_untrained_nodes(spec, text_model, self._dictionary)
+            return name_untrained_nodes(spec, nodes, text_model, self._dictionary)
         warn_of_leaves_without_images(spec, f"To find them from their names: {INSTALL_HINT}" if text_model else "")
         return None
 

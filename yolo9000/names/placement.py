@@ -34,23 +34,23 @@ def untrained_nodes(tree: WordTree, trained_labels: Collection[int]) -> list[int
     return np.setdiff1d(np.arange(len(tree)), tree.paths[list(trained_labels)]).tolist()
 
 
-def name_untrained_nodes(spec: TreeSpec, text_model: str, dictionary: Dictionary) -> NameSpec:
+def name_untrained_nodes(spec: TreeSpec, nodes: Sequence[int], text_model: str, dictionary: Dictionary) -> NameSpec:
     """For training, where the tree already holds every class."""
-    nodes = untrained_nodes(spec.tree.build(), spec.trained_labels)
     return _with_nodes(NameSpec.without_classes(text_model, spec.tree), [*spec.trained_labels, *nodes], dictionary)
 
 
 def add_classes(spec: DetectorSpec, added: AddedClasses, text_model: str | None, dictionary: Dictionary) -> NameSpec:
     """The detector's name-only classes, and those of the setting `add_classes`. Trained classes stay as they are."""
+    trained_labels = spec.trained_labels
     names = spec.names or NameSpec.without_classes(text_model or USUAL_MODEL, spec.tree)
     old_tree = names.tree.build()
     addition = _read(added, old_tree, dictionary)
     tree, node_of = _graft(old_tree, addition)
 
     # A broader class that the old tree lacks would find the trained classes a second time.
-    is_trained = np.isin(node_of, spec.trained_labels)
+    is_trained = np.isin(node_of, trained_labels)
     above_trained = set(addition.tree.paths[is_trained].ravel().tolist())
-    untrained = set(untrained_nodes(tree, spec.trained_labels))
+    untrained = set(untrained_nodes(tree, trained_labels))
     nodes = [node_of[node] for node in addition.classes if node not in above_trained and node_of[node] in untrained]
     if not nodes:
         raise UserError("add_classes names only classes that the detector was trained on. Leave it out.")
@@ -61,7 +61,7 @@ def add_classes(spec: DetectorSpec, added: AddedClasses, text_model: str | None,
 
     by_synset = names.by_synset | {synset: node_of[node] for synset, node in addition.by_synset.items()}
     names = names.model_copy(update={"tree": StoredTree.of(tree), "by_synset": by_synset})
-    return _with_nodes(names, [*spec.trained_labels, *nodes], dictionary)
+    return _with_nodes(names, [*trained_labels, *nodes], dictionary)
 
 
 def _with_parent(tree: WordTree, node: int) -> str:

@@ -84,16 +84,16 @@ class Teacher:
         finder = self._finder(images.label_classes(), student, text_model or USUAL_MODEL, dictionary)
 
         size = self.spec.size
+        device = self.detector.head.device
         frozen = FrozenFeatures(self.detector, self.architecture, cast(Fit, self.spec.fit), dictionary.cache, [images])
         read_features = frozen.reader(frozen.cache_at(size), "The teacher's features")
         read_maps = frozen.reader(frozen.siglip_cache_at(size, finder.siglip), "SigLIP's features")
 
         def in_row(row: int) -> tuple[float, list[list[Any]]]:
             record = labels[row]
-            packed, maps = (
-                read([labels.path(row)]).to(self.detector.head.device) for read in (read_features, read_maps)
-            )
-            score, boxes = finder(record.labels[0], Features.unpacked(packed, self.detector.needs_thumbnails), maps)
+            paths = [labels.path(row)]
+            features = Features.unpacked(read_features(paths).to(device), self.detector.needs_thumbnails)
+            score, boxes = finder(record.labels[0], features, read_maps(paths).to(device))
             sides = np.tile(record_size(labels.root, record), 2)
             return score, [[label, *(corners.numpy() * sides).tolist()] for label, corners in boxes]
 
