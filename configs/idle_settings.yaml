@@ -48,3 +48,7 @@ rules:
     because: training sees whole images, as in darknet. Set data.fit=area
   - <<: *windows
     is: letterbox
+  - when: model.images
+    is: false
+    idle: [backbone, model.size, model.rescoring.visual]
+    because: no image is opened

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from espalier.errors import UserError, some_of
 from espalier.io.findings import UnusableRows, note
-from espalier.loading.result_files import ResultFiles, image_key
+from espalier.loading.result_files import ResultFiles, image_key, name_keys
 from espalier.records import Candidates, Protocol, Records
 
 from .box_sets import BoxSet
@@ -32,6 +32,10 @@ class GroundTruth(NamedTuple):
         image_ids = {record.file: Path(record.file).stem for records in parts for record in records}
         classes = sorted(box_set.category_ids or {name for records in parts for name in records.classes})
         return cls(parts, image_ids, dict(box_set.category_ids), box_set.protocol, classes, box_set.supercategories)
+
+    @property
+    def ids_are_names(self) -> bool:
+        return all(image_key(image) in name_keys(file) for file, image in self.image_ids.items())
 
     def detections_in(self, records: Records, results: ResultFiles) -> Candidates:
         candidates, _ = results.candidates([self.image_ids[record.file] for record in records])

@@ -11,6 +11,20 @@ class Label(TypedDict):
     probability: float
 
 
+class Cause(TypedDict):
+    """Another box, which has moved an object's score."""
+
+    label: str
+    box: list[float]
+    relation: str  # where it lies: it completes "this box is ... the object"
+    effect: float  # the object's score, less what it would score without this box
+
+
+class Explanation(TypedDict):
+    score_before: float  # the detector's, from 0 to 1
+    causes: list[Cause]  # the strongest first
+
+
 class DetectedObject(TypedDict):
     label: str
     score: float
@@ -20,6 +34,8 @@ class DetectedObject(TypedDict):
     probability: NotRequired[float]  # of the label, given that the box holds an object
     objectness: NotRequired[float]
     path: NotRequired[list[Label]]  # from the tree's root down to the label
+    # From a rescorer, under explain=true, if it has changed the score:
+    explanation: NotRequired[Explanation]
 
 
 class Tag(TypedDict):

@@ -4,13 +4,19 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from espalier.metrics.voc import Matches
 from espalier.records import Candidates
 from rcnn_context.state import State
 
 LOG_ODDS_SPREAD = 3.0  # between a typical false positive and a typical true positive
+LEAST_CONFIDENCE = 1e-5
+
+
+def log_odds(confidences: np.ndarray) -> np.ndarray:
+    """Always finite."""
+    return logit(confidences.clip(LEAST_CONFIDENCE, 1 - LEAST_CONFIDENCE))
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,14 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from espalier.diagnosis.bootstrap import map_gains
 from espalier.metrics.detection import DetectionScores
 from espalier.report.sections import Chart, Section, Table
 from rcnn_context.fitted import FittedRescorers, Trial
+from rcnn_context.structured.mean_field import MeanFieldModel
 from rcnn_context.structured.model import StructuredModel
 
-TITLES = {"input": "as given", "nms": "NMS", "soft_nms": "Soft-NMS", "structured": "structured", "boosted": "boosted"}
+TITLES = {"input": "as given", "wbf": "weighted boxes fusion", "nms": "NMS", "soft_nms": "Soft-NMS"}
 RECALLS = np.linspace(0, 1, 101)
 SHOWN_RELATIONS = 15  # of each sign
 
@@ -26,6 +28,23 @@ def comparison_metrics(comparison: Comparison, in_use: str) -> dict[str, float]:
     return metrics
 
 
+def gains(comparison: Comparison, in_use: str) -> tuple[dict[str, float], Table]:
+    """Each rescorer against the input, or against NMS where there is none. The metrics are of the one in use."""
+    baseline = "input" if "input" in comparison else "nms"
+    others = {name: result for name, result in comparison.items() if name != baseline}
+    metrics = {"map50_gain": 0.0}
+    rows = []
+    for name, gain in zip(others, map_gains(list(others.values()), comparison[baseline]), strict=True):
+        interval = "{:+.3f} to {:+.3f}".format(*gain.interval) if gain.interval else "unknown: too few images"
+        rows.append([_title(name), f"{gain.value:+.3f}", interval])
+        if name == in_use:
+            metrics["map50_gain"] = gain.value
+            if gain.interval:
+                metrics["map50_gain_low"], metrics["map50_gain_high"] = gain.interval
+    title = f"Gains in mAP50 over {'the input' if baseline == 'input' else 'NMS'}"
+    return metrics, Table(title, ["rescorer", "gain", "95% interval"], rows, is_main=True)
+
+
 def comparison_sections(comparison: Comparison, in_use: str) -> list[Section]:
     return [*_precision_charts(comparison, in_use), _class_table(comparison, in_use)]
 
@@ -33,24 +52,30 @@ def comparison_sections(comparison: Comparison, in_use: str) -> list[Section]:
 def fitting_sections(fitted: FittedRescorers, classes: Sequence[str]) -> list[Section]:
     """What the structured model has learnt, and how every trial did."""
     model = fitted.models["structured"]
-    assert isinstance(model, StructuredModel)
-    rounds = range(1, len(model.gaps) + 1)
+    assert isinstance(model, StructuredModel | MeanFieldModel)
     relations = [[f"{words}: {weight:+.2f}"] for words, weight in model.strongest_relations(classes, SHOWN_RELATIONS)]
     trials = [_trial_row(trial) for trial in fitted.trials]
-    return [
-        Chart("Relative gap of the cutting planes", "round", {"gap": (rounds, model.gaps)}, logarithmic=True),
+    sections: list[Section] = [
         Table("The structured model's strongest relations", ["added to a layout's score"], relations),
         Table("Cross-validation on the held-out images", ["rescorer", "settings", "mean AP50"], trials),
     ]
+    if isinstance(model, StructuredModel):
+        gaps = (range(1, len(model.gaps) + 1), model.gaps)
+        sections.append(Chart("Relative gap of the cutting planes", "round", {"gap": gaps}, logarithmic=True))
+    return sections
+
+
+def _title(name: str) -> str:
+    return TITLES.get(name, name.replace("_", " "))
 
 
 def _trial_row(trial: Trial) -> tuple[str, str, float]:
     options = ", ".join(f"{key} {value}" for key, value in trial.options.items())
-    return TITLES[trial.name], options, trial.map50
+    return _title(trial.name), options, trial.map50
 
 
 def _class_table(comparison: Comparison, in_use: str) -> Table:
-    headings = [f"{TITLES[name]} (in use)" if name == in_use else TITLES[name] for name in comparison]
+    headings = [f"{_title(name)} (in use)" if name == in_use else _title(name) for name in comparison]
     rows: list[list[str | float]] = []
     for label in comparison[in_use].ap50:
         rows.append([label, *(result.ap50[label] for result in comparison.values())])
@@ -61,11 +86,11 @@ def _class_table(comparison: Comparison, in_use: str) -> Table:
 def _precision_charts(comparison: Comparison, in_use: str) -> list[Chart]:
     """All classes together, then the best and the worst. The best alone would flatter the rescorer."""
     baseline = comparison["nms"].voc_ap50
-    gains = {label: ap50 - baseline[label] for label, ap50 in comparison[in_use].voc_ap50.items()}
-    labels = sorted(gains, key=lambda label: gains[label])
+    changes = {label: ap50 - baseline[label] for label, ap50 in comparison[in_use].voc_ap50.items()}
+    labels = sorted(changes, key=lambda label: changes[label])
 
     charts = [_precision_chart("all classes", comparison, labels)]
-    if len(labels) > 1 and any(gains.values()):
+    if len(labels) > 1 and any(changes.values()):
         worst, *_, best = labels
         charts.append(_precision_chart(f"{best}, the best class against NMS", comparison, [best]))
         charts.append(_precision_chart(f"{worst}, the worst class against NMS", comparison, [worst]))
@@ -77,5 +102,5 @@ def _precision_chart(title: str, comparison: Comparison, labels: Sequence[str]) 
     lines: dict[str, tuple[Sequence[float], Sequence[float]]] = {}
     for name, result in comparison.items():
         precisions = np.mean([result.curves[label].at(RECALLS) for label in labels], axis=0)
-        lines[TITLES[name]] = (RECALLS.tolist(), precisions.tolist())
+        lines[_title(name)] = (RECALLS.tolist(), precisions.tolist())
     return Chart(f"Precision: {title}", "recall", lines)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from rcnn_context.compilation import compiled
+from rcnn_context.confidence import log_odds
 from rcnn_context.geometry import Corners, area, corners, intersection, iou
 
 MAX_NEIGHBOURS = 200  # the highest-scored boxes of an image. The rest say next to nothing
@@ -45,6 +46,13 @@ LOG_AREA_OVER_VOTED_BOX = 39
 CONFIDENCE_SHARE = 40  # its confidence, over that plus each class's largest weighted IoU with it
 
 FEATURE_COUNT = 41
+
+
+def smooth_features(table: np.ndarray) -> np.ndarray:
+    """The table in the form that suits a linear model or a network."""
+    smooth = np.arcsinh(3 * table)  # pulls in the long tails
+    smooth[:, CLASS] = log_odds(table[:, CONFIDENCE])  # a class's index is no quantity, so its column is free
+    return smooth
 
 
 @compiled

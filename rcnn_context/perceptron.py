@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import torch
 
-from rcnn_context.features import CLASS, CONFIDENCE, FEATURE_COUNT
+from rcnn_context.features import smooth_features
 from rcnn_context.state import State, to_array
 
 ENSEMBLE_SIZE = 3  # networks from different random starts
@@ -24,17 +24,17 @@ CHUNK_ROWS = 65_536  # that are scored at once, to bound the memory of the hidde
 class Perceptron:
     """One hidden layer with ReLU. It holds the units of the whole ensemble, and its output is their mean."""
 
-    hidden_weight: np.ndarray  # (FEATURE_COUNT, units)
+    hidden_weight: np.ndarray  # (features, units)
     hidden_bias: np.ndarray  # (units,)
     output_weight: np.ndarray  # (units,)
     output_bias: float
 
     @classmethod
     def fit(cls, table: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Self:
-        """Fit features (N, FEATURE_COUNT), with a boolean label and a weight for each row."""
+        """Fit features (N, features), with a boolean label and a weight for each row."""
         from sklearn.neural_network import MLPClassifier  # slow to import, and prediction has no use for it
 
-        inputs = _network_inputs(table)
+        inputs = smooth_features(table)
         mean = inputs.mean(0)
         std = inputs.std(0) + 1e-3
         standardised = (inputs - mean) / std
@@ -61,15 +61,15 @@ class Perceptron:
         return cls(hidden_weight, hidden_bias, output_weight, output_bias)
 
     @classmethod
-    def empty(cls) -> Self:
+    def empty(cls, feature_count: int) -> Self:
         """No hidden units, so that the log-odds are always 0."""
-        return cls(np.zeros((FEATURE_COUNT, 0)), np.zeros(0), np.zeros(0), 0.0)
+        return cls(np.zeros((feature_count, 0)), np.zeros(0), np.zeros(0), 0.0)
 
     def __call__(self, table: np.ndarray) -> np.ndarray:
-        """(N,) The log-odds of each row of features (N, FEATURE_COUNT)."""
+        """(N,) The log-odds of each row of features (N, features)."""
         outputs = []
         for start in range(0, max(1, len(table)), CHUNK_ROWS):  # an empty table is one empty chunk
-            inputs = _network_inputs(table[start : start + CHUNK_ROWS])
+            inputs = smooth_features(table[start : start + CHUNK_ROWS])
             hidden = np.maximum(inputs @ self.hidden_weight + self.hidden_bias, 0)
             outputs.append(hidden @ self.output_weight)
         return np.concatenate(outputs) + self.output_bias
@@ -90,11 +90,3 @@ class Perceptron:
             output_weight=to_array(state["second"]),
             output_bias=state["second_bias"],
         )
-
-
-def _network_inputs(table: np.ndarray) -> np.ndarray:
-    inputs = np.arcsinh(3 * table)  # pulls in the long tails
-    # A class's index is no quantity, so the log-odds of the confidence take its column.
-    confidences = table[:, CONFIDENCE].clip(1e-5, 1 - 1e-5)
-    inputs[:, CLASS] = np.log(confidences / (1 - confidences))
-    return inputs

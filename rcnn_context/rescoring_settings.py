@@ -1,15 +1,15 @@
 """The settings under `model.rescoring`. For each rescorer, a grid lists the values that cross-validation tries."""
 
 import itertools
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from espalier.settings.validation import Fraction, Settings
 
-RescorerName = Literal["nms", "soft_nms", "structured", "boosted"]
+RescorerName = Literal["input", "nms", "soft_nms", "structured", "boosted", "stacked", "visual"]
 RescorerChoice = RescorerName | Literal["best"]
-Options = dict[str, float]  # the keyword arguments of a rescorer's `fit`
+Options = dict[str, Any]  # a value from each list of a grid
 
 _NOT_EMPTY = Field(min_length=1)
 
@@ -29,8 +29,12 @@ class SoftNmsGrid(Grid):
     sigma: Annotated[list[PositiveFloat], _NOT_EMPTY]
 
 
-class StructuredGrid(NmsGrid):
+class LayoutGrid(NmsGrid):
     c: Annotated[list[PositiveFloat], _NOT_EMPTY]
+
+
+class StructuredGrid(LayoutGrid):
+    ranking: Annotated[list[Literal["greedy", "marginals"]], _NOT_EMPTY]
 
 
 class BoostedGrid(NmsGrid):
@@ -45,6 +49,8 @@ class RescoringSettings(Settings):
     soft_nms: SoftNmsGrid
     structured: StructuredGrid
     boosted: BoostedGrid
+    stacked: LayoutGrid
+    visual: LayoutGrid
 
-    def grids(self) -> dict[RescorerName, Grid]:
-        return {"nms": self.nms, "soft_nms": self.soft_nms, "structured": self.structured, "boosted": self.boosted}
+    def grid(self, name: RescorerName) -> Grid:
+        return Grid() if name == "input" else getattr(self, name)

@@ -1,6 +1,8 @@
 """The settings under `model` that prediction needs as well as training."""
 
-from typing import Self
+from typing import Annotated, Self
+
+from pydantic import Field
 
 from espalier.checkpoints.checkpoint import Checkpoint
 from espalier.proposals import SelectiveSearch
@@ -10,7 +12,7 @@ from rcnn_context.detector.network import RegionSettings
 from rcnn_context.rescoring_settings import RescoringSettings
 
 
-class RescoreSettings(Settings):
+class CommonSettings(Settings):
     rescoring: RescoringSettings
 
     @classmethod
@@ -21,7 +23,12 @@ class RescoreSettings(Settings):
             return cls.model_validate(stored)
 
 
-class RcnnSettings(RescoreSettings):
+class RescoreSettings(CommonSettings):
+    images: bool
+    size: Annotated[int, Field(ge=63, le=4096)]
+
+
+class RcnnSettings(CommonSettings):
     proposals: SelectiveSearch
     regions: RegionSettings
     candidates: CandidateSettings

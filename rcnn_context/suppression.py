@@ -1,4 +1,4 @@
-"""The baselines: non-maximum suppression (NMS) and Soft-NMS (Bodla et al., 2017), within each class."""
+"""The baselines: no change, non-maximum suppression (NMS) and Soft-NMS (Bodla et al., 2017)."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -10,8 +10,26 @@ from espalier.records import Candidates
 from rcnn_context.compilation import compiled
 from rcnn_context.confidence import Confidence
 from rcnn_context.geometry import corners, iou
-from rcnn_context.rescorer import DROPPED, Rescorer
+from rcnn_context.rescorer import DROPPED, Cues, Rescorer
 from rcnn_context.state import State
+
+
+class Unchanged(Rescorer):
+    """Keeps the detector's own scores, even if they are no probabilities."""
+
+    @classmethod
+    def fit(cls, candidates: Candidates, matches: Matches, cues: Cues = None) -> Self:
+        return cls()
+
+    def __call__(self, candidates: Candidates, cues: Cues = None) -> np.ndarray:
+        return candidates.scores
+
+    def state_dict(self) -> State:
+        return {}
+
+    @classmethod
+    def from_state_dict(cls, state: State) -> Self:
+        return cls()
 
 
 @dataclass(frozen=True)
@@ -22,10 +40,10 @@ class Nms(Rescorer):
     confidence: Confidence
 
     @classmethod
-    def fit(cls, candidates: Candidates, matches: Matches, *, nms_iou: float) -> Self:
+    def fit(cls, candidates: Candidates, matches: Matches, cues: Cues = None, *, nms_iou: float) -> Self:
         return cls(nms_iou, Confidence.fit(candidates, matches))
 
-    def __call__(self, candidates: Candidates) -> np.ndarray:
+    def __call__(self, candidates: Candidates, cues: Cues = None) -> np.ndarray:
         is_kept = survives_nms(candidates, self.nms_iou)
         return np.where(is_kept, self.confidence(candidates.scores), DROPPED)
 
@@ -45,10 +63,10 @@ class SoftNms(Rescorer):
     confidence: Confidence
 
     @classmethod
-    def fit(cls, candidates: Candidates, matches: Matches, *, sigma: float) -> Self:
+    def fit(cls, candidates: Candidates, matches: Matches, cues: Cues = None, *, sigma: float) -> Self:
         return cls(float(sigma), Confidence.fit(candidates, matches))
 
-    def __call__(self, candidates: Candidates) -> np.ndarray:
+    def __call__(self, candidates: Candidates, cues: Cues = None) -> np.ndarray:
         confidences = self.confidence(candidates.scores)
         return _soft_nms(candidates.boxes, confidences, candidates.classes, candidates.starts, self.sigma)
 

@@ -14,7 +14,10 @@ model:
   new_layer_boost: 1
   shift_weight: 1
   regression: {layer: fc7, per_class: false, ridge: 10, min_iou: 0.35, max_examples: 60000}
-  rescoring: {use: best}  # the rescorer that does best on validation
+  candidates: {softmax_weight: 0.25}
+  rescoring:
+    use: best  # the rescorer that does best on validation
+    structured: {ranking: [marginals], nms_iou: [1.0, 0.5], c: [0.1, 1]}
 
 trainer:
   max_epochs: 48

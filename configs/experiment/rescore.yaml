@@ -3,3 +3,4 @@
 defaults:
   - override /data: results
   - override /model: rescore
+  - override /backbone: timm

@@ -7,6 +7,7 @@ _target_: rcnn_context.modules.rcnn.RcnnContext
 
 rescoring:
   use: structured
+  structured: {ranking: [greedy], nms_iou: [0.5, 0.3], c: [0.03, 0.2, 2]}  # the article's model
 
 proposals:            # from selective search, in its fast mode
   side: 500           # an image is shrunk to this longer side first
@@ -60,5 +61,6 @@ regression:
 candidates:            # what the rescorers choose from
   nms_iou: 0.7
   most: 300            # in an image
+  softmax_weight: 0    # so much of the log-odds of fine-tuning's classifier is added to an SVM's score
 
 custom_loss: null  # a class of your own that changes the loss terms: see docs/extending.md

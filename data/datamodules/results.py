@@ -1,9 +1,10 @@
 """The datamodule of `experiment=rescore`: a detector's results with their ground truth. Images are optional."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field
 
 from espalier.errors import UserError
 from espalier.io.console import say
@@ -18,10 +19,12 @@ from ..sample.files import RESULTS_FOLDER, sample_root
 from ..scored_results import read_matched
 from ..splits import DrawMethod, hold_out
 
+MOST_DETECTORS = 32
+
 
 class ResultsSettings(CustomReaderSettings):
     root: str | None
-    detections: str | None
+    detections: str | Annotated[list[str], Field(min_length=1, max_length=MOST_DETECTORS)] | None
     year: int | None
     draw: DrawMethod
 
@@ -36,22 +39,31 @@ class ResultsDataModule(BoxDataModule):
         if (settings.root is None) != (settings.detections is None):
             raise UserError("Name both the ground truth and the results: data.root=FOLDER data.detections=PATH")
         root = Path(settings.root) if settings.root else sample_root(splitter.cache)
-        path = Path(settings.detections) if settings.detections else root / RESULTS_FOLDER
+        named = settings.detections or [str(root / RESULTS_FOLDER)]
+        paths = [Path(path) for path in ([named] if isinstance(named, str) else named)]
 
         if custom_reader := settings.build_reader():
             truth = GroundTruth.from_box_set(custom_reader(root, settings.year))
         else:
-            truth = read_ground_truth(root, settings.year, path)
-        truth, results = read_matched(path, truth)
+            truth = read_ground_truth(root, settings.year, paths[0])
+        matched = [read_matched(path, truth) for path in paths]
+        truth, _ = matched[0]
+        for path, (own_truth, _) in zip(paths, matched, strict=True):
+            if list(map(id, own_truth.parts)) != list(map(id, truth.parts)):
+                raise UserError(f"{path} and {paths[0]} cover different splits, so they cannot be fused.")
 
         splits = splitter({"boxes": _source(truth.parts, seed, settings.draw)})["boxes"]
         scored: dict[Split, Records] = {"val": splits.val, "test": splits.test}
-        detections = {split: truth.detections_in(records, results) for split, records in scored.items()}
+        given = {}
         for split, records in scored.items():
-            if not records.box_classes() or not len(detections[split].scores):
-                raise UserError(f"The {split} split has no boxes or no detections. {path} must cover more images.")
+            given[split] = [own_truth.detections_in(records, results) for own_truth, results in matched]
+            for path, candidates in zip(paths, given[split], strict=True):
+                if not records.box_classes() or not len(candidates.scores):
+                    raise UserError(f"The {split} split has no boxes or no detections. {path} must cover more images.")
         splits = splits._replace(train=splits.train.take([]))
-        self.data = BoxData(splits, tuple(truth.classes), truth.protocol, truth.category_ids, detections)
+        self.data = BoxData(
+            splits, tuple(truth.classes), truth.protocol, truth.category_ids, given, truth.ids_are_names
+        )
 
     def image_sets(self) -> dict[str, Splits]:
         return {}
@@ -60,8 +72,8 @@ class ResultsDataModule(BoxDataModule):
         return f"To fit: {_describe(self.data.given['val'])}\nTo test: {_describe(self.data.given['test'])}"
 
 
-def _describe(detections: Candidates) -> str:
-    counts = np.diff(detections.starts)
+def _describe(results: list[Candidates]) -> str:
+    counts = np.sum([np.diff(candidates.starts) for candidates in results], axis=0)
     sentence = f"{counts.sum():,} detections in {len(counts):,} images."
     if empty_count := int((counts == 0).sum()):
         sentence += f" Images without a detection: {empty_count:,}."

@@ -96,14 +96,14 @@ class VocWriter:
                 lines.setdefault(detection["label"], []).append(f"{image_id} {detection['score']} {corners}\n")
 
         yield write
-        label_of_file = {_voc_file_name(label): label for label in lines}
+        label_of_file = {voc_file_name(label): label for label in lines}
         if clashing := lines.keys() - set(label_of_file.values()):
             raise UserError(f"The labels {some_of(clashing)} and others make the same file names.")
         for file_name, label in label_of_file.items():
             write_text(folder / self.output / file_name, "".join(lines[label]))
 
 
-def _voc_file_name(label: str) -> str:
+def voc_file_name(label: str) -> str:
     safe_label = re.sub(r"[^\w-]", "_", label)
     return f"comp4_det_test_{safe_label}.txt"
 

@@ -1,25 +1,31 @@
 """A detector's result files: COCO's JSON, or VOC's text file for each class."""
 
+import copy
 import json
 import math
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from espalier.errors import UserError, some_of
 from espalier.io.files import read_json, read_lines, write_text
 from espalier.io.findings import UnusableRows, note
-from espalier.loading.result_files import ResultFiles
+from espalier.loading.result_files import ResultFiles, image_key
 from espalier.records import Detections
 from espalier.vision.images import is_image
 
 from ..reading.box_checks import look_like_corners, look_like_fractions
 from ..reading.locate import entries
 from ..reading.object_log import cause_of
-from .coco import id_text
+from .coco import id_text, read_ids
+from .result_writers import voc_file_name
+
+BOX_DECIMALS = 2
+FIRST_PIXEL = (1, 1, 0, 0)  # VOC counts pixels from 1
 
 
 def read_results(path: Path, classes: Sequence[str], category_ids: Mapping[str, str]) -> ResultFiles:
@@ -46,6 +52,7 @@ class CocoResults(ResultFiles):
             raise UserError(f"{path} should be a list of entries with image_id, category_id, bbox and score.")
         # VOC has no ids. Its results in this format count the classes from 1, in alphabetical order.
         class_of_id = {category_ids.get(name, str(index + 1)): index for index, name in enumerate(classes)}
+        self.category_ids = list(class_of_id)
 
         odd_entries = UnusableRows(f"entries of {path}")
         self.entries: list[dict[str, Any]] = []
@@ -70,10 +77,34 @@ class CocoResults(ResultFiles):
     def destination(self, folder: Path) -> Path:
         return folder / self.file_name
 
-    def write(self, folder: Path, scores: np.ndarray) -> None:
-        pairs = zip(self.entries, scores.tolist(), strict=True)
-        rescored = [entry | {"score": score} for entry, score in pairs if score > -math.inf]
+    def write(self, folder: Path, scores: np.ndarray, boxes: np.ndarray | None = None) -> None:
+        rescored = []
+        for row in np.flatnonzero(scores > -np.inf).tolist():
+            entry = self.entries[row] | {"score": scores[row].item()}
+            if boxes is not None:
+                x1, y1, x2, y2 = boxes[row].tolist()
+                entry["bbox"] = [round(value, BOX_DECIMALS) for value in (x1, y1, x2 - x1, y2 - y1)]
+            rescored.append(entry)
         write_text(self.destination(folder), json.dumps(rescored))
+
+    def holding(self, images: Sequence[str], found: Detections) -> Self:
+        def spelt_like(key: str, text: str) -> int | str:
+            is_number = text.isdecimal() and not isinstance(self.entries[0][key], str)
+            return int(text) if is_number else text
+
+        other = copy.copy(self)
+        other.found = found
+        other.images = list(images)
+        category_ids = [spelt_like("category_id", text) for text in self.category_ids]
+        other.entries = [
+            {"image_id": spelt_like("image_id", image), "category_id": category_ids[index]}
+            for image, index in zip(images, found.classes.tolist(), strict=True)
+        ]
+        return other
+
+    def file_names(self, annotations: Path) -> dict[str, str]:
+        ids_by_file, _ = read_ids(annotations)
+        return {image_key(id_text(image)): file for file, image in ids_by_file.items()}
 
 
 def _box_and_score(entry: dict[str, Any]) -> tuple[float, ...]:
@@ -108,6 +139,7 @@ class VocResults(ResultFiles):
     """Files named like comp4_det_test_dog.txt or dog.txt, with lines of `image score x1 y1 x2 y2`."""
 
     def __init__(self, path: Path, classes: Sequence[str]) -> None:
+        self.classes = classes
         candidates = entries(path) if path.is_dir() else [path]
         class_of_file = {file: _class_of(file, classes) for file in candidates if file.suffix.lower() == ".txt"}
         odd_lines = UnusableRows(f"lines in {path}")
@@ -124,7 +156,7 @@ class VocResults(ResultFiles):
         table = np.array([row[1:] for row in rows], float).reshape(-1, 5)
         file_classes = np.array([file.class_index for file in self.files], int)
         self.found = Detections(
-            boxes=table[:, 1:] - (1, 1, 0, 0),  # VOC counts pixels from 1
+            boxes=table[:, 1:] - FIRST_PIXEL,
             scores=table[:, 0],
             classes=np.repeat(file_classes, [len(file.rows) for file in self.files]),
         )
@@ -143,12 +175,34 @@ class VocResults(ResultFiles):
     def destination(self, folder: Path) -> Path:
         return folder / "results"
 
-    def write(self, folder: Path, scores: np.ndarray) -> None:
-        remaining_scores = iter(scores.tolist())
+    def write(self, folder: Path, scores: np.ndarray, boxes: np.ndarray | None = None) -> None:
+        start = 0
         for file in self.files:
-            pairs = zip(file.rows, remaining_scores, strict=False)
-            lines = [f"{row[0]} {score:.10g} {' '.join(row[2:])}\n" for row, score in pairs if score > -math.inf]
+            lines = []
+            for row, cells in enumerate(file.rows, start):
+                if scores[row] > -np.inf:
+                    corners = cells[2:] if boxes is None else (boxes[row] + FIRST_PIXEL).round(BOX_DECIMALS).tolist()
+                    lines.append(f"{cells[0]} {scores[row]:.10g} {' '.join(map(str, corners))}\n")
             write_text(self.destination(folder) / file.name, "".join(lines))
+            start += len(file.rows)
+
+    def holding(self, images: Sequence[str], found: Detections) -> Self:
+        names = {file.class_index: file.name for file in self.files}
+        rows = defaultdict(list)
+        for image, index in zip(images, found.classes.tolist(), strict=True):
+            rows[index].append([image])
+
+        other = copy.copy(self)
+        other.found = found
+        other.images = list(images)
+        other.files = [
+            _VocFile(names.get(index, voc_file_name(name)), index, rows[index])
+            for index, name in enumerate(self.classes)
+        ]
+        return other
+
+    def file_names(self, annotations: Path) -> dict[str, str]:
+        raise UserError("annotations would have no effect: VOC's result files call each image by its name.")
 
 
 def _voc_rows(file: Path, odd_lines: UnusableRows) -> list[list[str]]:

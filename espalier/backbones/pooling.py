@@ -1,4 +1,4 @@
-"""Pooling that computes the same as PyTorch's, but repeatably or in less memory."""
+"""Pooling over grids and boxes. Where PyTorch has the same, ours is repeatable or needs less memory."""
 
 from typing import Any
 
@@ -28,6 +28,20 @@ def _window_means(length: int, grid: int) -> Tensor:
     starts_before_window_end = cells * grid < (windows + 1) * length
     is_inside = ends_after_window_start & starts_before_window_end
     return is_inside / is_inside.sum(1, keepdim=True)
+
+
+def box_means(maps: Tensor, boxes: Tensor) -> Tensor:
+    """The mean (B, M, C) of maps (B, H, W, C) in boxes (B, M, 4), which are x1, y1, x2, y2 in fractions of a map."""
+    rows = cell_shares(boxes[..., 1::2], maps.shape[1])
+    columns = cell_shares(boxes[..., 0::2], maps.shape[2])
+    return (rows[..., None] * columns[..., None, :]).flatten(2) @ maps.flatten(1, 2).float()
+
+
+def cell_shares(spans: Tensor, cells: int) -> Tensor:
+    """How each span (..., 2) divides among the cells of a line."""
+    edges = torch.arange(cells + 1, device=spans.device) / cells
+    lengths = torch.minimum(spans[..., 1:], edges[1:]) - torch.maximum(spans[..., :1], edges[:-1])
+    return F.normalize(lengths.clamp(min=0), p=1, dim=-1)
 
 
 class LeanMaxPool(nn.Module):

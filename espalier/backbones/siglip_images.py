@@ -77,17 +77,3 @@ class SiglipImages(Backbone):
         fused = super().fused(dtype)
         use_onednn_linear(fused)
         return fused
-
-
-def box_means(maps: Tensor, boxes: Tensor) -> Tensor:
-    """The mean (B, M, C) of maps (B, H, W, C) in boxes (B, M, 4), which are x1, y1, x2, y2 in fractions of a map."""
-    rows = _shares(boxes[..., 1::2], maps.shape[1])
-    columns = _shares(boxes[..., 0::2], maps.shape[2])
-    return (rows[..., None] * columns[..., None, :]).flatten(2) @ maps.flatten(1, 2).float()
-
-
-def _shares(spans: Tensor, cells: int) -> Tensor:
-    """How each span (..., 2) divides among the cells of a line."""
-    edges = torch.arange(cells + 1, device=spans.device) / cells
-    lengths = torch.minimum(spans[..., 1:], edges[1:]) - torch.maximum(spans[..., :1], edges[:-1])
-    return F.normalize(lengths.clamp(min=0), p=1, dim=-1)

@@ -21,7 +21,7 @@ def main(arguments: list[str]) -> None:
     overrides.refuse_unused(other_hardware, dict.fromkeys(HARDWARE, reason))
 
     config = PredictorConfig.of(checkpoint.config, catalog, typed | HARDWARE, settings.dotted_keys())
-    exporters = {} if config.results_reader else Model(checkpoint, config).predictor.exporters()
+    exporters = {} if config.results else Model(checkpoint, config).predictor.exporters()
     if settings.format not in exporters:
         cure = f"Its formats: {', '.join(exporters)}" if exporters else "Use espalier.load in Python"
         raise UserError(f"A checkpoint of {checkpoint.method} cannot be written as {settings.format}. {cure}.")

@@ -27,31 +27,39 @@ def main(arguments: list[str]) -> None:
         settings = settings.model_copy(update={"pictures": False})
     config = PredictorConfig.of(checkpoint.config, catalog, typed, settings.dotted_keys())
 
-    if config.results_reader:
-        reason = "a rescorer writes results in the form in which it read them"
-        overrides.refuse_unused(typed_keys, dict.fromkeys(("format", "annotations", "batch_size"), reason))
-        if settings.pictures:
-            overrides.refuse_unused(typed_keys, {"pictures": "a rescorer sees no images"})
-        _rescore_files(checkpoint, config, settings)
+    if config.results:
+        _rescore_files(checkpoint, config, settings, typed_keys)
     else:
         if not settings.format:
             overrides.refuse_unused(typed_keys, {"annotations": "its ids are for the result files of format=coco"})
         _predict_images(checkpoint, config, settings)
 
 
-def _rescore_files(checkpoint: Checkpoint, config: PredictorConfig, settings: PredictSettings) -> None:
+def _rescore_files(
+    checkpoint: Checkpoint, config: PredictorConfig, settings: PredictSettings, typed_keys: set[str]
+) -> None:
+    unused = dict.fromkeys(("format", "batch_size"), "a rescorer writes results in the form in which it read them")
+    if settings.pictures and not config.options["explain"]:
+        unused["pictures"] = "a rescorer draws only under explain=true"
+    if not config.options["images"]:
+        unused["annotations"] = "it says which file of images= each id stands for"
+    overrides.refuse_unused(typed_keys, unused)
     if settings.source is None:
         raise UserError("Name the results: source=results.json, or source=FOLDER with VOC's per-class text files.")
+
+    assert config.results
+    read_results, make_writer = (find_target(config.results[role], role) for role in ("reader", "writer"))
     rescorer = load_rescorer(checkpoint, config)
-    read_results = find_target(str(config.results_reader), "reader")
-    results = read_results(Path(settings.source).expanduser(), rescorer.labels, rescorer.category_ids)
-    with _claimed(checkpoint, settings, [results.destination(Path()).name]) as folder:
-        results.write(folder.path, rescorer.files(results))
-    say(f"Wrote {results.destination(folder.path)}")
+    sources = [settings.source] if isinstance(settings.source, str) else settings.source
+    results = [read_results(Path(source).expanduser(), rescorer.labels, rescorer.category_ids) for source in sources]
+    writer = make_writer(rescorer, results, settings.annotations, settings.pictures)
+    with _claimed(checkpoint, settings, writer.outputs) as folder:
+        writer.write(folder.path)
+    say(f"Wrote {', '.join(str(folder.path / output) for output in writer.outputs)}")
 
 
 def _predict_images(checkpoint: Checkpoint, config: PredictorConfig, settings: PredictSettings) -> None:
-    if settings.source is None:
+    if not isinstance(settings.source, str):
         raise UserError("Name the images: source=photo.jpg, source=photos/ or source='photos/*.jpg'")
     paths = find_images(settings.source)
     model = Model(checkpoint, config)

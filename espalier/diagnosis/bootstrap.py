@@ -5,12 +5,14 @@ weights, and the differences of their draws give a paired interval, even years a
 """
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from espalier.loading.identities import Identified
+from espalier.metrics.detection import DetectionScores
 from espalier.metrics.errors import Errors
 from espalier.records import Records
 from espalier.report.sections import Draws
@@ -84,3 +86,25 @@ def paired_interval(difference: float, first: Draws, second: Draws) -> tuple[flo
         return None
     low, high = (difference + np.quantile(np.subtract(first.deviations, second.deviations), [0.025, 0.975])).tolist()
     return low, high
+
+
+class Gain(NamedTuple):
+    """How much higher one result's mAP50 is than another's, on the same images."""
+
+    value: float
+    standard_error: float  # 0 if there are too few images to tell
+    interval: tuple[float, float] | None  # 95%
+
+
+def map_gains(results: Sequence[DetectionScores], baseline: DetectionScores) -> list[Gain]:
+    records = baseline.evaluator.ground_truth
+    baseline_draws = map_draws(records, baseline.errors)
+    gains = []
+    for result in results:
+        value = result.protocol_metrics()["map50"] - baseline.protocol_metrics()["map50"]
+        if baseline_draws and (draws := map_draws(records, result.errors)):
+            spread = float(np.subtract(draws.deviations, baseline_draws.deviations).std())
+            gains.append(Gain(value, spread, paired_interval(value, draws, baseline_draws)))
+        else:
+            gains.append(Gain(value, 0, None))
+    return gains

@@ -8,6 +8,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
+from PIL import Image
+
 from espalier.distributed.devices import usable_cores
 from espalier.inference.writers import Write
 from espalier.io.files import replacing
@@ -42,14 +44,17 @@ class DrawingWriter:
 
     def _draw(self, prediction: Prediction, folder: Path) -> None:
         path = Path(prediction["image"])
-        drawn = self.predictor.draw(read_image(path, DRAWN_SIDE), prediction)
-        # By way of memory: Pillow does not notice when a full disk takes only a part of what it writes.
-        encoded = io.BytesIO()
-        drawn.save(encoded, "JPEG", quality=90)
-        with replacing(folder / self._name_for(path), durable=False) as file:
-            file.write(encoded.getbuffer())
+        save_drawing(self.predictor.draw(read_image(path, DRAWN_SIDE), prediction), folder / self._name_for(path))
 
     def _name_for(self, path: Path) -> str:
         """Sub-folders are kept, and `a.png` becomes `a.png.jpg`, so that images of the same name stay apart."""
         name = os.path.relpath(path, self.top_folder)
         return name if path.suffix == ".jpg" and "." not in path.stem else f"{name}.jpg"
+
+
+def save_drawing(drawing: Image.Image, path: Path) -> None:
+    """By way of memory: Pillow does not notice when a full disk takes only a part of what it writes."""
+    encoded = io.BytesIO()
+    drawing.save(encoded, "JPEG", quality=90)
+    with replacing(path, durable=False) as file:
+        file.write(encoded.getbuffer())

@@ -36,15 +36,10 @@ class Model:
     """What `espalier.load` returns. Call it on images, and each gets what `predictions.json` would hold for it."""
 
     def __init__(self, checkpoint: Checkpoint, config: PredictorConfig) -> None:
-        accelerator = choose_accelerator(config.hardware.accelerator)
-        precision = choose_precision(config.hardware.precision, accelerator)
-        if is_float32(precision) and accelerator == "cuda":
-            keep_float32_exact(precision)
+        context = _inference_context(config)
         self.config = config
-        self.device = torch.device(accelerator)
-        self.batch_size = config.hardware.batch_size or BATCH_SIZE[accelerator]
-
-        context = InferenceContext(BackboneFactory(config.backbone), self.device, PRECISIONS[precision])
+        self.device = context.device
+        self.batch_size = config.hardware.batch_size or BATCH_SIZE[self.device.type]
         self.predictor: Predictor = build(
             {TARGET: config.target} | config.options, "", checkpoint=checkpoint, context=context
         )
@@ -111,8 +106,21 @@ def load(path: str | os.PathLike[str], config_dirs: Sequence[Path], options: Con
     checkpoint = read_checkpoint(Path(path), typed)
     overrides.refuse_unused(typed, {"tags": "tags go to the call, as in model(image, tags=['sky'])"})
     config = PredictorConfig.of(checkpoint.config, Catalog(config_dirs), typed)
-    return load_rescorer(checkpoint, config) if config.results_reader else Model(checkpoint, config)
+    if not config.results:
+        return Model(checkpoint, config)
+    overrides.refuse_unused(typed, {"images": "an image goes to the call, as in model.objects(..., image=image)"})
+    return load_rescorer(checkpoint, config)
 
 
 def load_rescorer(checkpoint: Checkpoint, config: PredictorConfig) -> Any:
-    return build({TARGET: config.target} | config.options, "", checkpoint=checkpoint)
+    return build(
+        {TARGET: config.target} | config.options, "", checkpoint=checkpoint, context=_inference_context(config)
+    )
+
+
+def _inference_context(config: PredictorConfig) -> InferenceContext:
+    accelerator = choose_accelerator(config.hardware.accelerator)
+    precision = choose_precision(config.hardware.precision, accelerator)
+    if is_float32(precision) and accelerator == "cuda":
+        keep_float32_exact(precision)
+    return InferenceContext(BackboneFactory(config.backbone), torch.device(accelerator), PRECISIONS[precision])

@@ -39,7 +39,8 @@ class BoxData:
     classes: tuple[str, ...]  # what the class indices of candidates refer to
     protocol: Protocol
     category_ids: dict[str, str] = field(default_factory=dict)  # COCO's id of each class, for its result files
-    given: dict[Split, Candidates] = field(default_factory=dict)  # another detector's results
+    given: dict[Split, list[Candidates]] = field(default_factory=dict)  # the results of each other detector
+    ids_are_names: bool = True  # whether those call each image by its file's name
 
 
 @dataclass(frozen=True)

@@ -28,8 +28,21 @@ class ResultFiles(ABC):
         """The file or folder that `write` makes."""
 
     @abstractmethod
-    def write(self, folder: Path, scores: np.ndarray) -> None:
-        """Write the same files with a new score for each of `found`. Those that score -inf are left out."""
+    def write(self, folder: Path, scores: np.ndarray, boxes: np.ndarray | None = None) -> None:
+        """Write the same files with a new score, and perhaps box, for each of `found`. A score of -inf drops it."""
+
+    @abstractmethod
+    def holding(self, images: Sequence[str], found: Detections) -> ResultFiles:
+        """Results in the same form, to be written with new scores and boxes.
+
+        Args:
+            images: The id of each detection's image.
+            found: The detections, in the order of their classes.
+        """
+
+    @abstractmethod
+    def file_names(self, annotations: Path) -> dict[str, str]:
+        """The file name of each image by the key of its id, as a ground truth in the same format has them."""
 
 
 def image_key(image: str) -> str:
@@ -37,3 +50,8 @@ def image_key(image: str) -> str:
     if image.isdecimal():
         return image.lstrip("0") or "0"
     return image
+
+
+def name_keys(file: str | Path) -> set[str]:
+    """The keys of the ids that name this image file: with its suffix, and without."""
+    return {Path(file).name, image_key(Path(file).stem)}

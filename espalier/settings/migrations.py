@@ -63,6 +63,9 @@ def _from_2(config: Config) -> None:
     add_missing(config["trainer"], sync_batchnorm=False, max_minutes=None)
     _data_from_2(config["data"])
     _model_from_2(config["model"])
+    if config["model"]["_target_"] == "model/rescore":
+        backbone = {"_target_": "backbone/timm", "name": "vit_small_patch14_dinov2.lvd142m", "weights": "pretrained"}
+        config["backbone"] = backbone  # it stays unused
 
     data = config["data"]
     if config["model"].get("frozen") and "augmentation" in data:  # these had no effect on cached feature maps
@@ -90,6 +93,14 @@ def _model_from_2(model: Config) -> None:
     if name.startswith("model/") and "optimizer" in model:
         add_missing(model["optimizer"], small_batch_power=1)
         add_missing(model, custom_loss=None)
+    if name in ("model/rcnn_context", "model/rescore"):
+        rescoring = model["rescoring"]
+        add_missing(rescoring, stacked={"nms_iou": [1.0], "c": [0.1, 1]}, visual={"nms_iou": [1.0, 0.5], "c": [0.3, 1]})
+        add_missing(rescoring["structured"], ranking=["greedy"])
+    if name == "model/rcnn_context":
+        add_missing(model["candidates"], softmax_weight=0)
+    if name == "model/rescore":
+        add_missing(model, images=False, size=336)
     if name == "model/yolo9000":
         add_missing(model, start_objectness=None, layer_decay=1, text_model=None, teacher=None)
         if model["neck"]:

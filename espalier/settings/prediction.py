@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import ConfigDict, PositiveInt
+from pydantic import ConfigDict, Field, PositiveInt
 
 from espalier.settings import overrides
 from espalier.settings.catalog import Catalog
@@ -26,7 +26,7 @@ class CommandSettings(Settings):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     ckpt: str
-    source: str | None
+    source: object
     run: FolderSettings
 
     @classmethod
@@ -44,12 +44,14 @@ class CommandSettings(Settings):
 
 
 class PredictSettings(CommandSettings):
+    source: str | Annotated[list[str], Field(min_length=1)] | None
     pictures: bool
     format: Literal["coco", "voc"] | None
     annotations: Path | None
 
 
 class ExportSettings(CommandSettings):
+    source: str | None
     format: str
 
 
@@ -66,7 +68,7 @@ class PredictorConfig:
     hardware: Hardware
     backbone: Config | None
     typed_keys: Collection[str]
-    results_reader: str | None  # the import path of one, if the predictor takes result files in place of images
+    results: Config | None  # the import paths of a reader and a writer, if it takes result files in place of images
 
     @classmethod
     def of(cls, stored: Config, catalog: Catalog, typed: Config, command_keys: Collection[str] = ()) -> Self:
@@ -80,7 +82,7 @@ class PredictorConfig:
         """
         options = catalog.predictor_config(stored["model"][TARGET])
         target = options.pop(TARGET)
-        results_reader = options.pop("reader", None)
+        results = options.pop("results", None)
         of_predict = shipped_config("predict")
         defaults = options | {key: of_predict[key] for key in Hardware.model_fields}
         if "backbone" in stored:
@@ -99,7 +101,7 @@ class PredictorConfig:
             if "backbone" in stored
             else None,
             typed_keys=set(typed),
-            results_reader=results_reader,
+            results=results,
         )
 
 

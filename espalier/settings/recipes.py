@@ -103,8 +103,14 @@ def _refuse_idle_settings(config: Config, typed_keys: Collection[str]) -> None:
 def with_absolute_paths(config: Config) -> Config:
     """So that `eval.py` finds them from any folder."""
     paths = {key: value for key, value in overrides.flatten(config).items() if key in PATH_KEYS}
-    named = {key: str(value) for key, value in paths.items() if value not in _NOT_PATHS}
-    return overrides.apply(config, {key: os.path.abspath(os.path.expanduser(path)) for key, path in named.items()})
+    named = {key: _absolute(value) for key, value in paths.items() if value not in _NOT_PATHS}
+    return overrides.apply(config, named)
+
+
+def _absolute(path: object) -> object:
+    if isinstance(path, list):
+        return [_absolute(one) for one in path]
+    return os.path.abspath(os.path.expanduser(str(path)))
 
 
 def _pop_sample_blocks(node: Config, prefix: str = "") -> Config:

@@ -21,7 +21,12 @@ _KEYS_WITH_NEW_DEFAULTS = (
     "data.batch_size",
     "data.draw",
     "data.train_sizes",
+    "model.candidates.softmax_weight",
+    "model.images",
     "model.optimizer.small_batch_power",
+    "model.rescoring.structured.c",
+    "model.rescoring.structured.nms_iou",
+    "model.rescoring.structured.ranking",
     "model.start_objectness",
     "trainer.sync_batchnorm",
 )
@@ -83,5 +88,5 @@ def conflicts(stored: Config, config: Config, fixed_paths: Collection[str] = ())
 def _may_change(key: str, old: object, new: object) -> bool:
     """A file may move, but `none` is another setting."""
     if key in PATH_KEYS:
-        return not {old, new} & {"none", "supercategory"}
+        return not {str(old), str(new)} & {"none", "supercategory"}
     return key in _HARDWARE_KEYS

@@ -75,7 +75,7 @@ def is_image(name: str) -> bool:
     return name.lower().endswith(SUFFIXES) and not name.startswith(".")
 
 
-def find_images(source: str) -> list[Path]:
+def find_images(source: str, key: str = "source") -> list[Path]:
     """The images that a file name, a folder (at any depth) or a glob pattern stands for, sorted."""
     path = Path(source).expanduser()
     if path.is_file():
@@ -84,9 +84,9 @@ def find_images(source: str) -> list[Path]:
     images = [file for file in files if is_image(file.name)]
     unreadable = [file for file in files if _conversion_advice(file.name)]
     if unreadable and not images:
-        raise UserError(f"source={source} matches no image. {unreadable[0]} {_conversion_advice(unreadable[0].name)}")
+        raise UserError(f"{key}={source} matches no image. {unreadable[0]} {_conversion_advice(unreadable[0].name)}")
     if not images:
-        raise UserError(f"source={source} matches no image. Name a file, a folder or a pattern like 'photos/*.jpg'.")
+        raise UserError(f"{key}={source} matches no image. Name a file, a folder or a pattern like 'photos/*.jpg'.")
     if unreadable:
         note(f"Videos and raw camera files are not read: {some_of(map(str, unreadable), 3)}.")
     return images

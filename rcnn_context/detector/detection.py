@@ -1,7 +1,7 @@
 """From an image's proposals to its candidates, which the rescorers choose from."""
 
 import numpy as np
-from pydantic import PositiveInt
+from pydantic import NonNegativeFloat, PositiveInt
 
 from espalier.records import Candidates, Detections
 from espalier.settings.validation import Fraction, Settings
@@ -17,16 +17,19 @@ PRE_NMS_FACTOR = 10  # so many times more pairs of box and class enter NMS than 
 class CandidateSettings(Settings):
     nms_iou: Fraction
     most: PositiveInt
+    softmax_weight: NonNegativeFloat
 
 
 def detect(network: RegionNetwork, heads: LinearHeads, image: DetectorInput, settings: CandidateSettings) -> Detections:
     """The best pairs of box and class, after a loose NMS that leaves the real choice to a rescorer.
 
     Returns:
-        At most `settings.most` detections, the best first. Boxes are in pixels, and scores are the SVMs' margins.
+        At most `settings.most` detections, the best first. Boxes are in pixels, and scores are margins.
     """
     features = network.features(image.source, image.as_fractions(image.proposals))
     all_scores = heads.scores(features)
+    if settings.softmax_weight:  # the SVMs have not learnt from near misses, so they cannot tell how well a box fits
+        all_scores += settings.softmax_weight * network.class_log_odds(features)
     class_count = all_scores.shape[1]
     scores, positions = all_scores.flatten().topk(min(all_scores.numel(), PRE_NMS_FACTOR * settings.most))
     regions = positions // class_count

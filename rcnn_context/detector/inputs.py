@@ -9,12 +9,12 @@ from torch import Tensor
 
 from espalier.io.cache import Cache
 from espalier.loading.cache_room import CachedArray
-from espalier.loading.feature_cache import FeatureCache
 from espalier.proposals import SelectiveSearch
 from espalier.records import Record
 from espalier.settings.components import Config
-from espalier.vision.images import DecodedImage, read_image, read_record_image
-from rcnn_context.detector.network import MAX_IMAGE_SIDE, RegionNetwork, SharedNetwork
+from espalier.vision.images import DecodedImage, read_record_image
+from rcnn_context.detector.network import RegionNetwork, SharedNetwork
+from rcnn_context.feature_maps import MAX_IMAGE_SIDE, cached_feature_maps
 
 
 class DetectorInput(NamedTuple):
@@ -44,7 +44,7 @@ class CachedInputs:
         self.cache = cache
         self.feature_cache = None
         if isinstance(network, SharedNetwork):
-            self.feature_cache = _feature_cache(network, architecture, cache)
+            self.feature_cache = cached_feature_maps(network.backbone, architecture, network.settings.size, cache)
 
     def __call__(self, root: Path, record: Record) -> DetectorInput:
         proposals = self.proposals(root, record)
@@ -73,17 +73,6 @@ class CachedInputs:
             (feature_map,) = self.feature_cache.get([root / record.file])
             return torch.from_numpy(feature_map)
         return self.network.source(_read(root, record))
-
-
-def _feature_cache(network: SharedNetwork, architecture: Config, cache: Cache) -> FeatureCache:
-    @torch.no_grad()
-    def compute(paths: list[Path]) -> list[np.ndarray]:
-        return [network.source(read_image(path, MAX_IMAGE_SIDE)).numpy() for path in paths]
-
-    backbone = network.backbone
-    settings = {"backbone": architecture, "area_of_square": network.settings.size}
-    cell_count = round(network.settings.size / backbone.stride) ** 2
-    return FeatureCache(cache, backbone, compute, settings, cell_count * backbone.channels, uses_dense_layers=False)
 
 
 def _image_size(proposals: np.ndarray) -> tuple[int, int]:

@@ -7,21 +7,17 @@ layers make of that. Boxes are as in `rcnn_context.detector.regions`.
 import copy
 from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
-import cv2
-import numpy as np
 import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
-from espalier.backbones.base import Backbone, BackboneWithDenseLayers, as_input
+from espalier.backbones.base import Backbone, BackboneWithDenseLayers
 from espalier.backbones.pooling import average_pool
 from espalier.settings.validation import Fraction, Settings
 from espalier.vision.images import DecodedImage
 from espalier.vision.transforms import shrink_to
 from rcnn_context.detector.regions import pool_regions, warp_regions, with_context
-
-MAX_IMAGE_SIDE = 1024  # a larger image is shrunk before regions are taken from it
-MIN_INPUT_SIDE = 64  # of the image that a shared network's backbone sees
+from rcnn_context.feature_maps import MAX_IMAGE_SIDE, feature_map
 
 LayerName = Literal["pool5", "fc7"]
 
@@ -81,7 +77,7 @@ class RegionNetwork(nn.Module):
                 nn.Dropout(settings.dropout), nn.Linear(channels * self.grid**2, fc7_size), nn.ReLU(inplace=True)
             )
         self.backbone = backbone.to(memory_format=torch.channels_last)
-        # These two serve only fine-tuning. SVMs and ridge regressions take their places afterwards.
+        # These two serve fine-tuning. SVMs and ridge regressions take their places afterwards.
         self.classifier = nn.Linear(fc7_size, class_count + 1)
         self.shifter = nn.Linear(fc7_size, 4)  # predicts box deltas
 
@@ -114,6 +110,11 @@ class RegionNetwork(nn.Module):
         chunks = boxes.to(device).split(self.regions_per_pass[device.type])
         pool5 = torch.cat([self._pool5([prepared_source], [chunk]) for chunk in chunks])
         return RegionFeatures(pool5=pool5.float(), fc7=self.dense(pool5).float())
+
+    def class_log_odds(self, features: RegionFeatures) -> Tensor:
+        """(regions, classes) by the classifier of fine-tuning."""
+        probabilities = self.classifier(features.fc7.to(self._dtype)).float().softmax(1)
+        return probabilities[:, :-1].logit(eps=1e-6)
 
     def source(self, image: DecodedImage) -> Tensor:
         """(H, W, channels) on the CPU: what this image's regions are taken from. Training does not change it."""
@@ -172,26 +173,15 @@ class SharedNetwork(RegionNetwork):
 
     def source(self, image: DecodedImage) -> Tensor:
         """The backbone's feature map, in float16."""
-        pixels = cv2.resize(image.pixels, self._input_size(image.size), interpolation=cv2.INTER_AREA)
-        batch = torch.from_numpy(pixels)[None].to(self.classifier.weight.device)
-        feature_map = self.backbone(as_input(batch, self.backbone))[0]
-        return feature_map.permute(1, 2, 0).to("cpu", torch.float16).contiguous()
-
-    def _input_size(self, image_size: tuple[int, int]) -> list[int]:
-        """The width and height, in whole strides, that give every shape about the same area and so the same cost."""
-        width, height = image_size
-        scale = self.settings.size / np.sqrt(width * height)
-        stride = self.backbone.stride
-        sides = [round(side * scale / stride) * stride for side in image_size]
-        return [int(np.clip(side, MIN_INPUT_SIDE, 2 * self.settings.size)) for side in sides]
+        return feature_map(self.backbone, image, self.settings.size)
 
     def _prepare(self, source: Tensor) -> Tensor:
         return self.neck(source.to(self._dtype))  # before pooling, which costs less with fewer channels
 
     def _region_maps(self, prepared_sources: list[Tensor], boxes: list[Tensor]) -> Tensor:
         maps = [
-            pool_regions(feature_map, image_boxes, self.grid)
-            for feature_map, image_boxes in zip(prepared_sources, boxes, strict=True)
+            pool_regions(source, image_boxes, self.grid)
+            for source, image_boxes in zip(prepared_sources, boxes, strict=True)
         ]
         return torch.cat(maps)
 

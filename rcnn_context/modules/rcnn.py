@@ -1,7 +1,7 @@
 """The LightningModule of R-CNN with context: fine-tuning, then the SVMs and box regressors, then the rescorers."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -29,8 +29,10 @@ from rcnn_context.detector.mining import Miner
 from rcnn_context.detector.network import build_network
 from rcnn_context.detector.sampling import RegionBatch, RegionBatches, SamplingSettings
 from rcnn_context.detector.svm import SvmSettings
-from rcnn_context.modules.rescore import Rescore
+from rcnn_context.feature_maps import MappedImage, MappedImages
+from rcnn_context.modules.base import Found, Rescoring
 from rcnn_context.settings import RcnnSettings
+from rcnn_context.spec import ClassesSpec
 from rcnn_context.state import State
 
 
@@ -43,10 +45,10 @@ class RcnnTrainingSettings(RcnnSettings):
     regression: RegressionSettings
 
 
-class RcnnContext(Rescore):
-    """`Rescore`, with a detector of its own in front."""
+class RcnnContext(Rescoring):
+    """The rescorers, with a detector of their own in front."""
 
-    takes_steps = True
+    spec_type = ClassesSpec
     settings_type = RcnnTrainingSettings
     remedies = Remedies(
         small_objects="a larger model.proposals.side and model.proposals.most",
@@ -59,6 +61,11 @@ class RcnnContext(Rescore):
     )
 
     settings: RcnnTrainingSettings
+
+    def survey(self, datamodule: BoxDataModule) -> ClassesSpec:
+        if self.settings.rescoring.use == "visual" and self.settings.regions.mode != "shared":
+            raise UserError("model.rescoring.use=visual needs the feature maps of model.regions.mode=shared.")
+        return ClassesSpec(classes=list(datamodule.data.classes), category_ids=datamodule.data.category_ids)
 
     def assemble(self, datamodule: BoxDataModule) -> None:
         super().assemble(datamodule)
@@ -142,7 +149,22 @@ class RcnnContext(Rescore):
     def heads(self) -> LinearHeads:
         return LinearHeads.from_state_dict(self.results["heads"]).to(self.device)
 
-    def detections(self, split: Split, row: int) -> Detections:
+    def held_out_detections(self) -> list[Found]:
+        rows = range(len(self.records("val")))
+        by_image = shared_map(partial(self._detections, "val"), rows, "Candidates", key="candidates")
+        return [[Detections(*fields)] for fields in by_image]  # plain tuples after a resume
+
+    def infer(self, batch: list[int]) -> dict[int, Found]:
+        return {row: [self._detections("test", row)] for row in batch}
+
+    def mapped_images(self, records: Records) -> MappedImages | None:
+        def mapped(row: int) -> MappedImage:
+            image = self.inputs(records.root, records[row])
+            return MappedImage(image.source, image.size)
+
+        return mapped if self.inputs.feature_cache else None
+
+    def _detections(self, split: Split, row: int) -> Detections:
         records = self.records(split)
         image = self.inputs(records.root, records[row])
         return detect(self.inputs.network, self.heads, image, self.settings.candidates)

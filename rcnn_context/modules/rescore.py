@@ -1,144 +1,120 @@
-"""The LightningModule of `experiment=rescore`: it fits rescorers on another detector's results."""
+"""The LightningModule of `experiment=rescore`: it fits rescorers on other detectors' results."""
 
-import math
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Sequence
 
 import numpy as np
+import torch
 
 from espalier.checkpoints.checkpoint import Checkpoint
-from espalier.diagnosis.box_advice import CHECK_LABELS, Remedies, Training
-from espalier.diagnosis.boxes import diagnose_boxes
-from espalier.diagnosis.held_out import HeldOut, HeldOutBoxes
-from espalier.errors import UserError, some_of
+from espalier.diagnosis.box_advice import CHECK_LABELS, Remedies
+from espalier.errors import UserError
 from espalier.io.console import say
+from espalier.loading.cache_room import CachedArray
 from espalier.loading.data_sets import Split
-from espalier.method import Method
-from espalier.metrics.detection import DetectionEvaluator
-from espalier.metrics.voc import match
-from espalier.records import Candidates, Detections, Records
-from espalier.report.sections import Evaluation, in_split
-from espalier.stages import shared_map
+from espalier.loading.feature_cache import FeatureCache
+from espalier.records import Candidates, Records
 from espalier.training.datamodule import BoxDataModule
-from rcnn_context.evaluation import comparison_metrics, comparison_sections, fitting_sections
-from rcnn_context.fitted import FittedRescorers, best_trial
-from rcnn_context.rescoring_settings import RescorerName
-from rcnn_context.selection import CrossValidation, fit_rescorers
+from espalier.vision.images import record_size
+from rcnn_context.evaluation import Comparison
+from rcnn_context.feature_maps import MappedImage, MappedImages, cached_feature_maps
+from rcnn_context.fitted import FittedRescorers
+from rcnn_context.modules.base import Found, Rescoring
 from rcnn_context.settings import RescoreSettings
-from rcnn_context.spec import ClassesSpec
-from rcnn_context.state import State
-
-HEADLINE_METRICS = (
-    "map50",
-    "map50_11pt",
-    "map",
-    "map50_input",
-    "map50_nms",
-    "map50_soft_nms",
-    "map50_structured",
-    "map50_boosted",
-)
+from rcnn_context.spec import RescoreSpec
 
 
-class Rescore(Method):
-    """Fits every rescorer on the validation images' detections, and compares them on the test images."""
-
+class Rescore(Rescoring):
     takes_steps = False
-    spec_type = ClassesSpec
-    settings_type: type[RescoreSettings] = RescoreSettings
+    spec_type = RescoreSpec
+    settings_type = RescoreSettings
     remedies = Remedies(
         small_objects="a larger input for your detector",
-        poor_boxes="a larger input or a longer training for your detector, since a rescorer moves no box",
+        poor_boxes="a larger input or a longer training for your detector",
         crowds="a higher IoU threshold in your detector's NMS, which leaves the choice to the rescorer",
         duplicates="results for more images, from which the rescorer can learn to drop them",
         wrong_labels=CHECK_LABELS,
         missing_labels=CHECK_LABELS,
     )
 
-    spec: ClassesSpec
+    settings: RescoreSettings
+    spec: RescoreSpec
 
-    def __init__(self, **settings: object) -> None:
-        super().__init__()
-        self.settings = self.settings_type.model_validate(settings)
-
-    def survey(self, datamodule: BoxDataModule) -> ClassesSpec:
-        return ClassesSpec(classes=list(datamodule.data.classes), category_ids=datamodule.data.category_ids)
+    def survey(self, datamodule: BoxDataModule) -> RescoreSpec:
+        data = datamodule.data
+        sees_images = self.settings.images and _has_images(data.splits.val, data.splits.test)
+        if self.settings.rescoring.use == "visual" and not sees_images:
+            raise UserError("model.rescoring.use=visual needs every image file, and model.images=true.")
+        return RescoreSpec(
+            classes=list(data.classes),
+            category_ids=data.category_ids,
+            detector_count=len(data.given["val"]),
+            sees_images=sees_images,
+            ids_are_names=data.ids_are_names,
+        )
 
     def assemble(self, datamodule: BoxDataModule) -> None:
-        self.data = datamodule.data
-        class_index = {name: index for index, name in enumerate(self.spec.classes)}
-        if unknown := sorted(set(self.data.classes) - class_index.keys()):
-            raise UserError(f"The data has classes that the checkpoint was not trained on: {some_of(unknown)}.")
+        super().assemble(datamodule)
+        if (count := len(self.data.given["test"])) != self.spec.detector_count:
+            raise UserError(f"The checkpoint is for {self.spec.detector_count} detectors, not for {count}.")
         # When a checkpoint scores other data, that data may number its classes differently.
-        self._data_to_spec_class = np.array([class_index[name] for name in self.data.classes])
+        self._data_to_spec_class = np.array([self.spec.classes.index(name) for name in self.data.classes])
+        self.maps: FeatureCache | None = None
+        if self.spec.sees_images:
+            self.backbone = self.context.build_backbone().requires_grad_(False).to(memory_format=torch.channels_last)
+
+    def fetch(self) -> None:
+        if self.settings.images:
+            super().fetch()
 
     def load_weights(self, checkpoint: Checkpoint) -> None:
-        """There are no networks."""
+        if self.spec.sees_images:
+            super().load_weights(checkpoint)
 
-    def records(self, split: Split) -> Records:
-        return self.data.splits.val if split == "val" else self.data.splits.test
+    def prepare_inference(self) -> None:
+        if self.spec.sees_images and self.settings.images and _has_images(self.data.splits.test):
+            backbone = self.backbone.fused(self.compute_dtype)
+            architecture = self.context.build_backbone.architecture()
+            self.maps = cached_feature_maps(backbone, architecture, self.settings.size, self.cache)
 
-    def detections(self, split: Split, row: int) -> Detections:
-        """One image's detections, before any rescoring."""
-        detections = self.data.given[split].of(row)
-        return detections._replace(classes=self._data_to_spec_class[detections.classes])
+    def cached_arrays(self) -> list[CachedArray]:
+        return [self.maps.cached_array] if self.maps else []
 
-    def stages(self) -> dict[str, Callable[[], State]]:
-        return {"rescorers": self._fit_rescorers}
+    def mapped_images(self, records: Records) -> MappedImages | None:
+        if not (maps := self.maps):
+            return None
+        maps.fill(records, f"Features of {len(records):,} images")
 
-    def _fit_rescorers(self) -> State:
-        held_out = self.records("val")
-        by_image = shared_map(partial(self.detections, "val"), range(len(held_out)), "Candidates", key="candidates")
-        candidates = Candidates.join([Detections(*fields) for fields in by_image])  # plain tuples after a resume
-        matches = match(held_out, candidates, self.spec.classes)
-        return fit_rescorers(candidates, matches, self.settings.rescoring, self.context.seed).state_dict()
+        def mapped(row: int) -> MappedImage:
+            (feature_map,) = maps.get([records.path(row)])
+            return MappedImage(torch.from_numpy(feature_map), record_size(records.root, records[row]))
 
-    def infer(self, batch: list[int]) -> dict[int, Detections]:
-        return {row: self.detections("test", row) for row in batch}
+        return mapped
 
-    def evaluate(self, split: Split, predictions: dict[int, Detections]) -> Evaluation:
-        fitted = FittedRescorers.from_state_dict(self.results["rescorers"])
-        ground_truth = self.records(split).take(list(predictions))
-        candidates = Candidates.join(list(predictions.values()))
-        evaluator = DetectionEvaluator(ground_truth, candidates, self.spec.classes, self.data.protocol)
+    def held_out_detections(self) -> list[Found]:
+        return [self._found("val", row) for row in range(len(self.records("val")))]
 
-        new_scores = self._new_scores(split, fitted, evaluator)
-        comparison = {}
-        if self.data.given:  # R-CNN's own candidates are no finished result, so they have no such baseline
-            comparison["input"] = evaluator.score()
-        for name, scores in new_scores.items():
-            comparison[name] = evaluator.score(scores)
+    def infer(self, batch: list[int]) -> dict[int, Found]:
+        return {row: self._found("test", row) for row in batch}
 
-        choice = self.settings.rescoring.use
-        in_use = fitted.resolve(choice)
-        reason = "which validated best" if choice == "best" else "as model.rescoring.use asks"
-        say(f"The rescorer in use is {in_use}, {reason}.")
+    def _found(self, split: Split, row: int) -> Found:
+        found = [candidates.of(row) for candidates in self.data.given[split]]
+        return [detections._replace(classes=self._data_to_spec_class[detections.classes]) for detections in found]
 
-        metrics = in_split(split, comparison_metrics(comparison, in_use))
-        metrics["val/score"] = best_trial(fitted.trials, in_use).map50
-        sections = [*comparison_sections(comparison, in_use), *fitting_sections(fitted, self.spec.classes)]
-        evaluation = Evaluation(metrics, [f"{split}/{key}" for key in HEADLINE_METRICS], sections)
+    def baselines(self, records: Records, results: Sequence[Candidates], fitted: FittedRescorers) -> Comparison:
+        """Of several detectors, the input is the one that validated best."""
+        alone = [self.evaluator(records, candidates).score() for candidates in results]
+        if not fitted.fusion:
+            return {"input": alone[0]}
+        return {
+            "input": alone[fitted.fusion.best_detector],
+            **{f"detector_{number}": result for number, result in enumerate(alone, start=1)},
+            "wbf": self.evaluator(records, fitted.fusion(results).candidates).score(),
+        }
 
-        threshold = math.nextafter(fitted.thresholds[in_use], math.inf)  # a candidate must exceed the rescorer's
-        box_counts = self.data.splits.train.box_counts() if self.has_own_training_images else {}
-        training = Training(self.remedies, box_counts)
-        return evaluation.before(diagnose_boxes(split, comparison[in_use], threshold, None, training))
 
-    def held_out_predictions(self, predictions: dict[int, Detections]) -> list[HeldOut]:
-        fitted = FittedRescorers.from_state_dict(self.results["rescorers"])
-        rescorer = fitted.models[fitted.resolve(self.settings.rescoring.use)]
-        candidates = Candidates.join(list(predictions.values()))
-        records = self.records("test").take(list(predictions))
-        return [HeldOutBoxes(records, self.spec.classes, candidates.rescored(rescorer(candidates)))]
-
-    def _new_scores(
-        self, split: Split, fitted: FittedRescorers, evaluator: DetectionEvaluator
-    ) -> dict[RescorerName, np.ndarray]:
-        """Each rescorer's scores for the evaluator's detections. No rescorer scores an image that it was fitted on."""
-        candidates = evaluator.detections
-        if split == "test" and not self.is_scoring_own_validation:
-            return {name: model(candidates) for name, model in fitted.models.items()}
-
-        say("Rescorers are fitted on the validation images, so their metrics there are cross-validated.")
-        validation = CrossValidation(candidates, evaluator.matches, self.settings.rescoring.folds, self.context.seed)
-        return {name: validation.scores(name, best_trial(fitted.trials, name).options) for name in fitted.models}
+def _has_images(*splits: Records) -> bool:
+    paths = [records.path(row) for records in splits for row in range(len(records))]
+    missing = [path for path in paths if not path.is_file()]
+    if missing:
+        say(f"No rescorer sees the images: {len(missing):,} of {len(paths):,} files are missing, such as {missing[0]}.")
+    return not missing

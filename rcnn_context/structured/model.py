@@ -1,4 +1,4 @@
-"""The structured rescorer: a weight for each spatial relation between two classes that occur together."""
+"""The article's structured model: a weight for each spatial relation between two classes that occur together."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,8 +11,8 @@ from scipy import sparse
 
 from espalier.metrics.voc import Matches
 from espalier.records import Candidates
-from rcnn_context.relations import RELATIONS
-from rcnn_context.rescorer import DROPPED, Rescorer
+from rcnn_context.relations import RELATIONS, extremes
+from rcnn_context.rescorer import DROPPED, Cues, Rescorer
 from rcnn_context.state import State, to_array
 from rcnn_context.structured.class_pairs import ClassPairs
 from rcnn_context.structured.cutting_planes import Oracle, Planes, solve
@@ -36,12 +36,13 @@ class StructuredModel(Rescorer):
     gaps: list[float]  # of the cutting planes, round by round
 
     @classmethod
-    def fit(cls, candidates: Candidates, matches: Matches, *, nms_iou: float, c: float) -> Self:
+    def fit(cls, candidates: Candidates, matches: Matches, cues: Cues = None, *, nms_iou: float, c: float) -> Self:
         """Learn weights under which each image's true positives make the best layout.
 
         Args:
             candidates: Of images that the detector has not trained on.
             matches: Of the candidates with the ground truth, from `espalier.metrics.voc.match`.
+            cues: This model has no use for them.
             nms_iou: Of an NMS that comes first. 1 drops nothing.
             c: The SVM's C. A larger one fits these images more closely.
         """
@@ -63,7 +64,7 @@ class StructuredModel(Rescorer):
     def pairs(self) -> ClassPairs:
         return ClassPairs.from_keys(self.pair_keys, self.class_count)
 
-    def __call__(self, candidates: Candidates) -> np.ndarray:
+    def __call__(self, candidates: Candidates, cues: Cues = None) -> np.ndarray:
         # Compiled code checks no bounds, and the weights may come from a file.
         weights_fit = self.weights.shape == (weight_count(self.pairs),)
         if not weights_fit or candidates.classes.max(initial=0) >= self.class_count:
@@ -78,14 +79,8 @@ class StructuredModel(Rescorer):
     def strongest_relations(self, classes: Sequence[str], count: int) -> list[tuple[str, float]]:
         """The `count` most favoured and the `count` most penalised, each as in ("person above horse", 0.8)."""
         weights = pair_weights(self.weights, self.class_count).ravel()
-        ranking = np.argsort(-weights, kind="stable")
-        if len(ranking) > 2 * count:
-            ranking = np.concatenate([ranking[:count], ranking[-count:]])
-
         strongest = []
-        for position in ranking:
-            if weights[position] == 0:
-                continue
+        for position in extremes(weights, count):
             pair, relation = divmod(position, len(RELATIONS))
             first, second = self.pairs.classes_of(pair)
             strongest.append((f"{classes[second]} {RELATIONS[relation]} {classes[first]}", float(weights[position])))

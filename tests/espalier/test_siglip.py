@@ -10,7 +10,8 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from espalier.backbones import siglip
-from espalier.backbones.siglip_images import SiglipImages, box_means
+from espalier.backbones.pooling import box_means
+from espalier.backbones.siglip_images import SiglipImages
 from espalier.errors import UserError
 from espalier.io.cache import Cache
 

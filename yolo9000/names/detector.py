@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from espalier.backbones.siglip_images import box_means
+from espalier.backbones.pooling import box_means
 from espalier.loading.inputs import Features
 from yolo9000.models.detector import Detector
 from yolo9000.models.head import Embeddings, HeadOutput

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from espalier.backbones.siglip_images import box_means
+from espalier.backbones.pooling import box_means
 from espalier.loading.inputs import Features
 from yolo9000.models.anchor_free_head import AnchorFreeHead, AnchorFreeOutput
 from yolo9000.models.detector import Detector

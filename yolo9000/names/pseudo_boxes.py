@@ -15,8 +15,9 @@ from torch import Tensor
 from torchvision.ops import box_iou
 
 from espalier.backbones.factory import BackboneFactory
+from espalier.backbones.pooling import box_means
 from espalier.backbones.siglip import USUAL_MODEL
-from espalier.backbones.siglip_images import SiglipImages, box_means
+from espalier.backbones.siglip_images import SiglipImages
 from espalier.checkpoints.checkpoint import read_checkpoint
 from espalier.errors import UserError
 from espalier.io.console import say

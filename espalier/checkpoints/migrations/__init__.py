@@ -2,12 +2,14 @@
 
 from typing import Any
 
-from espalier.checkpoints.migrations import annotation, yolo9000
+from espalier.checkpoints.migrations import annotation, rcnn_context, yolo9000
 from espalier.settings.migrations import FORMAT_VERSION, migrate_config
 
 _OF_METHOD = {
     "model/annotation": annotation.migrate,
     "model/darknet19": yolo9000.migrate,
+    "model/rcnn_context": rcnn_context.migrate,
+    "model/rescore": rcnn_context.migrate,
     "model/yolo9000": yolo9000.migrate,
 }
 

@@ -2,11 +2,9 @@
 
 _KEY_OF_TITLE = {
     "Candidates": "candidates",
-    "Cross-validating the rescorers": "trials",
     "Features of the training pictures": "training_features",
     "Features of the true boxes": "positives",
     "Features of the validation pictures": "validation_features",
-    "Fitting the rescorers": "rescorers",
 }
 
 
