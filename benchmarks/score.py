@@ -28,7 +28,7 @@ def main(root: Path, accelerator: str, folder: Path) -> None:
     )
     data = datamodule.data
     records = [*data.splits.val, *data.splits.test]
-    per_image = [*_per_image(data.given["val"]), *_per_image(data.given["test"])]
+    per_image = [*_per_image(data.given["val"][0]), *_per_image(data.given["test"][0])]
 
     ground_truth = Records.pack(folder, records)
     detections = Candidates.join(per_image)

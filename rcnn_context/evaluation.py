@@ -57,7 +57,9 @@ def fitting_sections(fitted: FittedRescorers, classes: Sequence[str]) -> list[Se
     trials = [_trial_row(trial) for trial in fitted.trials]
     sections: list[Section] = [
         Table("The structured model's strongest relations", ["added to a layout's score"], relations),
-        Table("Cross-validation on the held-out images", ["rescorer", "settings", "mean AP50"], trials),
+        Table(
+            "Cross-validation on the held-out images", ["rescorer", "settings", "mAP50", "mean of the folds"], trials
+        ),
     ]
     if isinstance(model, StructuredModel):
         gaps = (range(1, len(model.gaps) + 1), model.gaps)
@@ -69,9 +71,9 @@ def _title(name: str) -> str:
     return TITLES.get(name, name.replace("_", " "))
 
 
-def _trial_row(trial: Trial) -> tuple[str, str, float]:
+def _trial_row(trial: Trial) -> tuple[str, str, float, float]:
     options = ", ".join(f"{key} {value}" for key, value in trial.options.items())
-    return _title(trial.name), options, trial.map50
+    return _title(trial.name), options, trial.map50, trial.fold_map50
 
 
 def _class_table(comparison: Comparison, in_use: str) -> Table:

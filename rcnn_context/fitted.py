@@ -56,20 +56,22 @@ class Trial:
 
     name: RescorerName
     options: Options
-    map50: float
+    map50: float  # of all folds together
+    fold_map50: float  # the mean of each fold's own, which decides: see `CrossValidation.fold_by_fold`
     threshold: float  # a candidate that scores above this is taken for an object
 
     def state_dict(self) -> State:
-        return {"name": self.name, "options": self.options, "map50": self.map50, "cut": self.threshold}
+        figures = {"map50": self.map50, "fold_map50": self.fold_map50, "cut": self.threshold}
+        return {"name": self.name, "options": self.options} | figures
 
     @classmethod
     def from_state_dict(cls, state: State) -> Self:
-        return cls(name=state["name"], options=state["options"], map50=state["map50"], threshold=state["cut"])
+        return cls(state["name"], state["options"], state["map50"], state["fold_map50"], threshold=state["cut"])
 
 
 def best_trial(trials: Iterable[Trial], name: RescorerName) -> Trial:
     """The first of this rescorer's trials that has the highest mean AP."""
-    return max((trial for trial in trials if trial.name == name), key=lambda trial: trial.map50)
+    return max((trial for trial in trials if trial.name == name), key=lambda trial: trial.fold_map50)
 
 
 @dataclass(frozen=True)

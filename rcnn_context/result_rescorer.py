@@ -65,7 +65,6 @@ class ResultRescorer:
         )
         return self.above_threshold(new_scores)
 
-    @torch.inference_mode()
     def objects(
         self, *results: tuple[Numbers, Numbers, Sequence[str]], image: Source | None = None
     ) -> list[DetectedObject]:

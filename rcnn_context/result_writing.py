@@ -6,7 +6,6 @@ from pathlib import Path
 from urllib.parse import quote
 
 import numpy as np
-import torch
 
 from espalier.errors import UserError, some_of
 from espalier.inference.drawings import DRAWN_SIDE, DrawingWriter, save_drawing
@@ -57,7 +56,6 @@ class RescoredFiles:
         if rescorer.options.explain:
             self.outputs += [EXPLANATIONS, DrawingWriter.output] if draws else [EXPLANATIONS]
 
-    @torch.inference_mode()
     def write(self, folder: Path) -> None:
         rescorer, files = self.rescorer, self.files
         found = [own.candidates(self.image_ids) for own in self.results]

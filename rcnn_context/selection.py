@@ -8,6 +8,7 @@ import numpy as np
 from espalier.diagnosis.bootstrap import map_gains
 from espalier.metrics.detection import DetectionEvaluator, DetectionScores
 from espalier.metrics.voc import Matches
+from espalier.records import Record, Records
 from espalier.stages import shared_map
 from rcnn_context.appearance.model import Appearance
 from rcnn_context.fitted import FittedRescorers, Trial, best_trial, fit_rescorer, is_article_model, kind_of, on_top_of
@@ -37,6 +38,8 @@ class CrossValidation:
         candidates = evaluator.detections
         image_folds = np.random.default_rng(seed).permutation(len(evaluator.ground_truth)) % fold_count
         self.folds = image_folds[candidates.images]
+        self.fold_count = fold_count
+        self.truth_by_fold = _with_own_classes(evaluator.ground_truth, image_folds)
         self.plain = Cued(candidates, cues), evaluator
         self.kept_scores: dict[RescorerName, np.ndarray] = {}  # of the best trial. `stacked` needs those of `boosted`
         self.appearance: Appearance | None = None
@@ -61,19 +64,37 @@ class CrossValidation:
     def trials(self, name: RescorerName, combinations: Sequence[Options]) -> list[Trial]:
         """Try each combination, and keep the scores of the best. The ranks share the work."""
         matches = self.inputs(name)[1].matches
+        matches_by_fold = self.fold_by_fold(name).matches
         title = f"Cross-validating {name}"
         all_scores = shared_map(lambda options: self.scores(name, options), combinations, title, key=f"{name}_trials")
         trials = []
         for options, scores in zip(combinations, all_scores, strict=True):
             # The article's model says itself which candidates are objects. The others only rank them.
             threshold = LAYOUT_THRESHOLD if is_article_model(options) else _best_f1_threshold(scores, matches)
-            trials.append(Trial(name, options, matches.mean_area(scores), threshold))
+            trials.append(Trial(name, options, matches.mean_area(scores), matches_by_fold.mean_area(scores), threshold))
         self.kept_scores[name] = all_scores[trials.index(best_trial(trials, name))]
         return trials
+
+    def fold_by_fold(self, name: RescorerName) -> DetectionEvaluator:
+        """An evaluator in which every fold has classes of its own.
+
+        Each fold's model is calibrated a little differently. Ranked together, their scores would hide a small gain.
+        """
+        evaluator = self.inputs(name)[1]
+        candidates = evaluator.detections._replace(classes=evaluator.detections.classes * self.fold_count + self.folds)
+        classes = [f"{label} {fold}" for label in evaluator.classes for fold in range(self.fold_count)]
+        return DetectionEvaluator(self.truth_by_fold, candidates, classes, "voc")
 
     def result(self, name: RescorerName) -> DetectionScores:
         """Of the rescorer's best trial."""
         return self.inputs(name)[1].score(self.kept_scores[name])
+
+
+def _with_own_classes(records: Records, image_folds: np.ndarray) -> Records:
+    def renamed(record: Record, fold: int) -> Record:
+        return record._replace(boxes=tuple(box._replace(label=f"{box.label} {fold}") for box in record.boxes))
+
+    return Records.pack(records.root, map(renamed, records, image_folds.tolist(), strict=True))
 
 
 def fit_rescorers(
@@ -105,12 +126,15 @@ def fit_rescorers(
 
 def _safest_best(validation: CrossValidation, winners: Sequence[Trial]) -> RescorerName:
     """The best rescorer whose gain over the input is more than one standard error. Else, the input."""
-    ranked = [trial.name for trial in sorted(winners, key=lambda trial: -trial.map50)]
+    ranked = [trial.name for trial in sorted(winners, key=lambda trial: -trial.fold_map50)]
     if "input" not in ranked:
         return ranked[0]
-    baseline = validation.result("input")
+
+    def result(name: RescorerName) -> DetectionScores:
+        return validation.fold_by_fold(name).score(validation.kept_scores[name])
+
     for name in ranked[: ranked.index("input")]:
-        (gain,) = map_gains([validation.result(name)], baseline)
+        (gain,) = map_gains([result(name)], result("input"))
         if gain.value > gain.standard_error:
             return name
     return "input"

@@ -22,6 +22,7 @@ FEW_TRIALS = (
     "model.rescoring.boosted.trees=[20] model.rescoring.boosted.depth=[3] model.rescoring.folds=2 "
     "model.rescoring.structured.c=[2]"
 )
+TINY_BACKBONE = ["backbone.name=test_resnet", "backbone.weights=none"]
 TINY = {
     "yolo9000": "model.tree={root}/sample.tree backbone.weights=none backbone.width=0.06 data.train_sizes=[64,96] "
     "data.size=96 data.labels_per_box=1",
@@ -68,7 +69,11 @@ def follow(script, root):
 def _shortened(words, root):
     at = next(index for index, word in enumerate(words) if word.startswith("experiment="))
     experiment = words[at].removeprefix("experiment=").replace("mine", "yolo9000_fast")
-    short = ["logger=csv", *FEW_TRIALS.split()] if experiment == "rescore" else tiny(root, "null", experiment)[2:]
+    if experiment == "rescore":
+        looks = any(word.startswith("data.root=") for word in words) and "model.images=false" not in words
+        short = ["logger=csv", *FEW_TRIALS.split(), *(TINY_BACKBONE if looks else [])]
+    else:
+        short = tiny(root, "null", experiment)[2:]
     return [*words[: at + 1], *short, *words[at + 1 :]]
 
 

@@ -74,18 +74,18 @@ def test_a_detector_that_often_confuses_two_classes_is_accepted():
     def confused(entry):
         return {"category_id": 35 - entry["category_id"]} if entry["image_id"] % 2 else {}
 
-    assert sum(len(split.scores) for split in rescore_data(confused, ("cat", "dog")).given.values()) == 60
+    assert sum(len(split.scores) for (split,) in rescore_data(confused, ("cat", "dog")).given.values()) == 60
 
 
 def test_file_names_serve_as_image_ids():
     data = rescore_data(lambda entry: {"image_id": f"photo_{entry['image_id']}"})
-    assert data.given["test"].boxes.tolist() == data.splits.test.box_table().corners.tolist()
+    assert data.given["test"][0].boxes.tolist() == data.splits.test.box_table().corners.tolist()
 
 
 def test_a_few_odd_entries_are_left_out_and_counted(capsys):
     odd = {3: {"bbox": [188.1, 1.0, 31.7, -6.4]}, 4: {"score": None}, 5: {"image_id": "stranger"}}
     data = rescore_data(lambda entry: odd.get(entry["image_id"], {}), count=300)
-    assert sum(len(split.scores) for split in data.given.values()) == 297
+    assert sum(len(split.scores) for (split,) in data.given.values()) == 297
     said = capsys.readouterr().out
     assert "Left out 2 of 300 entries" in said
     assert "Left out 1 of 298 detections" in said

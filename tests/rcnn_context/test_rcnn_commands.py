@@ -113,11 +113,13 @@ def test_rescoring_real_detections_gains_three_points(voc_detections):
         f"data.root={voc_detections}",
         f"data.detections={detections}",
         "run.dir=run",
-        "model.rescoring={folds:2,structured:{nms_iou:[0.5],c:[0.03]},boosted:{depth:[4]}}",
+        "model.rescoring={folds:2,structured:{nms_iou:[0.5],c:[1]},stacked:{c:[1]},boosted:{depth:[4]}}",
         *QUICK,
     )
     scored = metrics("run")
     assert scored["test/map50"] >= scored["test/map50_input"] + 0.03
+    assert scored["test/map50_structured"] >= scored["test/map50_nms"] + 0.015
+    assert scored["test/map50_gain_low"] > 0.02
     assert scored["test/map50_nms"] == pytest.approx(scored["test/map50_input"], abs=0.005)  # it has had its NMS
 
     # What predict.py writes is what was scored.

@@ -16,7 +16,6 @@ from espalier.settings.components import shipped_config
 from rcnn_context import perceptron
 from rcnn_context.evaluation import comparison_metrics, comparison_sections
 from rcnn_context.modules.rescore import Rescore
-from rcnn_context.spec import ClassesSpec
 
 LEFT, RIGHT = (0, 0, 50, 50), (20, 0, 70, 50)
 
@@ -55,21 +54,21 @@ def test_metrics_on_the_images_that_fitted_the_rescorers_are_cross_validated(mon
     monkeypatch.setattr(perceptron, "STEPS", 10)
     records, candidates, names = made_up_results(30, image_count=16, candidate_count=20)
     data = BoxData(
-        Splits(records.take([]), records, records), tuple(names), "voc", {}, {"val": candidates, "test": candidates}
+        Splits(records.take([]), records, records), tuple(names), "voc", {}, {"val": [candidates], "test": [candidates]}
     )
     few_trials = {
         "use": "structured",
         "folds": 2,
-        "structured": {"nms_iou": [0.5], "c": [2]},
+        "structured": {"ranking": ["greedy"], "nms_iou": [0.5], "c": [2]},
         "boosted": {"nms_iou": [1], "trees": [5], "depth": [2]},
     }
-    module = Rescore(rescoring=shipped_config("model/rescoring/default") | few_trials)
+    module = Rescore(images=False, size=336, rescoring=shipped_config("model/rescoring/default") | few_trials)
     module.context = SimpleNamespace(seed=0)
     module.trainer = SimpleNamespace(datamodule=SimpleNamespace(splitter=Splitter()))
-    module.spec = ClassesSpec(classes=names, category_ids={})
+    module.spec = module.survey(SimpleNamespace(data=data))
     module.assemble(SimpleNamespace(data=data))
     module.results = {name: stage() for name, stage in module.stages().items()}
-    predictions = {row: candidates.of(row) for row in range(len(records))}
+    predictions = {row: [candidates.of(row)] for row in range(len(records))}
 
     validation = module.evaluate("val", predictions).metrics
     assert "The rescorer in use is structured" in capsys.readouterr().out

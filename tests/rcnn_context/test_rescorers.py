@@ -1,4 +1,5 @@
 import io
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,14 +11,16 @@ from torchvision.ops import batched_nms
 
 from espalier.data.datamodules.results import ResultsDataModule
 from espalier.loading.splitting import Splitter
+from espalier.metrics.detection import DetectionEvaluator
 from espalier.metrics.voc import Matches, match
-from espalier.records import Candidates, Detections
+from espalier.records import Box, Candidates, Detections, Record, Records
 from espalier.settings.components import shipped_config
-from rcnn_context import boosted, features
+from rcnn_context import boosted, examples, features
 from rcnn_context.confidence import Confidence
-from rcnn_context.fitted import RESCORERS
+from rcnn_context.fitted import fit_rescorer
+from rcnn_context.rescorer import Cued
 from rcnn_context.rescoring_settings import RescoringSettings
-from rcnn_context.selection import fit_rescorers
+from rcnn_context.selection import CrossValidation, fit_rescorers
 from rcnn_context.structured.model import StructuredModel
 from rcnn_context.suppression import SoftNms, survives_nms
 from rcnn_context.trees import Trees
@@ -26,9 +29,14 @@ from tests import twins
 OPTIONS = {
     "nms": {"nms_iou": 0.4},
     "soft_nms": {"sigma": 0.3},
-    "structured": {"nms_iou": 0.5, "c": 2},
+    "structured": {"ranking": "marginals", "nms_iou": 1, "c": 1},
     "boosted": {"nms_iou": 1, "trees": 60, "depth": 3},
 }
+KINDS = [
+    *OPTIONS.items(),
+    ("structured", {"ranking": "greedy", "nms_iou": 0.5, "c": 2}),
+    ("visual", {"nms_iou": 0.5, "c": 1}),
+]
 
 
 def random_candidates(seed):
@@ -97,45 +105,63 @@ def sample():
     data = ResultsDataModule(0, Splitter(), draw="stratified", root=None, detections=None, year=None).data
     return {
         split: (candidates, match(getattr(data.splits, split), candidates, data.classes))
-        for split, candidates in data.given.items()
+        for split, (candidates,) in data.given.items()
     }
 
 
-@pytest.mark.parametrize("name", RESCORERS)
+@pytest.mark.parametrize(("name", "options"), KINDS)
 @pytest.mark.parametrize(
     "scale", [lambda scores: scores, lambda scores: 3 * scores - 2], ids=["probabilities", "margins"]
 )
-def test_each_rescorer_helps_and_is_stored_as_plain_data(sample, name, scale):
+def test_each_rescorer_helps_and_is_stored_as_plain_data(sample, name, options, scale):
     fitting, fitting_matches = sample["val"]
     fitting = fitting._replace(scores=scale(fitting.scores))
     candidates, matches = sample["test"]
     candidates = candidates._replace(scores=scale(candidates.scores))
-    model, file = RESCORERS[name].fit(fitting, fitting_matches, **OPTIONS[name]), io.BytesIO()
+    model, file = fit_rescorer(name, options, Cued.plain(fitting), fitting_matches), io.BytesIO()
     torch.save(model.state_dict(), file)
-    scores = RESCORERS[name].from_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))(candidates)
+    scores = type(model).from_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))(candidates)
 
     np.testing.assert_array_equal(scores, model(candidates))
     np.testing.assert_allclose(model(Candidates.join([candidates.of(3)])), scores[candidates.images == 3], rtol=1e-4)
     assert np.all((scores == -np.inf) | (scores >= 0) & (scores <= 1))
-    assert matches.mean_area(scores) > matches.mean_area(candidates.scores) + (
-        0.1 if name in ("structured", "boosted") else 0.01
-    )
+    assert matches.mean_area(scores) > matches.mean_area(candidates.scores) + (0.01 if "nms" in name else 0.1)
 
 
-@pytest.mark.parametrize("name", RESCORERS)
+@pytest.mark.parametrize(("name", "options"), KINDS)
 @pytest.mark.parametrize("count", [0, 33])
-def test_fitting_without_candidates_or_without_hits(name, count):
+def test_fitting_without_candidates_or_without_hits(name, options, count):
     candidates = random_candidates(0)
     fitting = candidates.where(np.arange(33) < count)
-    model = RESCORERS[name].fit(fitting, Matches(np.full(count, -1), fitting.classes, np.ones(2, int)), **OPTIONS[name])
+    model = fit_rescorer(
+        name, options, Cued.plain(fitting), Matches(np.full(count, -1), fitting.classes, np.ones(2, int))
+    )
     assert not np.isnan(model(candidates)).any()
 
 
-def test_the_best_rescorer_is_chosen_with_a_threshold_that_shows_the_objects(sample):
+def choose(evaluator):
     grids = {name: {key: [value] for key, value in options.items()} for name, options in OPTIONS.items()}
-    fitted = fit_rescorers(
-        *sample["val"], RescoringSettings(**shipped_config("model/rescoring/default") | grids), seed=0
-    )
+    validation = CrossValidation(evaluator, Cued.plain(evaluator.detections).cues, None, fold_count=2, seed=0)
+    settings = RescoringSettings(**shipped_config("model/rescoring/default") | grids)
+    return fit_rescorers(validation, ["input", *OPTIONS], settings, fusion=None)
+
+
+def test_scores_that_cannot_be_improved_stay_as_they_are():
+    """The boxes lie apart, and each is right with the probability that its score states."""
+    rng = np.random.default_rng(0)
+    boxes = np.array([[20 * index, 0, 20 * index + 10, 10] for index in range(6)])
+    all_odds = rng.normal(0, 2, (80, 6))
+    found = Candidates.join([Detections(boxes, odds, np.zeros(6, int)) for odds in all_odds])
+    objects = [boxes[rng.logistic(size=6) < odds] for odds in all_odds]
+    records = [Record(f"{row}.jpg", tuple(Box("dog", *box) for box in own)) for row, own in enumerate(objects)]
+    fitted = choose(DetectionEvaluator(Records.pack(Path(), records), found, ["dog"], "voc"))
+    assert fitted.best == "input"
+    np.testing.assert_array_equal(fitted.scores("input", Cued.plain(found)), found.scores)
+
+
+def test_the_best_rescorer_is_chosen_with_a_threshold_that_shows_the_objects(sample):
+    data = ResultsDataModule(0, Splitter(), draw="stratified", root=None, detections=None, year=None).data
+    fitted = choose(DetectionEvaluator(data.splits.val, sample["val"][0], data.classes, "voc"))
     assert fitted.best == "boosted"
     candidates, matches = sample["test"]
     shown = matches.where(fitted.models["boosted"](candidates) > fitted.thresholds["boosted"]).hits()
@@ -143,7 +169,7 @@ def test_the_best_rescorer_is_chosen_with_a_threshold_that_shows_the_objects(sam
 
 
 def test_thinning_a_large_set_keeps_its_lesson(sample, monkeypatch):
-    monkeypatch.setattr(boosted, "MAX_EXAMPLES", 500)
+    monkeypatch.setattr(examples, "MAX_EXAMPLES", 500)
     candidates, matches = sample["test"]
     assert matches.mean_area(boosted.BoostedModel.fit(*sample["val"], **OPTIONS["boosted"])(candidates)) > 0.9
 
@@ -158,6 +184,6 @@ def test_cutting_planes_close_the_gap_on_real_detections(voc_detections):
         year=None,
     ).data
     model = StructuredModel.fit(
-        data.given["val"], match(data.splits.val, data.given["val"], data.classes), nms_iou=1, c=2
+        data.given["val"][0], match(data.splits.val, data.given["val"][0], data.classes), nms_iou=1, c=2
     )
     assert 0 <= model.gaps[-1] < 0.01

@@ -10,7 +10,7 @@ from espalier.errors import UserError
 from rcnn_context.detector.heads import LinearHeads
 from rcnn_context.fitted import FittedRescorers
 from rcnn_context.settings import RcnnSettings
-from rcnn_context.spec import ClassesSpec
+from rcnn_context.spec import ClassesSpec, RescoreSpec
 from tests.running import FIXTURES
 
 RCNN_RUNS = ["format1/rcnn_context", "format2/rcnn_context", "format2/rcnn_context_fast"]
@@ -28,7 +28,8 @@ def comparable(state):
 @pytest.mark.parametrize("run", ALL_RUNS)
 def test_the_spec_and_the_rescorers_are_written_as_they_were_read(run):
     checkpoint = read_checkpoint(FIXTURES / run)
-    assert ClassesSpec.from_state_dict(checkpoint.spec).state_dict() == checkpoint.spec
+    spec_type = RescoreSpec if run.endswith("rescore") else ClassesSpec
+    assert spec_type.from_state_dict(checkpoint.spec).state_dict() == checkpoint.spec
 
     stored = checkpoint.result("rescorers")
     written = FittedRescorers.from_state_dict(stored).state_dict()
@@ -45,6 +46,6 @@ def test_the_heads_are_written_as_they_were_read(run):
 
 def test_a_stored_setting_that_is_out_of_range_is_named():
     checkpoint = read_checkpoint(FIXTURES / "format2/rcnn_context")
-    model = checkpoint.config["model"] | {"candidates": {"nms_iou": 7, "most": 300}}
+    model = checkpoint.config["model"] | {"candidates": {"nms_iou": 7, "most": 300, "softmax_weight": 0}}
     with pytest.raises(UserError, match=r"model\.candidates\.nms_iou=7"):
         RcnnSettings.from_checkpoint(replace(checkpoint, config={"model": model}))

@@ -14,5 +14,6 @@ def migrate(content: dict[str, Any], version: int) -> None:
     if rescorers := header["results"].get("rescorers"):
         add_missing(rescorers, best_without_images=rescorers["best"], fusion=None, appearance=None)
         for trial in rescorers["trials"]:
+            add_missing(trial, fold_map50=trial["map50"])
             if trial["name"] == "structured":
                 add_missing(trial["options"], ranking="greedy")
