@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from annotation.completion import Choice, Completion
-from espalier.loading.tag_tables import distinct_tags
+from espalier.loading.tag_cells import distinct_tags, plain_tag
+from espalier.loading.tag_levels import Lineages
 from espalier.metrics.tags import NO_TAG
 from espalier.predictions import Tag
 
@@ -40,3 +41,14 @@ def add_tags(completion: Completion, choice: Choice, count: int, threshold: floa
 def given_tags(tags: Iterable[str]) -> list[Tag]:
     """The tags that an image already has, as `predictions.json` holds them."""
     return [{"tag": tag, "score": 1.0, "given": True} for tag in distinct_tags(tags)]
+
+
+def joined(given: list[Tag], added: list[Tag], lineages: Lineages) -> list[Tag]:
+    """An image's tags, each once. An added tag brings its ancestors, with its own score."""
+    tags = {plain_tag(tag["tag"]): tag for tag in given}
+    for tag in added:
+        tags.setdefault(plain_tag(tag["tag"]), tag)
+    for tag in added:
+        for ancestor in lineages.get(plain_tag(tag["tag"]), ()):
+            tags.setdefault(plain_tag(ancestor), {"tag": ancestor, "score": tag["score"], "given": False})
+    return list(tags.values())

@@ -3,6 +3,7 @@
 Shapes count Q images to be tagged, T tags, k neighbours of an image, and D features.
 """
 
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -15,10 +16,11 @@ from annotation.relatedness import READINGS, Reading, Terms, relate_all
 
 MIN_RELATIVE_SIMILARITY = 0.5  # a neighbour must exceed this share of the nearest one's similarity
 MIN_SUPPORT = 0.01
+MAX_LOG_LIFT = 5
 TIE_BREAK = 1e-9  # times a tag's frequency
 ARTICLE_TERMS = Terms(alpha=0.25, beta=0.25, gamma=0.5, sigma=0.1, tau=1.0)
 # The fields of `Choice` for which `model.completion` has a list of values.
-TUNED_FIELDS = ("neighbours", "first_tags", "reading", "fusion", "sharpness", "trust", "quota", "bonus")
+TUNED_FIELDS = ("neighbours", "first_tags", "reading", "fusion", "sharpness", "trust", "implications", "quota", "bonus")
 
 
 class Choice(NamedTuple):
@@ -34,6 +36,7 @@ class Choice(NamedTuple):
         trust: The power to which its relatedness is raised.
         quota: With `bonus`, it sets `tag_thresholds`: see `Trial.with_tag_thresholds`. At 0 there are none.
         bonus: See `quota`.
+        implications: The power of the factor by which the implications of the given tags change a score.
         tag_thresholds: One for each tag, or none at all. They change the ranking: see `Completion.ranked`.
     """
 
@@ -46,6 +49,7 @@ class Choice(NamedTuple):
     quota: float = 0.0
     bonus: int = 0
     tag_thresholds: tuple[float, ...] = ()
+    implications: float = 0.0
 
     def ranking_by_score(self) -> Choice:
         """The same choice without thresholds for each tag, so that the likeliest tags rank first."""
@@ -62,6 +66,7 @@ class Choice(NamedTuple):
             "quota": self.quota,
             "bonus": self.bonus,
             "cuts": self.tag_thresholds,
+            "implications": self.implications,
         }
 
     @classmethod
@@ -76,6 +81,7 @@ class Choice(NamedTuple):
             quota=state["quota"],
             bonus=state["bonus"],
             tag_thresholds=tuple(state["cuts"]),
+            implications=state["implications"],
         )
 
 
@@ -87,6 +93,7 @@ class Evidence(NamedTuple):
     given: np.ndarray  # (Q, T) booleans: the tags that the images already have
     regions: np.ndarray | None = None  # (Q, T) booleans: the likeliest tag of each region
     identities: Tensor | None = None  # (Q,) keeps an image from being its own neighbour: see `Bank.nearest`
+    log_lifts: np.ndarray | None = None  # (Q, T) from `Implications.log_lifts`
 
 
 class Completion:
@@ -104,8 +111,13 @@ class Completion:
         self.evidence = evidence
         self.terms = terms
         self.network_scores = np.where(evidence.given, 0, evidence.network).astype(np.float32)
-        self.nearest = _without_far_ones(bank.nearest(evidence.features, most_neighbours, evidence.identities))
+        self.most_neighbours = most_neighbours
         self._relatedness: dict[tuple[int, int | str], np.ndarray] = {}
+
+    @cached_property
+    def nearest(self) -> Neighbours:
+        evidence = self.evidence
+        return _without_far_ones(self.bank.nearest(evidence.features, self.most_neighbours, evidence.identities))
 
     def first_tags(self, choice: Choice) -> np.ndarray:
         """(Q, T) booleans: the tags that stand for each image in its lattice. The article calls them W0."""
@@ -159,9 +171,17 @@ class Completion:
         network_total = self.network_scores.sum(1, keepdims=True)
         return np.float32(choice.fusion) * network_total * self.support(choice)
 
+    def network_part(self, choice: Choice) -> np.ndarray:
+        """(Q, T): what the network adds to the scores, in the light of the implications."""
+        scores = self.network_scores
+        if choice.implications and self.evidence.log_lifts is not None:
+            factors = np.exp(np.float32(choice.implications) * self.evidence.log_lifts.clip(max=MAX_LOG_LIFT))
+            scores = (scores * factors).clip(max=1)
+        return np.float32(1 - choice.fusion) * scores
+
     def scores(self, choice: Choice) -> np.ndarray:
         """(Q, T): the final score of each tag, which is 0 for a given one."""
-        network_part = np.float32(1 - choice.fusion) * self.network_scores
+        network_part = self.network_part(choice)
         if choice.fusion == 0:
             return network_part
         return network_part + self.neighbours_part(choice)

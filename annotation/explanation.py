@@ -7,7 +7,9 @@ import numpy as np
 
 from annotation.adding import AddedTags
 from annotation.completion import Choice, Completion
+from annotation.implications import Implications
 from annotation.neighbours import NO_NEIGHBOUR
+from annotation.reasons import Reason, reason_for
 
 
 class ExplainedNeighbour(TypedDict):
@@ -24,6 +26,7 @@ class Explanation(TypedDict):
 
     first_tags: list[str]
     network: dict[str, float]  # its part of each added tag's score
+    implications: list[Reason]  # for the added tags that the given ones speak for
     neighbours: list[ExplainedNeighbour]  # the largest share first
 
 
@@ -32,14 +35,23 @@ class Explainer:
 
     Args:
         labels: The names of the tags, by column.
+        implications: They give the reasons in words.
     """
 
-    def __init__(self, completion: Completion, choice: Choice, added: AddedTags, labels: Sequence[str]) -> None:
+    def __init__(
+        self,
+        completion: Completion,
+        choice: Choice,
+        added: AddedTags,
+        labels: Sequence[str],
+        implications: Implications | None = None,
+    ) -> None:
+        self.given = completion.evidence.given
+        self.implications = implications
         self.bank = completion.bank
         self.added = added
         self.labels = labels
-        self.network_weight = 1 - choice.fusion
-        self.network_scores = completion.network_scores
+        self.network_part = completion.network_part(choice)
         self.first_tags = completion.first_tags(choice)
         self.neighbours = completion.neighbours(choice)
         self.relatedness = completion.relatedness(choice)
@@ -48,14 +60,22 @@ class Explainer:
 
     def explain(self, image: int) -> Explanation:
         network_part = {
-            self.labels[tag]: round(self.network_weight * float(self.network_scores[image, tag]), 5)
-            for tag in self.added.columns_of(image)
+            self.labels[tag]: round(float(self.network_part[image, tag]), 5) for tag in self.added.columns_of(image)
         }
         return {
             "first_tags": [self.labels[tag] for tag in np.flatnonzero(self.first_tags[image]).tolist()],
             "network": network_part,
+            "implications": self._reasons(image),
             "neighbours": sorted(self._explain_neighbours(image), key=lambda neighbour: -neighbour["share"]),
         }
+
+    def _reasons(self, image: int) -> list[Reason]:
+        if not (implications := self.implications):
+            return []
+        reasons = (
+            reason_for(tag, self.given[image], implications, self.labels) for tag in self.added.columns_of(image)
+        )
+        return [reason for reason in reasons if reason]
 
     def _explain_neighbours(self, image: int) -> list[ExplainedNeighbour]:
         rows = [row for row in self.neighbours.rows[image].tolist() if row != NO_NEIGHBOUR]

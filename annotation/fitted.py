@@ -6,8 +6,10 @@ from typing import Any
 from annotation.completion import Choice
 from annotation.evaluation.protocols import ProtocolName
 from annotation.evaluation.tuning import FULL_SYSTEM
+from annotation.implications import Implications
 from annotation.neighbours import Bank
 from annotation.taggers.kernel_head import KernelHead
+from espalier.backbones.siglip_images import SiglipWeights
 
 STAGE = "completion"
 
@@ -19,6 +21,8 @@ class FittedCompletion:
     choices: dict[ProtocolName, dict[str, Choice]]  # for each system of `tuning.SYSTEM_TITLES`
     thresholds: dict[ProtocolName, float]  # the score from which `predict` adds a tag
     validation_metrics: dict[str, float]
+    implications: Implications | None  # only beside a kernel head, whose scores are probabilities
+    siglip: SiglipWeights | None  # the image encoder, if its features are among the head's
 
     def choice(self, protocol: ProtocolName) -> Choice:
         """That of the full method, which `predict` uses."""
@@ -34,6 +38,8 @@ class FittedCompletion:
             "choices": choices,
             "thresholds": self.thresholds,
             "figures": self.validation_metrics,
+            "implications": self.implications and self.implications.state_dict(),
+            "siglip": self.siglip and self.siglip._asdict(),
         }
 
     @classmethod
@@ -47,4 +53,6 @@ class FittedCompletion:
             choices=choices,
             thresholds=state["thresholds"],
             validation_metrics=state["figures"],
+            implications=state["implications"] and Implications.from_state_dict(state["implications"]),
+            siglip=state["siglip"] and SiglipWeights(**state["siglip"]),
         )

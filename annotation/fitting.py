@@ -1,6 +1,7 @@
 """The stage after gradient training: fit any kernel head, fill the bank, and let validation choose the settings."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -10,20 +11,24 @@ from scipy import sparse
 from torch import Tensor
 
 from annotation.completion import Choice, Completion, Evidence
-from annotation.evaluation.protocols import ProtocolName, Trial, make_trials
+from annotation.evaluation.protocols import COMPLETION_COUNT, ProtocolName, Trial, make_trials
 from annotation.evaluation.thresholds import choose_thresholds
 from annotation.evaluation.tuning import FULL_SYSTEM, choose_systems, metric_key
 from annotation.fitted import FittedCompletion
+from annotation.implications import Implications
+from annotation.names import NameScorer, embed_tags
 from annotation.neighbours import Bank
 from annotation.settings import CompletionSettings, TaggerSettings
+from annotation.spec import TagSpec
 from annotation.taggers.features import FeatureExtractor, ImageFeatures
 from annotation.taggers.heads import Head, read_head
-from annotation.taggers.kernel_head import KernelHead, KernelSettings, fit_kernel_head
-from annotation.taggers.networks import KernelTagger
+from annotation.taggers.kernel import KernelSettings
+from annotation.taggers.kernel_head import KernelHead, fit_kernel_head
 from annotation.targets import tag_table
+from espalier.backbones.siglip import Siglip
 from espalier.errors import UserError
 from espalier.io.console import say
-from espalier.metrics.tags import random_parts
+from espalier.metrics.tags import hide_tags, per_image, random_parts
 from espalier.records import Splits
 
 MAX_LEFT_OUT = 5000  # images that validate a kernel head
@@ -43,44 +48,57 @@ class _Validation(NamedTuple):
     """The Q images of the pool on which settings are chosen."""
 
     rows: np.ndarray  # (Q,)
-    # From given tags (Q, T) to the scores (Q, T) of a head that has not been fitted on the image that it scores.
-    network_scores: Callable[[np.ndarray], np.ndarray]
+    scores: Tensor  # (Q, T) from the image alone, by a head that has not been fitted on it
+    conditioned: Callable[[Tensor], Tensor]  # from given tags (Q, T) to the scores in their light
     region_tags: np.ndarray | None  # (Q, T)
 
 
 def fit_completion(
-    extractor: FeatureExtractor, splits: Splits, tags: Sequence[str], settings: TaggerSettings, seed: int
+    extractor: FeatureExtractor,
+    splits: Splits,
+    spec: TagSpec,
+    settings: TaggerSettings,
+    siglip: Siglip | None,
+    seed: int,
 ) -> FittedCompletion:
     """The bank holds the training and the validation images. An image that is validated is never its own neighbour."""
+    tags = spec.tags
+    vectors = embed_tags(siglip, list(map(spec.spelling, tags))) if siglip else None  # first, as it may need a download
     train = extractor.extract_split(splits.train, "training")
     val = extractor.extract_split(splits.val, "validation", settings.regions_if_used)
     pool = _pool_splits(splits, train, val, tags)
 
-    tagger = extractor.tagger
     head: Head
-    if isinstance(tagger, KernelTagger):
-        kernel_head, validation = _fit_leaving_out(pool, tagger.emphasis(), settings.kernel, seed)
+    if extractor.frozen_taggers:
+        names = None if vectors is None else NameScorer.fit(vectors, pool.features, pool.tags)
+        kernel_head, validation = _fit_leaving_out(pool, extractor.emphasis(), names, settings.kernel, seed)
         head = kernel_head
     else:
         kernel_head = None
-        head = read_head(tagger, kernel_head)
-        held_out = head.embed(pool.features[pool.validation_rows])
-        validation = _Validation(pool.validation_rows, partial(head.scores, held_out), val.region_tags.numpy())
+        head = read_head(extractor.tagger, kernel_head)
+        held_out = pool.features[pool.validation_rows]
+        scores = head.unconditioned(held_out, head.embed(held_out))
+        validation = _Validation(pool.validation_rows, scores, lambda _: scores, val.region_tags.numpy())
 
     embeddings = head.embed(pool.features)
     bank = Bank.fit(embeddings, pool.tags, settings.completion.variance, pool.identities, pool.files)
     rows = validation.rows
+    mined = pool.tags[rows], validation.scores.numpy()
+    implications = Implications.mine(*mined) if kernel_head else None
 
     def complete(given: np.ndarray) -> Completion:
-        scores = validation.network_scores(given)
-        evidence = Evidence(embeddings[rows], scores, given, validation.region_tags, pool.identities[rows])
+        network = validation.conditioned(torch.from_numpy(given)).numpy()
+        log_lifts = implications.log_lifts(given, own=mined) if implications else None
+        evidence = Evidence(embeddings[rows], network, given, validation.region_tags, pool.identities[rows], log_lifts)
         return Completion(bank, evidence, max(settings.completion.neighbours), settings.completion.terms)
 
     say(f"Choosing the settings of completion on {len(rows):,} images.")
     trials = make_trials(pool.tags[rows].toarray() > 0, len(tags), seed, complete)
     choices, metrics = _choose_settings(trials, settings.completion, len(splits.test), seed)
     full_choices = {protocol: systems[FULL_SYSTEM] for protocol, systems in choices.items()}
-    return FittedCompletion(bank, kernel_head, choices, choose_thresholds(trials, full_choices), metrics)
+    thresholds = choose_thresholds(trials, full_choices)
+    siglip_weights = siglip.image_weights() if siglip else None
+    return FittedCompletion(bank, kernel_head, choices, thresholds, metrics, implications, siglip_weights)
 
 
 def _pool_splits(splits: Splits, train: ImageFeatures, val: ImageFeatures, tags: Sequence[str]) -> _Pool:
@@ -103,18 +121,23 @@ def _pool_splits(splits: Splits, train: ImageFeatures, val: ImageFeatures, tags:
 
 
 def _fit_leaving_out(
-    pool: _Pool, emphasis: Tensor, settings: KernelSettings, seed: int
+    pool: _Pool, emphasis: Tensor, names: NameScorer | None, settings: KernelSettings, seed: int
 ) -> tuple[KernelHead, _Validation]:
     """A kernel head on the whole pool. Any image can validate it, with the scores that it gets when it is left out."""
     say("Fitting the kernel head. Training and validation images are pooled, and each is left out in turn.")
     rows = np.random.default_rng(seed).permutation(len(pool.features))[:MAX_LEFT_OUT]
-    head, left_out_scores = fit_kernel_head(pool.features, emphasis, pool.tags, torch.from_numpy(rows), settings)
-    errors = torch.from_numpy(pool.tags[rows].toarray()) - left_out_scores
+    head, scores = fit_kernel_head(pool.features, emphasis, pool.tags, torch.from_numpy(rows), settings, names)
+    targets = pool.tags[rows].toarray() > 0
+    errors = torch.from_numpy(targets).float() - scores
+    hidden = hide_tags(targets, seed)
+    given = torch.from_numpy(targets & ~hidden)
 
-    def network_scores(given: np.ndarray) -> np.ndarray:
-        return head.conditioned(left_out_scores, torch.from_numpy(given), errors).numpy()
+    def completion_recall(head: KernelHead) -> float:
+        ranked = head.conditioned(scores, given, errors).masked_fill(given, -1).topk(COMPLETION_COUNT)
+        return float(per_image(ranked.indices.numpy(), hidden).recall)
 
-    return head, _Validation(rows, network_scores, region_tags=None)
+    head = max((replace(head, conditioning=value) for value in settings.conditioning), key=completion_recall)
+    return head, _Validation(rows, scores, partial(head.conditioned, scores, left_out_errors=errors), region_tags=None)
 
 
 def _choose_settings(

@@ -8,20 +8,23 @@ import torch
 from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
-from annotation.completion import Completion, Evidence
+from annotation.completion import Completion
 from annotation.evaluation.protocols import ProtocolName, Trial, make_trials
 from annotation.evaluation.report import evaluate_trials, held_out_tags
+from annotation.evidence import Sight
 from annotation.fitted import STAGE, FittedCompletion
 from annotation.fitting import fit_completion
 from annotation.settings import TaggerSettings
 from annotation.spec import TagSpec
 from annotation.taggers.features import FeatureExtractor, ImageFeatures
 from annotation.taggers.heads import read_head
-from annotation.taggers.networks import WEIGHTS_PREFIX, make_tagger, tagging_loss
+from annotation.taggers.networks import WEIGHTS_PREFIX, make_tagger, tagging_loss, with_siglip
 from annotation.targets import tag_table, unknown_tags
+from espalier.backbones.siglip import INSTALL_HINT, Siglip, has_transformers
 from espalier.checkpoints.checkpoint import Checkpoint
 from espalier.diagnosis.held_out import HeldOut
 from espalier.errors import UserError
+from espalier.io.console import say
 from espalier.loading.batches import TagBatch
 from espalier.loading.cache_room import CachedArray
 from espalier.loading.data_sets import Split, TagData
@@ -46,13 +49,33 @@ class Annotation(Method):
         self.takes_steps = self.settings.head == "softmax"
         if self.settings.head == "kernel" and self.settings.regions_if_used:
             raise UserError("The kernel head scores whole images. Take regions out of model.completion.first_tags.")
+        if self.settings.head == "softmax" and self.settings.text_model:
+            raise UserError("Only the kernel head takes SigLIP's features. Set model.text_model=null.")
 
     # Making the network.
 
     def survey(self, datamodule: Any) -> TagSpec:
         data: TagData = datamodule.data
         spellings = {tag: data.spellings[tag] for tag in data.tags if tag in data.spellings}
-        return TagSpec(tags=list(data.tags), spellings=spellings, size=data.size)
+        if self.settings.text_model and not self._usable_text_model:
+            say(f"SigLIP would make the tags more accurate, and allow add_tags. It needs an extra: {INSTALL_HINT}")
+        return TagSpec(
+            tags=list(data.tags),
+            spellings=spellings,
+            size=data.size,
+            lineages={tag: tuple(data.lineages[tag]) for tag in data.tags if tag in data.lineages},
+            text_model=self._usable_text_model,
+            root=str(data.splits.train.root),
+        )
+
+    @property
+    def _usable_text_model(self) -> str | None:
+        return self.settings.text_model if has_transformers() else None
+
+    def fetch(self) -> None:
+        super().fetch()
+        if text_model := self._usable_text_model:
+            Siglip(text_model, self.cache).fetch()
 
     def assemble(self, datamodule: Any) -> None:
         self.data: TagData = datamodule.data
@@ -88,8 +111,14 @@ class Annotation(Method):
     # The stage that follows.
 
     def prepare_inference(self) -> None:
-        tagger = self.tagger.for_inference(self.compute_dtype)
-        self.extractor = FeatureExtractor(tagger, self.context.build_backbone.architecture(), self.cache)
+        siglip_weights = None
+        if siglip := self._siglip():
+            siglip_weights = self._fitted().siglip if STAGE in self.results else siglip.image_weights()
+        taggers = with_siglip(self.tagger.for_inference(self.compute_dtype), siglip_weights)
+        self.extractor = FeatureExtractor(taggers, self.context.build_backbone.architecture(), self.cache)
+
+    def _siglip(self) -> Siglip | None:
+        return Siglip(self.spec.text_model, self.cache, self.device) if self.spec.text_model else None
 
     def cached_arrays(self) -> list[CachedArray]:
         return self.extractor.cached_arrays()
@@ -98,7 +127,9 @@ class Annotation(Method):
         return {STAGE: self._fit_completion}
 
     def _fit_completion(self) -> dict[str, Any]:
-        fitted = fit_completion(self.extractor, self.data.splits, self.spec.tags, self.settings, self.context.seed)
+        fitted = fit_completion(
+            self.extractor, self.data.splits, self.spec, self.settings, self._siglip(), self.context.seed
+        )
         return fitted.state_dict()
 
     def _fitted(self) -> FittedCompletion:
@@ -119,8 +150,9 @@ class Annotation(Method):
         if split == "val":
             return self._validate(images, self.data.splits.val)
         trials, labels = self._test_trials(images)
+        test = self.data.splits.test
         with_galleries = self.trainer.is_global_zero
-        return evaluate_trials(trials, self._fitted(), self.data.splits.test, labels, self.context.seed, with_galleries)
+        return evaluate_trials(trials, self._fitted(), self.spec, test, labels, self.context.seed, with_galleries)
 
     def held_out_predictions(self, predictions: dict[int, ImageFeatures]) -> list[HeldOut]:
         trials, labels = self._test_trials(ImageFeatures.join(list(predictions.values())))
@@ -133,7 +165,7 @@ class Annotation(Method):
         """During fine-tuning there is no bank yet, so the network is scored alone."""
         _, targets = self._targets(records)
         head = read_head(self.extractor.tagger, kernel_head=None)
-        scores = head.scores(head.embed(images.features), given=np.zeros_like(targets))
+        scores = head.unconditioned(images.features, head.embed(images.features)).numpy()
         score = mean_average_precision(scores, targets)
         return Evaluation({"val/map": score, "val/score": score}, ["val/map"], [])
 
@@ -141,12 +173,11 @@ class Annotation(Method):
         """The test images under each protocol, and the name of each column of their targets."""
         fitted = self._fitted()
         head = read_head(self.extractor.tagger, fitted.kernel_head)
-        embeddings = head.embed(images.features)
+        sight = Sight.of(head, fitted, images.features, images.identities)
         settings = self.settings.completion
 
         def complete(given: np.ndarray) -> Completion:
-            scores = head.scores(embeddings, given)
-            evidence = Evidence(embeddings, scores, given, images.region_tags.numpy(), images.identities)
+            evidence = sight.evidence(given, images.region_tags.numpy())
             return Completion(fitted.bank, evidence, max(settings.neighbours), settings.terms)
 
         tags, targets = self._targets(self.data.splits.test)

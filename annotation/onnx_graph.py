@@ -12,11 +12,12 @@ from annotation.taggers.kernel_head import KernelHead
 from annotation.taggers.networks import KernelTagger, Tagger, is_mirrored
 from espalier.backbones.base import as_input
 from espalier.inference.onnx_export import Graph
-from espalier.inference.onnx_inputs import PreparedImage
+from espalier.inference.onnx_inputs import SQUARE_INPUT, PreparedImage
 from espalier.vision.images import read_image
 
 UNUSED_OPTIONS = dict.fromkeys(
-    ("tags", "count", "threshold", "balanced", "explain"), "the graph gives the network's score for every tag"
+    ("keywords", "tags", "count", "threshold", "add_tags", "balanced", "explain", "beside_photos"),
+    "the graph gives the network's score for each tag that it has learnt",
 )
 
 
@@ -31,21 +32,24 @@ class SoftmaxGraph(nn.Module):
 
 
 class KernelGraph(nn.Module):
-    def __init__(self, tagger: KernelTagger, head: KernelHead) -> None:
+    def __init__(self, tagger: KernelTagger, siglip: Tagger | None, head: KernelHead) -> None:
         super().__init__()
         self.tagger = tagger
+        self.siglip = siglip
         self.head = head
 
     def forward(self, *views: Tensor) -> tuple[Tensor]:
-        """From one image at several sizes, each as RGB bytes (1, H, W, 3), to scores (1, T)."""
+        """From one image at several sizes, each as RGB bytes (1, H, W, 3), to scores (1, T). SigLIP's is last."""
         features_by_view = []
-        for number, view in enumerate(views):
+        for number, view in enumerate(views[: len(self.tagger.views)]):
             if is_mirrored(number):
                 view = view.flip(2)
             features_by_view.append(self.tagger.probe(as_input(view, self.tagger.backbone)))
         features = torch.stack(features_by_view).mean(0)
+        if isinstance(self.siglip, KernelTagger):
+            features = torch.cat([features, self.siglip.probe(as_input(views[-1], self.siglip.backbone))], dim=1)
         features = features.half().float()  # the predictor rounds them too, and the head's scaling may magnify that
-        scores = self.head.unconditioned(self.head.embed(features))
+        scores = self.head.unconditioned(features, self.head.kernel.embed(features))
         return (scores.clamp(0, 1),)
 
 
@@ -55,9 +59,12 @@ def tagger_graph(predictor: TagPredictor) -> Graph:
     network: nn.Module
     facts: dict[str, object]
     if isinstance(tagger, KernelTagger) and isinstance(head, KernelHead):
-        network = KernelGraph(tagger, head)
+        siglip = next(iter(predictor.taggers[1:]), None)
+        network = KernelGraph(tagger, siglip, head)
         inputs = {_input_name(number): [1, side, side, 3] for number, side in enumerate(tagger.views)}
         facts = {"inputs": inputs, "fit": "area", "step": tagger.backbone.stride}
+        if siglip:
+            inputs[SQUARE_INPUT] = [1, siglip.side, siglip.side, 3]
     else:
         network = SoftmaxGraph(tagger)
         facts = {"inputs": {"image": [1, tagger.side, tagger.side, 3]}, "fit": "stretch"}

@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 from annotation.completion import TUNED_FIELDS
 from annotation.lattice import MAX_OBJECTS
 from annotation.relatedness import Reading, Terms
-from annotation.taggers.kernel_head import KernelSettings
+from annotation.taggers.kernel import KernelSettings
 from annotation.taggers.regions import Regions
 from espalier.settings.components import Config
 from espalier.settings.validation import Fraction, Settings, naming_keys
@@ -30,6 +30,7 @@ class CompletionSettings(Settings):
     fusion: NonEmptyList[Fraction]
     sharpness: NonEmptyList[Annotated[float, Field(ge=0, le=64)]]
     trust: NonEmptyList[Annotated[float, Field(gt=0, le=8)]]
+    implications: NonEmptyList[Annotated[float, Field(ge=0, le=4)]]
     quota: NonEmptyList[NonNegativeFloat]
     bonus: NonEmptyList[NonNegativeInt]
 
@@ -45,6 +46,7 @@ class CompletionSettings(Settings):
 
 class TaggerSettings(Settings):
     head: Literal["softmax", "kernel"]
+    text_model: str | None
     kernel: KernelSettings
     regions: Regions
     completion: CompletionSettings

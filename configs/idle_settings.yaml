@@ -10,7 +10,7 @@ rules:
     because: that head takes no steps, and sees whole images at the sizes of model.kernel.views
   - when: model.head
     is: softmax
-    idle: [model.kernel]
+    idle: [model.kernel, model.completion.implications]
     because: that head has no kernel
   - when: data.labels_per_box
     is: 0

@@ -10,12 +10,13 @@ from espalier.errors import NoDataError, UserError, some_of
 from espalier.io.cache import Cache
 from espalier.io.findings import note
 from espalier.loading.tag_cells import plain_tag
+from espalier.loading.tag_levels import NO_LINEAGES, Lineages, with_ancestors
 from espalier.records import Record, Records
 
 from .box_sets import BoxReader, BoxSet, box_readers
 from .formats import corel
 from .formats.imagenet_validation import KAGGLE_SOLUTION
-from .formats.tag_files import find_tag_files, read_tag_files
+from .formats.tag_files import any_names_an_image, find_tag_files, read_keyword_set, read_tag_files
 from .reading.locate import find_set
 from .reading.parts import Parts
 
@@ -27,6 +28,7 @@ class TagSet(NamedTuple):
     test: Records | None
     val: Records | None = None  # only beside a test split
     spellings: Mapping[str, str] = {}  # how the user most often wrote each plain tag
+    lineages: Lineages = NO_LINEAGES
 
     @property
     def parts(self) -> Parts:
@@ -40,7 +42,7 @@ def read_tag_set(
 
     Args:
         root: A set's folder, or a folder that holds one.
-        kind: `corel5k`, `table`, or a format of box sets. By default, the first that is there.
+        kind: `corel5k`, `table`, a format of box sets, or `keywords`. By default, the first that is there.
         labels: A table of tags, or a folder of Corel5k's labels.
         year: Chooses among several years of VOC.
         cache: Keeps an index of a box set.
@@ -53,6 +55,7 @@ def read_tag_set(
     }
     for name, box_reader in box_readers(cache).items():
         readers[name] = partial(_read_boxes, box_reader, root, year)
+    readers["keywords"] = partial(_read_keywords, root)
 
     if labels and kind is None:
         kind = "table" if labels.is_file() else "corel5k"
@@ -64,8 +67,8 @@ def read_tag_set(
         if tag_set := reader():
             return tag_set
     raise NoDataError(
-        f"data.root={root} holds no {kind or 'tagged'} set. It needs images with a table or an export of their tags, "
-        f"or Corel5k ({corel.LAYOUT}), or a set with boxes."
+        f"data.root={root} holds no {kind or 'tagged'} set. It needs photos with keywords, images with a table or an "
+        f"export of their tags, Corel5k ({corel.LAYOUT}), or a set with boxes."
     )
 
 
@@ -96,7 +99,14 @@ def _read_tables(root: Path, named_file: Path | None) -> TagSet | None:
         files = [named_file]
     elif not files or (root / KAGGLE_SOLUTION).exists():  # ImageNet's table holds no tags
         return None
-    return _with_plain_tags(read_tag_files(root, files))
+    elif not any_names_an_image(root, files) and (tag_set := _read_keywords(root)):
+        return tag_set
+    return _with_plain_tags(*read_tag_files(root, files))
+
+
+def _read_keywords(root: Path) -> TagSet | None:
+    found = read_keyword_set(root)
+    return _with_plain_tags(*found) if found else None
 
 
 def _read_boxes(reader: BoxReader, root: Path, year: int | None) -> TagSet | None:
@@ -104,16 +114,17 @@ def _read_boxes(reader: BoxReader, root: Path, year: int | None) -> TagSet | Non
     return tags_from_boxes(box_set) if box_set else None
 
 
-def _with_plain_tags(parts: Parts) -> TagSet:
-    """From records whose labels are as the user typed them."""
+def _with_plain_tags(parts: Parts, lineages: Lineages = NO_LINEAGES) -> TagSet:
+    """From records whose labels are as the user typed them. A tag brings its ancestors."""
     spelling_counts: Counter[str] = Counter()
 
     def with_plain_tags(record: Record) -> Record:
-        spelling_counts.update(sorted(record.labels))
-        return record._replace(labels=tuple(sorted(set(map(plain_tag, record.labels)))))
+        tags = with_ancestors(record.labels, lineages) if lineages else record.labels
+        spelling_counts.update(sorted(tags))
+        return record._replace(labels=tuple(sorted(set(map(plain_tag, tags)))))
 
     train, val, test = parts.apply(lambda records: Records.pack(records.root, map(with_plain_tags, records)))
     spellings: dict[str, str] = {}
     for spelling, _ in spelling_counts.most_common():
         spellings.setdefault(plain_tag(spelling), spelling)
-    return TagSet(train, test, val, spellings)
+    return TagSet(train, test, val, spellings, lineages)

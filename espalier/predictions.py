@@ -42,6 +42,7 @@ class Tag(TypedDict):
     tag: str
     score: float
     given: bool  # the image had it already
+    doubt: NotRequired[str]  # why a given tag is unlikely
 
 
 class Prediction(TypedDict, total=False):

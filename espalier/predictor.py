@@ -1,7 +1,7 @@
 """The base class of what `configs/predictor/<method>.yaml` builds: a checkpoint that is ready for images."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -13,6 +13,7 @@ from espalier.backbones.factory import BackboneFactory
 from espalier.checkpoints.checkpoint import Checkpoint
 from espalier.inference.exporter import Exporter
 from espalier.inference.writers import Writer
+from espalier.io.cache import Cache
 from espalier.predictions import Prediction
 from espalier.vision.images import DecodedImage
 
@@ -22,6 +23,7 @@ class InferenceContext:
     build_backbone: BackboneFactory
     device: torch.device
     dtype: torch.dtype  # for the backbone
+    cache: Cache
 
 
 class Predictor:
@@ -71,6 +73,14 @@ class Predictor:
         """The tags that the user says these images have."""
         return {}
 
+    def own_tags(self, paths: Sequence[Path]) -> dict[Path, list[str]]:
+        """The tags that the image files themselves have."""
+        return {}
+
+    def stream(self, paths: Sequence[Path], tags: Mapping[Path, list[str]]) -> Iterator[Prediction] | None:
+        """What `predict_files` gives, from a predictor that need not decode every file. None leaves it to that."""
+        return None
+
     def unreadable(self, tags: Sequence[str]) -> Prediction:
         """What remains to be said of an image that cannot be read."""
         return {}
@@ -78,6 +88,10 @@ class Predictor:
     def writers(self) -> list[Writer]:
         """For any files that `predict` should write beside `predictions.json`."""
         return []
+
+    def formats(self) -> dict[str, Callable[[Sequence[Path], str], Writer]]:
+        """Its own values of `predict format=`, each with a function from the images and their source to a writer."""
+        return {}
 
     def exporters(self) -> dict[str, Callable[[], Exporter]]:
         """The formats of `espalier export`, each with a function that makes its exporter."""

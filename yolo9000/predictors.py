@@ -12,7 +12,7 @@ from torch import Tensor
 
 from espalier.checkpoints.checkpoint import Checkpoint
 from espalier.inference.exporter import Exporter
-from espalier.io.cache import Cache, file_stamp
+from espalier.io.cache import file_stamp
 from espalier.predictions import DetectedObject, Prediction
 from espalier.predictor import InferenceContext, Predictor
 from espalier.settings.validation import AddedClasses, Fraction, InputSize, Settings
@@ -116,7 +116,7 @@ class Yolo9000Predictor(TreePredictor[DetectorSpec]):
     ) -> tuple[TreeNetwork, list[int]]:
         """The network, and the nodes of its name-only classes."""
         names = self.spec.names
-        cache = Cache()
+        cache = self.context.cache
         if added is not None:
             config = self.checkpoint.config
             dictionary = Dictionary(cache, Path(config["data"].get("root") or ""))

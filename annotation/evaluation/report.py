@@ -20,29 +20,24 @@ from annotation.evaluation.scoring import (
 from annotation.evaluation.tuning import SYSTEM_TITLES
 from annotation.evaluation.visualisation import annotation_galleries, completion_gallery
 from annotation.fitted import FittedCompletion
+from annotation.spec import TagSpec
 from espalier.diagnosis.bootstrap import metric_draws
 from espalier.diagnosis.held_out import HeldOutTags
 from espalier.diagnosis.tags import diagnose_tags
 from espalier.io.console import say
+from espalier.loading.tag_cells import plain_tag
+from espalier.loading.tag_levels import with_ancestors
 from espalier.metrics.tags import per_tag
 from espalier.records import Records
 from espalier.report.sections import Chart, Evaluation, Row, Section, Table, in_split
 
-HEADLINE = (
-    "f1",
-    "precision",
-    "recall",
-    "predict_f1",
-    "predict_precision",
-    "predict_recall",
-    "roc_auc",
-    "completion_recall",
-    "fusion",
-)
+HEADLINE = ("predict_precision", "predict_recall", "predict_f1", "f1", "precision", "recall", "completion_recall")
+SHOWN_IMPLICATIONS = 30
 CHARTED_SYSTEMS = ("network", "neighbours", "lattice", "full")
 GAINS = (  # of a system over a baseline
     ("lattice", "neighbours"),
     ("lattice", "best_neighbours"),
+    ("implications", "network"),
     ("full", "network"),
     ("full", "no_lattice"),
 )
@@ -51,6 +46,7 @@ GAINS = (  # of a system over a baseline
 def evaluate_trials(
     trials: Mapping[ProtocolName, Trial],
     fitted: FittedCompletion,
+    spec: TagSpec,
     records: Records,
     labels: Sequence[str],
     seed: int,
@@ -61,6 +57,7 @@ def evaluate_trials(
     Args:
         trials: The images under each protocol.
         fitted: Has the choices and thresholds to score.
+        spec: Of the model.
         records: The images, in the order of the trials' rows.
         labels: The name of each column of the trials' targets.
         seed: Of the bootstrap.
@@ -75,18 +72,18 @@ def evaluate_trials(
     }
     annotation_comparison = score_annotation(annotation, fitted.choices["annotation"], seed)
     metrics = annotation_comparison.metrics() | predict_metrics(predict_scores)
-    sections: list[Section] = [
-        _predict_table(predict_scores),
+    sections: list[Section] = [_predict_table(predict_scores), *_implication_table(fitted, spec)]
+    ablations: list[Section] = [
         _curve_chart(annotation, fitted.choices["annotation"]),
         *_comparison_tables("Annotation", annotation_comparison),
     ]
     if completion.targets.any():  # no tag is hidden if no image has two
         completion_comparison = score_completion(completion, fitted.choices["completion"], seed)
         metrics |= {f"completion_{name}": value for name, value in completion_comparison.metrics().items()}
-        sections += _comparison_tables("Completion", completion_comparison)
+        ablations += _comparison_tables("Completion", completion_comparison)
     if with_galleries:
         sections += annotation_galleries(annotation, fitted, records, labels)
-        sections.append(completion_gallery(completion, fitted, records, labels))
+        sections.append(completion_gallery(completion, fitted, records, labels, spec.root))
 
     tag_count = fitted.bank.tags.shape[1]
     if annotation.count != ANNOTATION_COUNT:
@@ -96,7 +93,7 @@ def evaluate_trials(
         headline_keys.remove("test/completion_recall")
     test_metrics = in_split("test", metrics)
     evaluation = Evaluation(test_metrics | fitted.validation_metrics, headline_keys, sections)
-    return evaluation.before(_diagnosis(annotation, fitted, records, labels))
+    return evaluation.before(_diagnosis(annotation, fitted, records, labels)).before(Evaluation({}, [], ablations))
 
 
 def _predict_table(scores_by_protocol: Mapping[ProtocolName, PredictScores]) -> Table:
@@ -106,7 +103,23 @@ def _predict_table(scores_by_protocol: Mapping[ProtocolName, PredictScores]) -> 
         for protocol, scores in scores_by_protocol.items()
     ]
     columns = ["images", "threshold", "tags added to each", "precision", "recall", "f1"]
-    return Table("What predict adds by default, over all pairs of image and tag", columns, rows)
+    note = "Precision is the share of added tags that are right. Recall is the share of missing ones that are found."
+    return Table("What predict adds by default", columns, rows, note, is_main=True)
+
+
+def _implication_table(fitted: FittedCompletion, spec: TagSpec) -> list[Table]:
+    if not fitted.implications:
+        return []
+    rows: list[Row] = []
+    for rule in fitted.implications.strongest(least_confidence=0.5, least_gain=0.1):
+        premise = [spec.tags[tag] for tag in rule.premise]
+        conclusion = spec.tags[rule.conclusion]
+        if conclusion not in map(plain_tag, with_ancestors(premise, spec.lineages)):  # which would be no news
+            words = " and ".join(map(spec.spelling, premise))
+            rows.append([words, spec.spelling(conclusion), rule.support, rule.confidence])
+    note = "Support is the number of photos that have all these tags, and confidence their share of the first column's."
+    columns = ["photos with", "also have", "support", "confidence"]
+    return [Table("What your tags imply", columns, rows[:SHOWN_IMPLICATIONS], note)] if rows else []
 
 
 def _curve_chart(trial: Trial, choices: Mapping[str, Choice]) -> Chart:
@@ -130,7 +143,7 @@ def _metrics_table(title: str, comparison: Comparison) -> Table:
 
 def _gains_table(title: str, comparison: Comparison) -> Table:
     rows: list[Row] = []
-    for system, baseline in GAINS:
+    for system, baseline in (pair for pair in GAINS if pair[0] in comparison.systems):
         if interval := comparison.gain_interval(system, baseline):
             low, high = interval
             interval_text = f"{low:+.3f} to {high:+.3f}"

@@ -59,6 +59,9 @@ class Comparison:
         full = self.systems[FULL_SYSTEM]
         if interval := self._interval(full.draws):
             metrics[f"{self.main_metric}_low"], metrics[f"{self.main_metric}_high"] = interval
+        metrics[f"{self.main_metric}_gain"] = self.gain(FULL_SYSTEM, "network")
+        if interval := self.gain_interval(FULL_SYSTEM, "network"):
+            metrics[f"{self.main_metric}_gain_low"], metrics[f"{self.main_metric}_gain_high"] = interval
         metrics["fusion"] = full.choice.fusion
         return metrics
 

@@ -16,6 +16,7 @@ SYSTEM_TITLES = {
     "best_neighbours": "Plain neighbours at their own best",
     "lattice": "Neighbours weighted by the lattice",
     "no_lattice": "Network + plain neighbours",
+    "implications": "Network + implications",
     FULL_SYSTEM: "Network + lattice",
     # These two are there only if the grid has both kinds of first tags.
     "whole": "Network + lattice, whole-image first tags",
@@ -47,7 +48,7 @@ def choose_systems(grid: Grid, quality: Quality) -> dict[str, Choice]:
     def tune(start: Choice, *fields: str) -> Choice:
         return _coordinate_ascent(start, _subgrid(grid, *fields), quality)
 
-    middle = Choice(**{field: values[len(values) // 2] for field, values in grid.items()})
+    middle = Choice(**{field: values[len(values) // 2] for field, values in grid.items()})._replace(implications=0)
     network = tune(middle._replace(fusion=0, reading=None), *_RANKING)
     best_neighbours = tune(middle._replace(fusion=1, reading=None), *_NEIGHBOURS, *_RANKING)
     lattice = tune(best_neighbours._replace(reading=middle.reading), *_LATTICE, "first_tags", *_NEIGHBOURS, *_RANKING)
@@ -60,7 +61,8 @@ def choose_systems(grid: Grid, quality: Quality) -> dict[str, Choice]:
     full_by_kind = {}
     for kind, first_tags in _first_tags_by_kind(grid).items():
         start = lattice._replace(first_tags=first_tags[-1])
-        full_by_kind[kind] = _fuse(network, start, {**full_grid, "first_tags": first_tags}, quality)
+        fused = _fuse(network, start, {**full_grid, "first_tags": first_tags}, quality)
+        full_by_kind[kind] = tune(fused, "implications", "fusion")
 
     systems = {
         "network": network,
@@ -68,6 +70,7 @@ def choose_systems(grid: Grid, quality: Quality) -> dict[str, Choice]:
         "best_neighbours": best_neighbours,
         "lattice": lattice,
         "no_lattice": no_lattice,
+        "implications": tune(network, "implications"),
         FULL_SYSTEM: max(full_by_kind.values(), key=quality),
     }
     if len(full_by_kind) > 1:

@@ -35,18 +35,20 @@ def annotation_galleries(
     return best_and_worst("images", qualities, show)
 
 
-def completion_gallery(trial: Trial, fitted: FittedCompletion, records: Records, labels: Sequence[str]) -> Gallery:
+def completion_gallery(
+    trial: Trial, fitted: FittedCompletion, records: Records, labels: Sequence[str], bank_root: str | None
+) -> Gallery:
     """A few images with given and hidden tags, each with its explanation."""
     choice = fitted.choice("completion")
     added = trial.added_by_default(choice, fitted.thresholds["completion"])
-    explainer = Explainer(trial.completion, choice, added, labels)
+    explainer = Explainer(trial.completion, choice, added, labels, fitted.implications)
     rows_with_hidden_tags = np.flatnonzero(trial.targets.any(1)).tolist()
 
     examples = []
     for row in _evenly_spaced(rows_with_hidden_tags, EXPLAINED_IMAGES):
         given = given_tags(_names(trial.completion.evidence.given[row], labels))
         image = read_image(records.path(row), PHOTO_WIDTH)
-        drawing = draw_tags(image, given + added.tags_of(row, labels), explainer.explain(row))
+        drawing = draw_tags(image, given + added.tags_of(row, labels), explainer.explain(row), bank_root)
         examples.append((drawing, f"{records[row].file}. Hidden: {', '.join(_names(trial.targets[row], labels))}"))
     return Gallery("Completions, explained", examples, "wide")
 

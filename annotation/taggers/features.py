@@ -1,7 +1,8 @@
 """Running a tagger over image files."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,35 +39,59 @@ class ImageFeatures(NamedTuple):
 
 
 class FeatureExtractor:
-    """Reads image files and extracts their features. Those of a frozen backbone are cached.
+    """Reads image files and extracts their features. Those of frozen networks are cached, each by itself.
 
     Args:
-        tagger: From `Tagger.for_inference`.
-        architecture: Of its backbone, from `BackboneFactory.architecture`. It is part of the cache's key.
+        taggers: From `with_siglip`. Their features stand side by side.
+        architecture: Of the first one's backbone, from `BackboneFactory.architecture`. It is part of the cache's key.
         cache: Where the features are kept.
     """
 
-    def __init__(self, tagger: Tagger, architecture: Config, cache: Cache) -> None:
-        self.tagger = tagger
-        self.feature_cache: FeatureCache | None = None
-        if isinstance(tagger, KernelTagger):
-            settings = {"backbone": architecture, "probed_views": tagger.views}
-            feature_count = len(tagger.emphasis())
-            self.feature_cache = FeatureCache(cache, tagger.backbone, self._compute, settings, feature_count)
+    def __init__(self, taggers: Sequence[Tagger], architecture: Config, cache: Cache) -> None:
+        self.tagger = taggers[0]
+        self.side = max(tagger.side for tagger in taggers)
+        self.frozen_taggers = [tagger for tagger in taggers if isinstance(tagger, KernelTagger)]
+        self.feature_caches = []
+        for tagger in self.frozen_taggers:
+            settings = {"backbone": architecture if tagger is self.tagger else "siglip", "probed_views": tagger.views}
+            compute = partial(_features_of, tagger, self._read)
+            self.feature_caches.append(FeatureCache(cache, tagger.backbone, compute, settings, len(tagger.emphasis)))
 
     def __call__(self, paths: Sequence[Path], regions: Regions | None = None) -> ImageFeatures:
         """With `regions`, a softmax tagger also finds the likeliest tag of each region."""
         contents = [content_key(path) for path in paths]
         identities = torch.tensor([int(content[:IDENTITY_DIGITS], 16) for content in contents])
         region_tags = torch.zeros(len(paths), 0, dtype=torch.bool)
-        if self.feature_cache:
-            arrays = self.feature_cache.get_by_content(paths, contents)
-            return ImageFeatures(torch.from_numpy(np.stack(arrays)), identities, region_tags)
+        if self.feature_caches:
+            missing = [path for path, content in zip(paths, contents, strict=True) if not self.is_cached(content)]
+            decoded = dict(zip(missing, self._read(missing), strict=True))
+            return ImageFeatures(self.cached_features(paths, contents, decoded), identities, region_tags)
 
         images = self._read(paths)
         if regions and isinstance(self.tagger, SoftmaxTagger):
             region_tags = torch.from_numpy(self.tagger.region_tags(images, regions))
         return ImageFeatures(self.tagger.features(images), identities, region_tags)
+
+    def is_cached(self, content: str) -> bool:
+        return all(feature_cache.has(content) for feature_cache in self.feature_caches)
+
+    def cached_features(
+        self, paths: Sequence[Path], contents: Sequence[str], decoded: Mapping[Path, DecodedImage]
+    ) -> Tensor:
+        """(N, D) `decoded` has the images that are not cached, so that the networks share one decoding."""
+
+        def read(missing: Sequence[Path]) -> list[DecodedImage]:
+            return [decoded.get(path) or read_image(path, self.side) for path in missing]
+
+        parts = [
+            np.stack(feature_cache.get_by_content(paths, contents, partial(_features_of, tagger, read)))
+            for tagger, feature_cache in zip(self.frozen_taggers, self.feature_caches, strict=True)
+        ]
+        return torch.from_numpy(np.hstack(parts))
+
+    def emphasis(self) -> Tensor:
+        """(D,) See `KernelTagger.emphasis`."""
+        return torch.cat([tagger.emphasis for tagger in self.frozen_taggers])
 
     def extract_split(self, records: Records, name: str, regions: Regions | None = None) -> ImageFeatures:
         """All images of a split. The ranks share the work, and a stage saves its progress under the split's `name`."""
@@ -81,11 +106,12 @@ class FeatureExtractor:
         return ImageFeatures.join(shared_map(extract_batch, rows[::IMAGES_PER_JOB], title, key=f"{name}_features"))
 
     def cached_arrays(self) -> list[CachedArray]:
-        return [self.feature_cache.cached_array] if self.feature_cache else []
-
-    def _compute(self, paths: list[Path]) -> np.ndarray:
-        return self.tagger.features(self._read(paths)).numpy()
+        return [feature_cache.cached_array for feature_cache in self.feature_caches]
 
     def _read(self, paths: Sequence[Path]) -> list[DecodedImage]:
         with ThreadPoolExecutor(usable_cores()) as pool:
-            return list(pool.map(lambda path: read_image(path, self.tagger.side), paths))
+            return list(pool.map(lambda path: read_image(path, self.side), paths))
+
+
+def _features_of(tagger: Tagger, read: Callable[[Sequence[Path]], list[DecodedImage]], paths: list[Path]) -> np.ndarray:
+    return tagger.features(read(paths)).numpy()

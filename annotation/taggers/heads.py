@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-import numpy as np
 from torch import Tensor, nn
 
 from annotation.taggers.kernel_head import KernelHead
@@ -12,9 +11,12 @@ from annotation.taggers.networks import SoftmaxTagger, Tagger
 
 class Head(Protocol):
     def embed(self, features: Tensor) -> Tensor:
-        """From a tagger's features (B, D) to the embeddings (B, D) from which scores and neighbours are found."""
+        """From a tagger's features (B, D) to the embeddings (B, d) from which scores and neighbours are found."""
 
-    def scores(self, embeddings: Tensor, given: np.ndarray) -> np.ndarray:
+    def unconditioned(self, features: Tensor, embeddings: Tensor) -> Tensor:
+        """(B, T): the scores from the image alone."""
+
+    def conditioned(self, scores: Tensor, given: Tensor) -> Tensor:
         """(B, T) from 0 to 1. `given` (B, T) says which tags the images already have."""
 
 
@@ -27,9 +29,11 @@ class SoftmaxHead:
     def embed(self, features: Tensor) -> Tensor:
         return features.float()
 
-    def scores(self, embeddings: Tensor, given: np.ndarray) -> np.ndarray:
-        logits = self.classifier(embeddings.to(self.classifier.weight))
-        return logits.softmax(1).cpu().numpy()
+    def unconditioned(self, features: Tensor, embeddings: Tensor) -> Tensor:
+        return self.classifier(embeddings.to(self.classifier.weight)).softmax(1).cpu()
+
+    def conditioned(self, scores: Tensor, given: Tensor) -> Tensor:
+        return scores
 
 
 def read_head(tagger: Tagger, kernel_head: KernelHead | None) -> Head:

@@ -4,6 +4,7 @@ import copy
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from annotation.settings import TaggerSettings
 from annotation.spec import TagSpec
 from annotation.taggers.regions import Regions
 from espalier.backbones.base import Backbone, BackboneWithDenseLayers, as_input
+from espalier.backbones.siglip_images import SiglipImages, SiglipWeights
 from espalier.distributed.devices import usable_cores
 from espalier.vision.images import DecodedImage
 from espalier.vision.transforms import resize_all, resize_to_area
@@ -132,9 +134,11 @@ class KernelTagger(Tagger):
         """From inputs of the backbone (B, 3, H, W) to all its probes side by side, (B, D)."""
         return torch.cat([probe.values for probe in self.backbone.probes(images)], dim=1)
 
+    @cached_property
+    @torch.no_grad()
     def emphasis(self) -> Tensor:
         """(D,): a weight for each feature. Deep layers say what is shown, and shallow ones add how it looks."""
-        (blank_image,) = self._input_batches(np.zeros((1, 64, 64, 3), np.uint8))
+        (blank_image,) = self._input_batches(np.zeros((1, self.side, self.side, 3), np.uint8))
         weights = []
         for probe in self.backbone.probes(blank_image):
             weight = probe.depth**2
@@ -156,6 +160,26 @@ class KernelTagger(Tagger):
             features += [self.probe(batch) for batch in batches]
             order += rows
         return torch.cat(features).float().cpu()[np.argsort(order)]
+
+
+class SiglipTagger(KernelTagger):
+    """SigLIP's image encoder, whose features join those of a `KernelTagger`. It stretches an image to a square."""
+
+    def __init__(self, weights: SiglipWeights) -> None:
+        encoder = SiglipImages(weights)
+        super().__init__(encoder, views=[encoder.size])
+
+    def features(self, images: Sequence[DecodedImage]) -> Tensor:
+        pixels, _ = resize_all(images, self.side, "stretch")
+        return _to_float16(self._probe_all(list(pixels)))
+
+
+def with_siglip(tagger: Tagger, weights: SiglipWeights | None) -> list[Tagger]:
+    """The tagger, which comes from `for_inference`, and beside it SigLIP if there are weights for it."""
+    if weights is None:
+        return [tagger]
+    like = next(tagger.backbone.parameters())
+    return [tagger, SiglipTagger(weights).to(like.device).for_inference(like.dtype)]
 
 
 def is_mirrored(view_number: int) -> bool:

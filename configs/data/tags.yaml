@@ -1,6 +1,6 @@
 _target_: espalier.data.datamodules.tags.TagDataModule
 root: ${oc.env:ESPALIER_DATA,null}  # holds a set, or is its own folder
-kind: null      # corel5k, table, or one of configs/box_formats.yaml. Default: the first of these that is there
+kind: null      # corel5k, table, one of configs/box_formats.yaml, or keywords. Default: the first that is there
 labels: null    # a .csv or .tsv of file names and tags, or a folder of Corel5k's labels, if not in root
 custom_reader: null  # your own reader of a box format, such as {_target_: my_code.MyReader}. Classes become tags
 year: null      # of VOC. Default: 2011, or else the only year there is

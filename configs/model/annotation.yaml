@@ -1,6 +1,7 @@
 # Tag completion. docs/annotation.md defines the terms.
 _target_: annotation.module.Annotation
 head: softmax  # fine-tune the backbone under a softmax; or kernel: freeze it, and fit a kernel ridge on its features
+text_model: null  # for the kernel head: a SigLIP model, which adds its features and scores tags by their names
 
 optimizer:     # for the softmax head
   name: sgd
@@ -16,10 +17,11 @@ optimizer:     # for the softmax head
 
 kernel:              # for the kernel head
   views: [224, 154]  # an image is resized to the area of a square of each side. Every second view is mirrored
+  dimensions: 1024   # the features are projected on so many axes. null: on none
   sharpness: 1.0     # the kernel is exp(sharpness x (cosine - 1))
-  ridge: 0.05        # the weight of the L2 penalty
+  ridge: [0.1, 0.3, 1]  # the weight of the L2 penalty. Validation picks one
   centres: 6000      # the most training images that the kernel compares with. Up to so many, the fit is exact
-  conditioning: 0.8  # how far given tags move the scores of the others
+  conditioning: [0, 0.2, 0.4, 0.6, 0.8]  # how far given tags move the scores of the others. Validation picks one
 
 regions:             # for first_tags=regions
   most: 5            # regions in an image
@@ -44,6 +46,7 @@ completion:
   fusion: [0, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1]  # the neighbours' weight. The network has the rest
   sharpness: [1]  # the power of a neighbour's similarity in its vote
   trust: [1]      # the power of its relatedness
+  implications: [0]  # for the kernel head: the power of the lift that the given tags imply for a score
   # A tag that is expected on n validation images gets the threshold that quota x n + bonus of them exceed:
   quota: [0]      # 0: tags have no thresholds of their own
   bonus: [0]

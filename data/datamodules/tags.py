@@ -78,7 +78,7 @@ class TagDataModule(DataModule):
         tags = sorted({*splits.train.label_classes(), *splits.val.label_classes()})
         if "train" in splitter.used_splits and not 2 <= len(tags) <= MAX_TAGS:
             raise UserError(f"{train.root} has {len(tags):,} different tags. There must be from 2 to {MAX_TAGS:,}.")
-        self.data = TagData(splits, tuple(tags), settings.size, tag_set.spellings)
+        self.data = TagData(splits, tuple(tags), settings.size, tag_set.spellings, tag_set.lineages)
         self.configure_loaders(settings)
 
     def _read_tags(self) -> TagSet:

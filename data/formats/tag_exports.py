@@ -8,8 +8,8 @@ from typing import Any
 from espalier.errors import UserError, some_of
 from espalier.io.files import read_head, read_json
 from espalier.io.findings import UnusableRows, note
-from espalier.loading.tag_cells import Levels, flatten_levels, tags_in_json
-from espalier.loading.tag_tables import TagTable
+from espalier.loading.tag_cells import Levels, tags_in_json
+from espalier.loading.tag_levels import TagTable, flatten_levels
 
 from ..reading.split_names import split_of
 from .cvat import image_elements
@@ -104,4 +104,4 @@ def read_label_studio(path: Path) -> TagTable:
         raise UserError(f"{path} is not Label Studio's full JSON export. Export as JSON or CSV.") from error
     if unused:
         note(f"{path}: only choices and taxonomies are read. Not used: {some_of(sorted(unused))}.")
-    return TagTable(flatten_levels(tagged, known=()), splits={})
+    return flatten_levels(tagged, known=())

@@ -7,9 +7,11 @@ from pathlib import Path
 from espalier.errors import UserError, some_of
 from espalier.io.files import read_head
 from espalier.io.findings import note
-from espalier.loading.tag_cells import plain_tag
+from espalier.loading.keywords import read_keywords
+from espalier.loading.tag_cells import Levels, plain_tag
+from espalier.loading.tag_levels import Lineages, TagTable
 from espalier.loading.tag_rows import names_an_image
-from espalier.loading.tag_tables import PREDICTION_TITLES, TagTable, read_tags_and_splits
+from espalier.loading.tag_tables import PREDICTION_TITLES, read_tags_and_splits
 from espalier.records import Record, Records
 from espalier.vision.image_index import ImageIndex, images_below
 from espalier.vision.images import SUFFIXES
@@ -39,7 +41,23 @@ def _is_tag_file(path: Path, root: Path) -> bool:
     return path.parent == root or any(suffix.encode() in head.lower() for suffix in SUFFIXES)
 
 
-def read_tag_files(root: Path, files: list[Path]) -> Parts:
+def any_names_an_image(root: Path, files: list[Path]) -> bool:
+    """A photo library may hold tables that have nothing to do with its tags."""
+    index = ImageIndex(images_below(root))
+    return any(export_reader(file) or names_an_image(file, index) for file in files)
+
+
+def read_keyword_set(root: Path) -> tuple[Parts, Lineages] | None:
+    """The photos of a folder with their own keywords, unless none has any."""
+    images = images_below(root)
+    table = read_keywords([root / image for image in images])
+    if not table.tags:
+        return None
+    records = (Record(image, labels=tuple(table.tags.get(root / image, ()))) for image in images)
+    return divide_into_parts(root, Records.pack(root, records)), table.lineages
+
+
+def read_tag_files(root: Path, files: list[Path]) -> tuple[Parts, Lineages]:
     """The labels of the records are tags as they were typed. Images that no file lists have no tags."""
     images = dict.fromkeys(images_below(root))
     index = ImageIndex(images)
@@ -47,9 +65,11 @@ def read_tag_files(root: Path, files: list[Path]) -> Parts:
 
     tags_of_image: dict[str, list[str]] = {}
     images_by_split: dict[str, set[str]] = {}
+    lineages: dict[str, Levels] = {}
     for file_split, file in file_of_split.items():
         known_tags = {plain_tag(tag) for tags in tags_of_image.values() for tag in tags}
         table = _read_file(file, index, known_tags)
+        lineages |= table.lineages
         paths = find_images(root, list(table.tags), file, file_split)
         for name, tags in table.tags.items():
             image = _canonical_path(paths.get(name, name), root, images)
@@ -62,7 +82,7 @@ def read_tag_files(root: Path, files: list[Path]) -> Parts:
 
     in_no_split = {*images, *tags_of_image}.difference(*images_by_split.values())
     if not images_by_split:
-        return divide_into_parts(root, records(in_no_split))
+        return divide_into_parts(root, records(in_no_split)), lineages
 
     tagged = sorted(image for image in in_no_split if tags_of_image.get(image))
     if "train" in images_by_split:
@@ -71,7 +91,7 @@ def read_tag_files(root: Path, files: list[Path]) -> Parts:
         images_by_split["train"] |= in_no_split.difference(tagged)  # where they are counted as untagged
     elif tagged:
         images_by_split["train"] = in_no_split
-    return arrange_parts(root, {split: records(paths) for split, paths in images_by_split.items()})
+    return arrange_parts(root, {split: records(paths) for split, paths in images_by_split.items()}), lineages
 
 
 def _canonical_path(path: str, root: Path, images: Collection[str]) -> str:

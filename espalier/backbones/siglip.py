@@ -109,7 +109,7 @@ class Siglip:
 
     def _load(self, class_name: str) -> Any:
         if not has_transformers():
-            raise UserError(f"Classes that are known only by name need an extra: {INSTALL_HINT}")
+            raise UserError(f"Classes and tags that are known only by name need an extra: {INSTALL_HINT}")
         import transformers  # it takes seconds
 
         transformers.logging.set_verbosity_error()  # each encoder would list the other's weights as unexpected

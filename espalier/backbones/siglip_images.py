@@ -3,6 +3,7 @@
 It is built from timm's layers, so a model that ships it needs neither `transformers` nor the text encoder.
 """
 
+import math
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -11,9 +12,11 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor
 from torch.nn import functional as F
 
-from espalier.backbones.base import Backbone, as_input
+from espalier.backbones.base import Backbone, Probe, as_input
 from espalier.backbones.dense import use_onednn_linear
 from espalier.backbones.initialising import without_random_weights
+
+PROBED_DEPTHS = (0.65, 0.8, 1)  # as shares of the blocks
 
 
 class SiglipWeights(NamedTuple):
@@ -28,14 +31,14 @@ class SiglipImages(Backbone):
 
     Args:
         stored: The weights.
-        size: The side of that square. It may be larger than SigLIP's own.
+        size: The side of that square. It may be larger than SigLIP's own, which is the default.
     """
 
-    def __init__(self, stored: SiglipWeights, size: int) -> None:
+    def __init__(self, stored: SiglipWeights, size: int | None = None) -> None:
         super().__init__(weights=None)
         tensors = {name: tensor.float() for name, tensor in stored.tensors.items()}
         self.channels, _, self.stride, _ = tensors["patch_embed.proj.weight"].shape
-        self.cells = size // self.stride
+        self.cells = size // self.stride if size else math.isqrt(tensors["pos_embed"].shape[1])
         self.size = self.cells * self.stride
         tensors["pos_embed"] = resample_abs_pos_embed(tensors["pos_embed"], [self.cells] * 2, num_prefix_tokens=0)
         with without_random_weights():
@@ -58,6 +61,18 @@ class SiglipImages(Backbone):
         squares = F.interpolate(images.float(), (self.size, self.size), mode="bilinear", antialias=True)
         tokens = self.model.forward_features((2 * squares - 1).to(images.dtype))
         return tokens.mT.unflatten(2, (self.cells, self.cells))
+
+    def probes(self, images: Tensor) -> list[Probe]:
+        """For squares of `size`: the mean patch of some deep blocks, and last the embedding that texts compare with."""
+        model: Any = self.model
+        block_count = len(model.blocks)
+        blocks = sorted({math.ceil(depth * block_count) - 1 for depth in PROBED_DEPTHS})
+        outputs = model.forward_intermediates(
+            2 * images - 1, indices=blocks, norm=True, output_fmt="NLC", intermediates_only=True
+        )
+        depths = [(block + 1) / block_count for block in blocks]
+        means = [Probe(tokens.mean(1), depth, is_pooled=True) for tokens, depth in zip(outputs, depths, strict=True)]
+        return [*means, Probe(model.attn_pool(outputs[-1]), depth=1.0, is_pooled=False)]
 
     def maps(self, images: Tensor) -> Tensor:
         """From RGB images (B, H, W, 3) with values up to 255, to maps (B, cells, cells, channels)."""

@@ -30,8 +30,10 @@ def main(arguments: list[str]) -> None:
     if config.results:
         _rescore_files(checkpoint, config, settings, typed_keys)
     else:
-        if not settings.format:
+        if settings.format in (None, "xmp"):
             overrides.refuse_unused(typed_keys, {"annotations": "its ids are for the result files of format=coco"})
+        if settings.format != "xmp":
+            overrides.refuse_unused(typed_keys, {"beside_photos": "it says where the files of format=xmp go"})
         _predict_images(checkpoint, config, settings)
 
 
@@ -66,7 +68,11 @@ def _predict_images(checkpoint: Checkpoint, config: PredictorConfig, settings: P
 
     predictor = model.predictor
     writers: list[Writer] = [JsonWriter(), *predictor.writers()]
-    if settings.format:
+    if make_writer := predictor.formats().get(str(settings.format)):
+        writers.insert(0, make_writer(paths, settings.source))  # it closes last, so that its errors spare the others
+    elif settings.format == "xmp":
+        raise UserError("format=xmp is for tags, which this checkpoint does not predict.")
+    elif settings.format:
         predictor, result_writer = _for_result_files(model, settings.format, paths, settings.annotations)
         writers.append(result_writer)
     if settings.pictures:
@@ -82,7 +88,8 @@ def _predict_images(checkpoint: Checkpoint, config: PredictorConfig, settings: P
                 write(prediction)
             if "error" in prediction:
                 errors.append(prediction["error"])
-    say(f"Wrote {', '.join(str(folder.path / writer.output) for writer in writers)}")
+    outputs = [folder.path / writer.output for writer in writers]
+    say(f"Wrote {', '.join(str(output) for output in outputs if output.exists())}")
     if errors:
         raise UserError(f"{len(errors)} of {len(paths)} images have no prediction. The first: {errors[0]}")
 

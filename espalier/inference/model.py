@@ -21,6 +21,7 @@ from espalier.distributed.devices import (
 from espalier.errors import UserError
 from espalier.inference.sources import Source, decode_source, is_one_image, listed_images, many_files, tags_of_each
 from espalier.inference.stream import predict_batch, predict_files
+from espalier.io.cache import Cache
 from espalier.predictions import Prediction
 from espalier.predictor import InferenceContext, Predictor
 from espalier.settings import overrides
@@ -71,6 +72,10 @@ class Model:
 
         predictor = self.predictor_with(options)
         sources = listed_images(images)
+        if tags is None:
+            files = [Path(source).expanduser() if isinstance(source, str | os.PathLike) else None for source in sources]
+            own = predictor.own_tags([file for file in files if file])
+            tags = [own.get(file) if file else None for file in files]
         decoded_images = (
             decode_source(source, predictor.size)._replace(tags=own_tags)
             for source, own_tags in zip(sources, tags_of_each(tags, len(sources)), strict=True)
@@ -123,4 +128,9 @@ def _inference_context(config: PredictorConfig) -> InferenceContext:
     precision = choose_precision(config.hardware.precision, accelerator)
     if is_float32(precision) and accelerator == "cuda":
         keep_float32_exact(precision)
-    return InferenceContext(BackboneFactory(config.backbone), torch.device(accelerator), PRECISIONS[precision])
+    return InferenceContext(
+        BackboneFactory(config.backbone),
+        torch.device(accelerator),
+        PRECISIONS[precision],
+        Cache(config.hardware.cache.dir),
+    )

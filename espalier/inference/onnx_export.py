@@ -19,7 +19,7 @@ from torch import nn
 
 from espalier.errors import UserError
 from espalier.inference.exporter import Exporter
-from espalier.inference.onnx_inputs import ModelJson, PreparedImage, preparation_steps, prepare
+from espalier.inference.onnx_inputs import SQUARE_INPUT, ModelJson, PreparedImage, preparation_steps, prepare
 from espalier.io.console import say
 from espalier.io.files import replacing, write_json
 from espalier.vision.images import find_images, read_image
@@ -104,8 +104,9 @@ def _trace(graph: Graph) -> onnx.ModelProto:
     dynamic_shapes = None
     if graph.facts["fit"] == "area":
         free_sides = torch.export.ShapesCollection()
-        for example in examples:
-            free_sides[example] = {1: torch.export.Dim.DYNAMIC, 2: torch.export.Dim.DYNAMIC}
+        for name, example in zip(graph.facts["inputs"], examples, strict=True):
+            if name != SQUARE_INPUT:
+                free_sides[example] = {1: torch.export.Dim.DYNAMIC, 2: torch.export.Dim.DYNAMIC}
         dynamic_shapes = tuple(free_sides.dynamic_shapes(graph.network, examples).values())
 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
@@ -130,8 +131,8 @@ def _trace(graph: Graph) -> onnx.ModelProto:
 
 def _example_inputs(facts: ModelJson) -> tuple[torch.Tensor, ...]:
     examples = []
-    for _, height, width, _ in facts["inputs"].values():
-        if facts["fit"] == "area":
+    for name, (_, height, width, _) in facts["inputs"].items():
+        if facts["fit"] == "area" and name != SQUARE_INPUT:
             # A trace takes the branches of its example, so that is neither square nor a whole number of patches.
             step = facts["step"]
             height = (height // step + 2) * step + 1

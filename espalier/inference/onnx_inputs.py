@@ -17,6 +17,8 @@ from espalier.vision.transforms import ResizeTransform, resize_all, resize_to_ar
 #   as_darknet: present and true if the letterbox is darknet's own
 type ModelJson = dict[str, Any]
 
+SQUARE_INPUT = "square"  # an input of this name has a fixed size, even where the others keep the image's shape
+
 _DECODING = "Decode the image as RGB bytes, upright by its EXIF orientation."
 _SHRINKING = (
     "Shrink a large image as Pillow does: open a JPEG with draft('RGB', (shrink_to, shrink_to)); then, if the "
@@ -54,7 +56,10 @@ def prepare(path: Path, facts: ModelJson) -> PreparedImage:
     if facts["fit"] == "area":
         feed = {}
         for name, (_, side, _, _) in facts["inputs"].items():
-            feed[name] = resize_to_area(image.pixels, side, facts["step"])[None]
+            if name == SQUARE_INPUT:
+                feed[name], _ = resize_all([image], side, "stretch")
+            else:
+                feed[name] = resize_to_area(image.pixels, side, facts["step"])[None]
         return PreparedImage(feed, ResizeTransform(), image.size)
 
     _, height, width, _ = facts["inputs"]["image"]
@@ -72,4 +77,6 @@ def preparation_steps(facts: ModelJson) -> list[str]:
     if facts["shrink_to"]:
         steps.append(_SHRINKING)
     steps.append(_DARKNET_FITTING if facts.get("as_darknet") else _FITTING[facts["fit"]])
+    if SQUARE_INPUT in facts["inputs"]:
+        steps.append(f"The input {SQUARE_INPUT} is the exception. {_FITTING['stretch']}")
     return steps

@@ -35,6 +35,9 @@ def predict_files(
         batch_size: How many images the predictor gets at once.
         device: Where the predictor runs.
     """
+    if (own_stream := predictor.stream(paths, tags)) is not None:
+        yield from own_stream
+        return
 
     def read(path: Path) -> tuple[Path, DecodedImage | UserError]:
         try:

@@ -41,7 +41,7 @@ class Cache:
 
         An entry gets its name only when it is whole, and jobs that share a cache wait for each other.
         """
-        return self.fill(self._entry(name, key), make)
+        return self.fill(self.entry(name, key), make)
 
     def read[Content](
         self, name: str, key: object, make: Callable[[Path], object], load: Callable[[Path], Content]
@@ -85,7 +85,8 @@ class Cache:
             contents: The `content_key` of each image.
             make: Takes the positions in `contents` of the images that are not cached yet, and gives their arrays.
         """
-        files = [self.array_file(name, key, content) for content in contents]
+        folder = self.entry(name, key)
+        files = [array_file(folder, content) for content in contents]
         arrays: dict[int, np.ndarray] = {}
         missing = []
         for position, file in enumerate(files):
@@ -101,13 +102,9 @@ class Cache:
                 )
             for position, array in zip(missing, make(missing), strict=True):
                 arrays[position] = array
-                with replacing(files[position], durable=False) as stream:
+                with replacing(Path(files[position]), durable=False) as stream:
                     np.save(stream, array)
         return [arrays[position] for position in range(len(files))]
-
-    def array_file(self, name: str, key: object, content: str) -> Path:
-        """Where the array of the image with this `content_key` is kept. The file need not exist."""
-        return self._entry(name, key) / content[:2] / f"{content}.npy"
 
     def free_bytes(self) -> int:
         """On the cache's disk. The cache need not exist yet."""
@@ -139,9 +136,15 @@ class Cache:
 
         return self.folder("weights", url, fetch) / file_name
 
-    def _entry(self, name: str, key: object) -> Path:
+    def entry(self, name: str, key: object) -> Path:
+        """Where an entry lies. It need not exist."""
         digest = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()
         return self.root / f"{name}-{digest[:16]}"
+
+
+def array_file(entry: Path, content: str) -> str:
+    """Where the array of the image with this `content_key` is kept. It is text, because a `Path` is slow to make."""
+    return os.path.join(entry, content[:2], f"{content}.npy")
 
 
 def _make_once(entry: Path, make: Callable[[Path], object]) -> None:

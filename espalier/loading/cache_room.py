@@ -1,12 +1,13 @@
 """How much disk a run's cache will take, known before any of it is filled."""
 
 import math
+import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from espalier.io.cache import Cache, content_key, format_bytes
+from espalier.io.cache import Cache, array_file, content_key, format_bytes
 from espalier.records import Records
 
 PROBED_IMAGES = 100  # of each split, to learn what share of it is cached already
@@ -43,6 +44,6 @@ def _missing_bytes(cache: Cache, arrays: Sequence[CachedArray], records: Records
     for row in probed_rows:
         content = content_key(records.path(row))
         for array in arrays:
-            if not cache.array_file(array.name, array.key, content).exists():
+            if not os.path.exists(array_file(cache.entry(array.name, array.key), content)):
                 missing += DISK_BLOCK * (array.size // DISK_BLOCK + 1)
     return math.ceil(missing / len(probed_rows) * len(records))

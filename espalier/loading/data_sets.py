@@ -62,3 +62,4 @@ class TagData:
     tags: tuple[str, ...]  # of the training and validation images
     size: int  # the side of a network's input
     spellings: Mapping[str, str] = field(default_factory=dict)  # how the user most often wrote each plain tag
+    lineages: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of each tag that lies below another

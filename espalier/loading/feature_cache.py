@@ -1,15 +1,18 @@
 """What a frozen backbone makes of each image, computed once and kept on disk."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from espalier.backbones.base import Backbone
-from espalier.io.cache import Cache, content_key, fingerprint
+from espalier.io.cache import Cache, array_file, content_key, fingerprint
 from espalier.loading.cache_room import CachedArray
 from espalier.records import Records
 from espalier.stages import shared_map
+
+type Compute = Callable[[list[Path]], Iterable[np.ndarray]]
 
 
 class FeatureCache:
@@ -29,7 +32,7 @@ class FeatureCache:
         self,
         cache: Cache,
         backbone: Backbone,
-        compute: Callable[[list[Path]], Iterable[np.ndarray]],
+        compute: Compute,
         settings: Mapping[str, object],
         values_per_image: int,
         uses_dense_layers: bool = True,
@@ -43,6 +46,7 @@ class FeatureCache:
             "settings": settings,
         }
         self.cached_array = CachedArray("features", key, values_per_image * np.dtype(np.float16).itemsize)
+        self._folder = cache.entry(self.cached_array.name, key)
 
     def get(self, paths: Sequence[Path]) -> list[np.ndarray]:
         """The array of each image."""
@@ -51,13 +55,18 @@ class FeatureCache:
                 self._contents[path] = content_key(path)
         return self.get_by_content(paths, [self._contents[path] for path in paths])
 
-    def get_by_content(self, paths: Sequence[Path], contents: Sequence[str]) -> list[np.ndarray]:
-        """The same, for a caller that already has each file's `content_key`."""
+    def get_by_content(
+        self, paths: Sequence[Path], contents: Sequence[str], compute: Compute | None = None
+    ) -> list[np.ndarray]:
+        """The same, for a caller that already has each file's `content_key`, and perhaps a quicker way to `compute`."""
 
-        def compute(missing: list[int]) -> Iterable[np.ndarray]:
-            return self.compute([paths[position] for position in missing])
+        def make(missing: list[int]) -> Iterable[np.ndarray]:
+            return (compute or self.compute)([paths[position] for position in missing])
 
-        return self.cache.arrays(self.cached_array.name, self.cached_array.key, contents, compute)
+        return self.cache.arrays(self.cached_array.name, self.cached_array.key, contents, make)
+
+    def has(self, content: str) -> bool:
+        return os.path.exists(array_file(self._folder, content))
 
     def fill(self, records: Records, title: str, batch_size: int = 1) -> None:
         """Compute ahead of need, so that the ranks share the work and loader workers only read."""

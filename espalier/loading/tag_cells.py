@@ -3,14 +3,13 @@
 import json
 import re
 import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
-from itertools import chain, pairwise
+from collections import Counter
+from collections.abc import Collection, Iterable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from espalier.errors import UserError, some_of
-from espalier.io.findings import note
+from espalier.errors import UserError
 
 type Levels = tuple[str, ...]  # a tag below its broader tags, as in Animals|Dog. Most tags have one level
 type TagList = tuple[Levels, ...]
@@ -155,27 +154,3 @@ def _made_of_common_words(candidates: list[str], texts: list[str], certain_tags:
         return text_counts[word] > 1 or word in certain_tags
 
     return [text for text in candidates if all(map(is_common, plain_tag(text).split()))]
-
-
-def flatten_levels(tags_of_image: dict[str, list[Levels]], known: Collection[str]) -> dict[str, list[str]]:
-    """Each level becomes a tag. A word that is below two others becomes two: `Jaguar (Animals)`, `Jaguar (Cars)`."""
-    parents: dict[str, set[str]] = defaultdict(set)
-    for levels in set(chain.from_iterable(tags_of_image.values())):
-        for parent, word in pairwise(levels):
-            parents[plain_tag(word)].add(plain_tag(parent))
-    ambiguous = {word for word in parents if len(parents[word]) > 1}
-    if ambiguous:
-        note(f"These tags lie below several others, and are told apart by them: {some_of(sorted(ambiguous))}.")
-
-    def flattened(tags: list[Levels]) -> Iterator[str]:
-        lower_words = {plain_tag(word) for levels in tags for word in levels[1:]}
-        for levels in tags:
-            if len(levels) == 1 and plain_tag(levels[0]) in lower_words:
-                continue  # photo managers store each keyword twice: with its levels, and alone
-            yield levels[0]
-            for parent, word in pairwise(levels):
-                qualified = f"{word} ({parent})"
-                needs_parent = plain_tag(word) in ambiguous or plain_tag(qualified) in known
-                yield qualified if needs_parent else word
-
-    return {name: distinct_tags(flattened(tags)) for name, tags in tags_of_image.items()}

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
 
 from espalier.errors import UserError, some_of
 from espalier.io.findings import UnusableRows, note
@@ -15,12 +14,12 @@ from espalier.loading.tag_cells import (
     Levels,
     bars_mark_levels,
     distinct_tags,
-    flatten_levels,
     parse_cell,
     plain_tag,
     split_texts,
 )
 from espalier.loading.tag_columns import Columns, find_columns, flag_of, is_from_exiftool
+from espalier.loading.tag_levels import TagTable, flatten_levels
 from espalier.loading.tag_rows import read_tag_rows
 from espalier.vision.image_index import ImageIndex
 
@@ -31,19 +30,12 @@ _SINGLE_TAG_TITLES = ("tag", "label", "labelname", "class", "classname", "catego
 _SLASHED_TITLES = ("tagslist", "lastkeywordxmp")  # digiKam and Windows write levels as Animals/Dog
 
 
-class TagTable(NamedTuple):
-    """Both are by the image's name as the table has it."""
-
-    tags: dict[str, list[str]]  # as they were typed
-    splits: dict[str, str]  # where the table states one
-
-
 def read_tag_table(path: Path, images: ImageIndex, known: Collection[str] = ()) -> dict[str, list[str]]:
     """The tags of each image's name, as they were typed. The arguments are those of `read_tags_and_splits`."""
     return read_tags_and_splits(path, images, known).tags
 
 
-def read_tags_and_splits(path: Path, images: ImageIndex, known: Collection[str] = ()) -> TagTable:
+def read_tags_and_splits(path: Path, images: ImageIndex, known: Collection[str] = ()) -> TagTable[str]:
     """Tags may share a cell, have a cell each or a row each, or be the titles of columns of 0 and 1.
 
     Args:
@@ -72,9 +64,9 @@ def read_tags_and_splits(path: Path, images: ImageIndex, known: Collection[str] 
     odd_rows.settle(len(rows))
 
     is_single = any(header.titles()[column] in _SINGLE_TAG_TITLES for column in columns.lists)
-    tags = _tags_of_images(path, cells_of_image, known, is_single)
-    _note_interpretation(path, header, rows, columns, tags)
-    return TagTable(tags, splits)
+    table = _tags_of_images(path, cells_of_image, known, is_single)
+    _note_interpretation(path, header, rows, columns, table.tags)
+    return table._replace(splits=splits)
 
 
 class _RowReader:
@@ -132,7 +124,7 @@ class _RowReader:
 
 def _tags_of_images(
     path: Path, cells_of_image: dict[str, list[Cell]], known: Collection[str], is_single: bool
-) -> dict[str, list[str]]:
+) -> TagTable[str]:
     distinct_cells = dict.fromkeys(chain.from_iterable(cells_of_image.values()))
     for cells in cells_of_image.values():
         # Several rows for one image show where its tags end, just as a list in one cell does.

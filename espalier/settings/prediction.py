@@ -18,6 +18,7 @@ class Hardware(Settings):
     batch_size: PositiveInt | None
     accelerator: str
     precision: str | int
+    cache: FolderSettings
 
 
 class CommandSettings(Settings):
@@ -46,7 +47,7 @@ class CommandSettings(Settings):
 class PredictSettings(CommandSettings):
     source: str | Annotated[list[str], Field(min_length=1)] | None
     pictures: bool
-    format: Literal["coco", "voc"] | None
+    format: Literal["coco", "voc", "xmp"] | None
     annotations: Path | None
 
 

@@ -22,12 +22,17 @@ _KEYS_WITH_NEW_DEFAULTS = (
     "data.draw",
     "data.train_sizes",
     "model.candidates.softmax_weight",
+    "model.completion.implications",
     "model.images",
+    "model.kernel.conditioning",
+    "model.kernel.dimensions",
+    "model.kernel.ridge",
     "model.optimizer.small_batch_power",
     "model.rescoring.structured.c",
     "model.rescoring.structured.nms_iou",
     "model.rescoring.structured.ranking",
     "model.start_objectness",
+    "model.text_model",
     "trainer.sync_batchnorm",
 )
 _FAST_DETECTOR_GROUPS = (
@@ -44,7 +49,6 @@ _FAST_DETECTOR_GROUPS = (
     "model.loss.",
     "model.neck.",
     "model.optimizer.",
-    "model.text_model",
     "trainer.max_epochs",
     "trainer.validations",
 )

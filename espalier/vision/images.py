@@ -50,7 +50,7 @@ _TURNS = {
 }
 _UPRIGHT = 1
 _SIDEWAYS = (5, 6, 7, 8)  # the orientations that swap width and height
-_DECODING_ERRORS = (
+DECODING_ERRORS = (
     OSError,
     ValueError,
     SyntaxError,
@@ -128,7 +128,7 @@ def read_image(source: Path | BinaryIO, needed_side: int | None = None) -> Decod
             return _decode(stream, needed_side)
     except UnidentifiedImageError as error:
         raise UserError(f"Cannot read the image {name}: it is empty, damaged or no image file.") from error
-    except _DECODING_ERRORS as error:
+    except DECODING_ERRORS as error:
         reason = getattr(error, "strerror", None) or str(error).strip()
         raise UserError(f"Cannot read the image {name}: {reason}. Replace it or leave it out.") from error
 
@@ -183,7 +183,7 @@ def image_size(path: Path | BinaryIO) -> tuple[int, int] | None:
         with Image.open(path) as file:
             _check_size(file.size)
             return _upright_size(file.size, _orientation(file))
-    except _DECODING_ERRORS:
+    except DECODING_ERRORS:
         return None
 
 
@@ -193,7 +193,7 @@ def _orientation(file: Image.Image) -> int:
         return _UPRIGHT
     try:
         return file.getexif().get(ExifTags.Base.Orientation, _UPRIGHT)
-    except _DECODING_ERRORS:  # damaged EXIF says nothing about the pixels
+    except DECODING_ERRORS:  # damaged EXIF says nothing about the pixels
         return _UPRIGHT
 
 

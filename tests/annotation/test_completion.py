@@ -13,7 +13,8 @@ from annotation.completion import ARTICLE_TERMS, Choice, Completion, Evidence
 from annotation.lattice import concept_lattice
 from annotation.neighbours import Bank
 from annotation.relatedness import relate
-from annotation.taggers.kernel_head import MIN_VARIANCE, KernelSettings, fit_kernel_head
+from annotation.taggers.kernel import KernelSettings
+from annotation.taggers.kernel_head import MIN_VARIANCE, fit_kernel_head
 from annotation.taggers.regions import Regions, normalized_cut
 from annotation.taggers.vgg import Vgg
 from espalier.errors import UserError
@@ -136,17 +137,17 @@ def test_tags_above_their_threshold_rank_first_and_frequent_ones_follow():
 
 def test_the_kernel_head_is_kernel_ridge_and_leaves_images_out_exactly():
     _, features, tags = random_bank(1)
-    settings = KernelSettings(**shipped_config("model/annotation")["kernel"])
+    settings = KernelSettings(**shipped_config("model/annotation")["kernel"] | {"ridge": 0.05, "conditioning": 0.8})
     table = csr_array(tags, dtype=np.float32)
     head, left_out = fit_kernel_head(features, torch.ones(12), table, torch.arange(40), settings)
     points = head.embed(features).numpy()
     mean = tags.mean(0)
 
     def reference(rows, queries):
-        model = KernelRidge(alpha=settings.ridge, kernel="rbf", gamma=settings.sharpness / 2)
+        model = KernelRidge(alpha=0.05, kernel="rbf", gamma=settings.sharpness / 2)
         return model.fit(points[rows], tags[rows] - mean).predict(queries) + mean
 
-    scores = head.scores(torch.tensor(-points), given=np.zeros((40, 8), bool))
+    scores = head.unconditioned(features, torch.tensor(-points)).clamp(0, 1)
     np.testing.assert_allclose(scores, reference(np.arange(40), -points).clip(0, 1), atol=0.01)
     refitted = [reference(np.arange(40) != row, points[row : row + 1])[0] for row in range(40)]
     np.testing.assert_allclose(left_out, refitted, atol=0.01)
@@ -157,7 +158,7 @@ def test_the_kernel_head_is_kernel_ridge_and_leaves_images_out_exactly():
         others = errors[torch.arange(40) != row]
         covariance = others.T @ others / 40
         shift = known[row] * (1 - left_out[row]) / (covariance.diagonal() + MIN_VARIANCE) @ covariance
-        expected = (left_out[row] + settings.conditioning * shift).clamp(0, 1)
+        expected = (left_out[row] + 0.8 * shift).clamp(0, 1)
         assert_close(head.conditioned(left_out, known, errors)[row], expected, atol=1e-4, rtol=0)
 
 

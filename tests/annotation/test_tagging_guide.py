@@ -11,6 +11,8 @@ import pytest
 from annotation.completion import ARTICLE_TERMS
 from annotation.lattice import concept_lattice
 from annotation.relatedness import rel, relate
+from espalier.io.xmp import Packet
+from espalier.loading.keywords import SUBJECT
 from tests.running import CHECKOUT, follow, metrics
 
 GUIDE = (CHECKOUT / "docs/tagging.md").read_text()
@@ -22,17 +24,16 @@ def blocks(language):
 
 @pytest.fixture
 def library(tiny_data):
-    """The guide's folders and tables. Its few rows of `tags.csv` are followed by enough others to train on."""
+    """The guide's folders and its table of known tags."""
     images = tiny_data / "corel5k/images"
-    training_table, known_table = blocks("csv")
-    rows = training_table.splitlines()
+    _, known_table = blocks("csv")
     Path("album").mkdir()
     samples = json.loads((tiny_data / "corel5k/train.json").read_text())["samples"]
     for number, sample in enumerate(samples, start=1):
         shutil.copy(images / sample["image_name"], f"album/{number:04}.jpg")
-        if number >= len(rows):
-            rows.append(f"{number:04}.jpg,{';'.join(sample['image_labels'])}")
-    Path("tags.csv").write_text("\n".join(rows))
+        packet = Packet.parse(b"", "")
+        packet.add(SUBJECT, sample["image_labels"])
+        Path(f"album/{number:04}.xmp").write_bytes(packet.to_bytes())
 
     Path("photos").mkdir()
     for number, name in enumerate("abc"):
@@ -41,7 +42,7 @@ def library(tiny_data):
 
 
 def test_the_guide_leads_from_an_album_to_explained_tags(tiny_data, library):
-    assert follow("".join(blocks("sh")), tiny_data) == 3
+    assert follow("".join(blocks("sh")), tiny_data) == 4
     assert set(re.findall(r"test/\w+", GUIDE)) <= metrics("runs/tags").keys()
     assert len(list(Path("runs/photos/pictures").iterdir())) == 3
     table = Path("runs/completed/predictions.csv").read_text("utf-8-sig")

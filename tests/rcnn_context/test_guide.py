@@ -37,11 +37,22 @@ def test_the_guide_leads_from_results_to_rescored_results(tiny_data, capsys):
     new_results = results_with_duplicates(tiny_data / "coco/annotations/instances_val2017.json")
     Path("new_results.json").write_text(json.dumps(new_results))
 
-    assert follow(code_blocks("docs/rescoring.md", "sh"), tiny_data) == 4
+    shutil.copy("results.json", "second.json")
+    shutil.copy("new_results.json", "new_second.json")
+    shutil.copytree(tiny_data / "coco/train2017", "train2017")
+    shutil.copytree(tiny_data / "coco/val2017", "photos")
+
+    assert follow(code_blocks("docs/rescoring.md", "sh"), tiny_data) == 7
+    assert "test/map50_visual" in metrics("runs/rescore")
+    shown = json.loads(code_blocks("docs/rescoring.md", "json"))["objects"][0]
+    written = next(found for image in read_json("runs/explained/explanations.json") for found in image["objects"])
+    assert (written.keys(), written["explanation"].keys()) == (shown.keys(), shown["explanation"].keys())
 
     printed = capsys.readouterr().out
     for line in code_blocks("docs/rescoring.md", "text").splitlines():
-        assert line.rstrip(".0123456789 ") in printed  # the test's runs are shorter, so their numbers differ
+        assert (
+            line.rstrip(".0123456789 ").partition(" in use")[0] in printed
+        )  # the test's runs are shorter, so their numbers differ
     for run in ("runs/demo", "runs/rescore"):
         assert metrics(run)["test/map50"] > metrics(run)["test/map50_input"]
     assert read_json("runs/rescored/new_results.json")[0].keys() == new_results[0].keys()
@@ -53,6 +64,7 @@ def test_the_guide_leads_from_results_to_rescored_results(tiny_data, capsys):
     exec(code_blocks("docs/rescoring.md", "python"), variables)
     first, duplicate = variables["new_scores"]
     assert first > duplicate
+    assert variables["objects"][0]["label"] == "dog"
 
 
 def test_the_method_pages_commands(tiny_data):
