@@ -11,7 +11,7 @@ from espalier.io.console import exit_on_mistake
 
 METHODS = ["yolo9000", "rcnn_context", "rescore", "annotation"]
 COMMANDS = ["train", "load", "predict", "score", "scale", "report"]
-LONG = ["context", "errors", "faults", "label_issues", "names", "own_data"]
+LONG = ["context", "errors", "faults", "label_issues", "library", "names", "own_data"]
 CHECKOUT = Path(__file__).parents[1]
 
 

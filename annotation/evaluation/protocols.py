@@ -13,13 +13,14 @@ import numpy as np
 from annotation.adding import DEFAULT_COUNT, AddedTags, add_tags
 from annotation.completion import Choice, Completion
 from annotation.neighbours import Bank
-from espalier.metrics.tags import hide_tags, per_image, per_tag_in_parts
+from espalier.metrics.tags import hide_tags, hit_counts, per_image, per_tag_in_parts
 
 type ProtocolName = Literal["annotation", "completion"]
 
 ANNOTATION_COUNT = 5
 COMPLETION_COUNT = 2
 MIN_TAG_THRESHOLD = 1e-3
+MIN_IMAGES_FOR_INTERVALS = 30  # with fewer, the bootstrap's intervals are far too narrow
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,13 @@ class Trial:
     def recall(self, choice: Choice) -> float:
         """The mean over the images."""
         return float(per_image(self.chosen(choice), self.targets).recall)
+
+    def is_chance(self, choice: Choice, baseline: Choice) -> bool:
+        """Whether there are enough images to tell, and the gain in recall is under two standard errors."""
+        counts = self.targets.sum(1)
+        hits, baseline_hits = (hit_counts(self.chosen(one), self.targets) for one in (choice, baseline))
+        gains = (hits - baseline_hits)[counts > 0] / counts[counts > 0]
+        return len(gains) >= MIN_IMAGES_FOR_INTERVALS and gains.mean() < 2 * gains.std() / len(gains) ** 0.5
 
 
 def make_trials(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from annotation.completion import Choice
-from annotation.evaluation.protocols import ProtocolName, Trial
+from annotation.evaluation.protocols import MIN_IMAGES_FOR_INTERVALS, ProtocolName, Trial
 from annotation.evaluation.tuning import FULL_SYSTEM, metric_key
 from espalier.metrics.tags import (
     NO_TAG,
@@ -22,7 +22,6 @@ from espalier.metrics.tags import (
 )
 
 LONGEST_CURVE = 20  # tags for each image
-MIN_IMAGES_FOR_INTERVALS = 30  # with fewer, the bootstrap's intervals are far too narrow
 
 
 class SystemScores(NamedTuple):

@@ -22,6 +22,7 @@ from annotation.taggers.kernel import Kernel, KernelSettings
 from espalier.metrics.tags import mean_average_precision
 
 ROWS_AT_ONCE = 2048
+NAMES_SHARE = 0.7  # of the prior. The rest is the frequency, which softens what a name gets wrong
 JITTER = 1e-3  # keeps the centres' kernel matrix invertible in float32
 MIN_VARIANCE = 1e-3  # added to that of each tag's errors, so that a rare given tag moves the others less
 
@@ -113,7 +114,8 @@ def _embed(kernel: Kernel, features: Tensor) -> Tensor:
 
 
 def _prior(features: Tensor, frequencies: Tensor, names: NameScorer | None) -> Tensor:
-    return names.prior(features) if names else frequencies.expand(len(features), -1)
+    prior = frequencies.expand(len(features), -1)
+    return prior.lerp(names.prior(features), NAMES_SHARE) if names else prior
 
 
 class _Chunk(NamedTuple):

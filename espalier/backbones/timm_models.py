@@ -67,7 +67,7 @@ class TimmBackbone(Backbone):
 
         Only the classifier used those, and distributed training fails on a weight that gets no gradient.
         """
-        side = self.fixed_size[0] if self.fixed_size else 32 * max(4, self.patch)
+        side = self.fixed_size[0] if self.fixed_size else 4 * (self.patch if self.takes_any_size else 32)
         self.eval()
         with torch.enable_grad():
             feature_map = self(torch.zeros(1, 3, side, side))

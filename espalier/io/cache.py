@@ -1,12 +1,14 @@
 """Results that are slow to make, kept in the user's cache folder."""
 
 import hashlib
+import io
 import json
 import math
 import os
 import shutil
 import zipfile
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -91,7 +93,7 @@ class Cache:
         missing = []
         for position, file in enumerate(files):
             try:
-                arrays[position] = np.load(file)
+                arrays[position] = _load_array(file)
             except _SIGNS_OF_DAMAGE:  # also a file that does not exist
                 missing.append(position)
 
@@ -145,6 +147,20 @@ class Cache:
 def array_file(entry: Path, content: str) -> str:
     """Where the array of the image with this `content_key` is kept. It is text, because a `Path` is slow to make."""
     return os.path.join(entry, content[:2], f"{content}.npy")
+
+
+def _load_array(file: str) -> np.ndarray:
+    """Like `np.load`, which spends most of its time on a small file's header. Most headers are alike."""
+    with open(file, "rb") as stream:
+        shape, is_fortran, dtype = _parsed_header(stream.readline())
+        return np.frombuffer(bytearray(stream.read()), dtype).reshape(shape, order="F" if is_fortran else "C")
+
+
+@lru_cache
+def _parsed_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    stream = io.BytesIO(header)
+    np.lib.format.read_magic(stream)
+    return np.lib.format.read_array_header_1_0(stream)
 
 
 def _make_once(entry: Path, make: Callable[[Path], object]) -> None:

@@ -9,6 +9,7 @@ from espalier.errors import UserError
 
 MAX_BYTES = 50_000_000  # of a packet. darktable's longest histories have a few megabytes
 RDF = "http://www.w3.org/1999/02/22-rdf-syntax-ns#"
+_DESCRIPTION, _ABOUT, _ITEM = (f"{{{RDF}}}{name}" for name in ("Description", "about", "li"))
 _EMPTY_PACKET = f'<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF xmlns:rdf="{RDF}"/></x:xmpmeta>'.encode()
 
 
@@ -26,8 +27,13 @@ class Field(NamedTuple):
 
 
 class Packet:
-    def __init__(self, root: etree._Element) -> None:
-        self.root = root
+    def __init__(self, rdf: etree._Element) -> None:
+        self.rdf = rdf
+        self.descriptions = rdf.findall(_DESCRIPTION)  # deeper ones describe the photo's presets, regions or sources
+        self.properties: dict[object, list[etree._Element]] = {}  # by tag
+        for description in self.descriptions:
+            for element in description:
+                self.properties.setdefault(element.tag, []).append(element)
 
     @classmethod
     def parse(cls, content: bytes, origin: object) -> Self:
@@ -40,18 +46,19 @@ class Packet:
             root = etree.fromstring(content or _EMPTY_PACKET, etree.XMLParser(resolve_entities=False))
         except etree.XMLSyntaxError as error:
             raise UserError(f"The XMP of {origin} is not valid XML: {error.msg}.") from error
-        if next(root.iter(f"{{{RDF}}}RDF"), None) is None:
+        if (rdf := next(root.iter(f"{{{RDF}}}RDF"), None)) is None:
             raise UserError(f"{origin} holds XML, but no XMP.")
-        return cls(root)
+        return cls(rdf)
 
     def has(self, field: Field) -> bool:
-        return bool(self._properties(field))
+        return field.tag in self.properties
 
     def get(self, field: Field) -> list[str]:
         """The items of the list. Some programs write a single item without a list, or as an attribute."""
-        texts = [description.get(field.tag) for description in self._descriptions()]
-        for element in self._properties(field):
-            texts += [item.text for item in element.iter(f"{{{RDF}}}li")] if len(element) else [element.text]
+        tag = field.tag
+        texts = [description.get(tag) for description in self.descriptions]
+        for element in self.properties.get(tag, ()):
+            texts += [item.text for item in element.iter(_ITEM)] if len(element) else [element.text]
         return [text.strip() for text in texts if text and text.strip()]
 
     def add(self, field: Field, texts: Iterable[str]) -> None:
@@ -60,41 +67,33 @@ class Packet:
             container = self._container(field)
             for text in texts:
                 try:
-                    etree.SubElement(container, f"{{{RDF}}}li").text = text
+                    etree.SubElement(container, _ITEM).text = text
                 except ValueError as error:
                     raise UserError(f"XMP cannot hold the control characters of the tag {text!r}.") from error
 
     def to_bytes(self) -> bytes:
-        return etree.tostring(self.root.getroottree(), encoding="UTF-8") + b"\n"
-
-    def _rdf(self) -> etree._Element:
-        return next(self.root.iter(f"{{{RDF}}}RDF"))
-
-    def _descriptions(self) -> list[etree._Element]:
-        """Only those of the photo itself. Deeper ones describe its presets, regions or sources."""
-        return self._rdf().findall(f"{{{RDF}}}Description")
-
-    def _properties(self, field: Field) -> list[etree._Element]:
-        return [element for description in self._descriptions() for element in description.iterchildren(field.tag)]
+        return etree.tostring(self.rdf.getroottree(), encoding="UTF-8") + b"\n"
 
     def _container(self, field: Field) -> etree._Element:
-        for element in self._properties(field):
-            if (container := element.find(f"{{{RDF}}}*")) is not None:
+        for element in self.properties.get(field.tag, ()):
+            for container in element.iterchildren(f"{{{RDF}}}*"):
                 return container
 
         # What stood there without a list moves into the new one.
         earlier_texts = self.get(field)
-        for description in self._descriptions():
+        for description in self.descriptions:
             description.attrib.pop(field.tag, "")
-            for element in description.findall(field.tag):
-                description.remove(element)
+        for element in self.properties.get(field.tag, ()):
+            next(element.iterancestors()).remove(element)
 
-        about = f"{{{RDF}}}about"  # all descriptions must agree on it
-        subject = next((description.get(about, "") for description in self._descriptions()), "")
-        namespaces = {field.prefix: field.namespace}
-        description = etree.SubElement(self._rdf(), f"{{{RDF}}}Description", {about: subject}, namespaces)
+        subject = self.descriptions[0].get(_ABOUT, "") if self.descriptions else ""  # all must agree on it
+        description = etree.SubElement(self.rdf, _DESCRIPTION, {_ABOUT: subject}, {field.prefix: field.namespace})
         description.tail = "\n"
-        container = etree.SubElement(etree.SubElement(description, field.tag), f"{{{RDF}}}{field.container}")
+        element = etree.SubElement(description, field.tag)
+        self.descriptions.append(description)
+        self.properties[field.tag] = [element]
+
+        container = etree.SubElement(element, f"{{{RDF}}}{field.container}")
         for text in earlier_texts:
-            etree.SubElement(container, f"{{{RDF}}}li").text = text
+            etree.SubElement(container, _ITEM).text = text
         return container

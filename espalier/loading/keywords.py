@@ -5,7 +5,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,6 +29,7 @@ IPTC_KEYWORDS = (2, 25)
 DARKTABLE = "darktable"  # the root of the keywords in which that program keeps notes for itself
 
 
+@cache
 def added_to(field: Field) -> Field:
     """Where we list the items that we have added to a field."""
     return Field("espalier", "urn:espalier:xmp:1:", f"added{field.name[0].upper()}{field.name[1:]}")

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable
+from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ type Cell = str | TagList  # text that may still have to be split, or tags
 _QUOTED = re.compile(r"""(['"])(.*?)\1(\s*:)?""")  # a colon after it marks the key of a dict
 
 
+@lru_cache(maxsize=2**16)
 def plain_tag(tag: str) -> str:
     """The form in which tags are compared."""
     return " ".join(unicodedata.normalize("NFC", tag).lower().split())
