@@ -9,6 +9,7 @@ import torch
 
 from espalier.errors import some_of
 from espalier.io.cache import Cache
+from espalier.io.class_names import coco_name
 from espalier.loading.identities import NO_IDENTITIES, Identified
 from espalier.loading.integrity import LeftOut, check_images
 from espalier.metrics.caveats import Caveat
@@ -130,7 +131,8 @@ class Splitter:
         for name in scored.keys() & self.recorded.sets.keys():
             classes = set(self.recorded.sets[name].classes)
             trained_classes |= classes
-            unscored_classes |= classes - scored[name].all_classes()
+            scored_classes = set(map(coco_name, scored[name].all_classes()))  # VOC's sofa is scored as COCO's couch
+            unscored_classes |= {label for label in classes if coco_name(label) not in scored_classes}
         if unscored_classes:
             text = f"No scored image has {some_of(sorted(unscored_classes))}, so the metrics do not cover that."
             caveats.append(Caveat("classes_left_out", len(unscored_classes) / len(trained_classes), text))

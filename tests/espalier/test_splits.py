@@ -168,6 +168,16 @@ def test_metrics_say_when_they_rest_on_little(capsys):
     assert (metrics("run/0")["test/few_images"], metrics("run/0")["test/classes_left_out"]) == (1, 0.5)
 
 
+def test_a_class_that_is_scored_under_cocos_name_is_not_left_out():
+    for folder, names in {"voc": "[sofa, dog]", "coco": "[couch, dog]"}.items():
+        write_boxed(f"{folder}/train", range(20))
+        write_boxed(f"{folder}/val", range(20, 26))
+        Path(folder, "data.yaml").write_text(f"{{train: train, val: val, names: {names}}}")
+    run("train", *tiny("voc", "run"), *BOXES)
+    run("eval", "ckpt=run", "data.root=coco", "trainer.accelerator=cpu", "run.dir=scored")
+    assert "test/classes_left_out" not in metrics("scored")
+
+
 @given(st.integers(0, 1000), st.integers(3, 9))
 def test_every_split_gets_its_share_of_a_rare_class(seed, rare):
     def record(number):
