@@ -96,7 +96,12 @@ class TagPredictor(Predictor):
         return self._predict(self._features(images), [image.tags for image in images], images)
 
     def stream(self, paths: Sequence[Path], tags: Mapping[Path, list[str]]) -> Iterator[Prediction] | None:
-        return self._from_cached_features(paths, tags) if self.fitted.kernel_head else None
+        if not self.fitted.kernel_head:
+            return None
+        if not self.context.cache.is_writable():
+            say(f"{self.context.cache.root} cannot be written, so no features are kept. Set cache.dir to keep them.")
+            return None
+        return self._from_cached_features(paths, tags)
 
     @torch.inference_mode()
     def _from_cached_features(self, paths: Sequence[Path], tags: Mapping[Path, list[str]]) -> Iterator[Prediction]:
@@ -119,7 +124,7 @@ class TagPredictor(Predictor):
     def own_tags(self, paths: Sequence[Path]) -> dict[Path, list[str]]:
         if not (self.options.keywords and paths):
             return {}
-        return read_keywords(paths, self.column_of_tag, is_strict=False).tags
+        return read_keywords(paths, self.column_of_tag, self.spec.lineages, is_strict=False).tags
 
     def known_tags(self, paths: Sequence[Path]) -> dict[Path, list[str]]:
         """The photos' keywords, and the table of the option `tags`. Until the next `configure`, labels are spelt so."""
@@ -205,7 +210,7 @@ class TagPredictor(Predictor):
         if not any("|" in tag and plain_tag(tag) not in self.column_of_tag for tag in tags):
             return tags
         keywords = [levels for tag in tags if (levels := split_levels(tag, "|"))]
-        return flatten_levels({0: keywords}, self.column_of_tag).tags[0]
+        return flatten_levels({0: keywords}, self.column_of_tag, self.spec.lineages).tags[0]
 
     def _rule(self, protocol: ProtocolName) -> _Rule:
         if self.options.balanced:

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +11,16 @@ from espalier.inference.writers import Write
 from espalier.io.console import say
 from espalier.io.files import replacing
 from espalier.io.xmp import Field, Packet
-from espalier.loading.keywords import DIGIKAM, HIERARCHY, SUBJECT, Metadata, MetadataReader, added_to, split_levels
+from espalier.loading.keywords import (
+    DIGIKAM,
+    HIERARCHY,
+    SEPARATORS,
+    SUBJECT,
+    Metadata,
+    MetadataReader,
+    added_to,
+    split_levels,
+)
 from espalier.loading.tag_cells import Levels, plain_tag
 from espalier.loading.tag_levels import Lineages, keyword_of
 from espalier.predictions import Prediction
@@ -37,7 +45,6 @@ class SidecarWriter:
         self.lineages = lineages
         self.beside_photos = beside_photos
         self.read = MetadataReader()
-        self.photos_of_sidecar = Counter(sidecar for path in paths for sidecar in self.read.sidecars(path))
 
     @contextmanager
     def writing(self, folder: Path) -> Iterator[Write]:
@@ -62,10 +69,8 @@ class SidecarWriter:
             return False
         photo = Path(prediction["image"])
         metadata = self.read(photo)
-        guesses = metadata.guesses()
-        keywords = {tag["tag"]: self._keyword(tag["tag"]) for tag in prediction["tags"] if not tag["given"]}
-        # A guess that is missing now has been deleted by the user, and stays away.
-        new_keywords = [levels for levels in keywords.values() if levels not in guesses]
+        keywords = [self._keyword(tag["tag"]) for tag in prediction["tags"] if not tag["given"]]
+        new_keywords = _not_guessed_before(keywords, metadata)
         if not new_keywords:
             return False
 
@@ -84,11 +89,21 @@ class SidecarWriter:
         return keyword_of(lineage) if lineage else split_levels(tag, "|")
 
     def _sidecar_of(self, photo: Path, metadata: Metadata) -> Path:
-        """The one that it has, unless that is another photo's too."""
+        """The one that it has, unless that is another file's too."""
         existing = next(iter(metadata.sidecars), None)
-        if existing and self.photos_of_sidecar[existing] == 1:
+        if existing and not self.read.is_shared(existing):
             return existing
         return photo.with_name(f"{photo.name}.xmp")
+
+
+def _not_guessed_before(keywords: Sequence[Levels], metadata: Metadata) -> list[Levels]:
+    """An earlier guess is either there already, or the user has deleted it. Then it stays away, wherever it lies."""
+    guesses = {tuple(map(plain_tag, levels)) for levels in metadata.guesses()}
+    present = {plain_tag(word) for packet in metadata.packets for word in packet.get(SUBJECT)}
+    deleted = {levels[-1] for levels in guesses if levels} - present
+    plain_keywords = (tuple(map(plain_tag, levels)) for levels in keywords)
+    pairs = zip(keywords, plain_keywords, strict=True)
+    return [levels for levels, plain in pairs if plain and plain not in guesses and plain[-1] not in deleted]
 
 
 def completed_packet(metadata: Metadata, new_keywords: Sequence[Levels]) -> Packet:
@@ -96,8 +111,10 @@ def completed_packet(metadata: Metadata, new_keywords: Sequence[Levels]) -> Pack
 
     A manager reads only one file and one field. So each field that we write also gets all of the user's keywords.
     """
+    if any(packet.has(field) for packet in metadata.sidecars.values() for field in SEPARATORS):
+        metadata = Metadata(metadata.sidecars, None, [])  # what only the photo has, the user may have deleted
     own_keywords = metadata.keywords()
-    packet = metadata.packets[0] if metadata.packets else Packet.parse(b"", "")
+    packet = next((packet for packet in metadata.packets if packet.descriptions), None) or Packet.parse(b"", "")
     own_paths, new_paths = _deepest(own_keywords), _deepest(new_keywords)
 
     _extend(packet, SUBJECT, _words(own_keywords), _words(new_keywords))

@@ -59,11 +59,10 @@ class ResultRescorer:
             (N,) The new scores, in the same order. A box that is dropped scores -inf.
         """
         candidates, input_positions = self._candidates(boxes, scores, labels)
+        name = self.name_in_use(has_images=False)
         new_scores = np.empty(len(input_positions))
-        new_scores[input_positions] = self.rescorers.scores(
-            self.name_in_use(has_images=False), self.fused([candidates])
-        )
-        return self.above_threshold(new_scores)
+        new_scores[input_positions] = self.rescorers.scores(name, self.fused([candidates]))
+        return self.above_threshold(new_scores, name)
 
     def objects(
         self, *results: tuple[Numbers, Numbers, Sequence[str]], image: Source | None = None
@@ -78,7 +77,7 @@ class ResultRescorer:
         cued = self.fused([self._candidates(*result)[0] for result in results])
         prepared = self.rescorers.prepared(name, cued, None if image is None else lambda _: self.mapped(image))
         rescored = rescored_objects(self.rescorers, name, prepared, self.labels, self.options.explain)
-        kept_scores = self.above_threshold(np.array([score for score, _ in rescored]))
+        kept_scores = self.above_threshold(np.array([score for score, _ in rescored]), name)
         return [found for score, (_, found) in zip(kept_scores, rescored, strict=True) if score > DROPPED]
 
     def name_in_use(self, has_images: bool) -> RescorerName:
@@ -93,9 +92,12 @@ class ResultRescorer:
         image = decode_source(source, MAX_IMAGE_SIDE)
         return MappedImage(feature_map(self._backbone, image, self.settings.size), image.size)
 
-    def above_threshold(self, scores: np.ndarray) -> np.ndarray:
-        threshold = self.options.threshold
-        return scores if threshold is None else np.where(scores >= threshold, scores, DROPPED)
+    def above_threshold(self, scores: np.ndarray, name: RescorerName) -> np.ndarray:
+        """The detector's own scores, which `input` keeps, may lie outside 0 to 1. They are judged as confidences."""
+        if self.options.threshold is None:
+            return scores
+        confidences = self.rescorers.confidences(scores) if name == "input" else scores
+        return np.where(confidences >= self.options.threshold, scores, DROPPED)
 
     @cached_property
     def _backbone(self) -> Backbone:

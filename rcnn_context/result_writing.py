@@ -63,7 +63,7 @@ class RescoredFiles:
         prepared = rescorer.rescorers.prepared(
             self.name, cued, (lambda row: rescorer.mapped(files[row])) if files else None
         )
-        scores = rescorer.above_threshold(rescorer.rescorers.scores(self.name, prepared))
+        scores = rescorer.above_threshold(rescorer.rescorers.scores(self.name, prepared), self.name)
         boxes, _, classes, _ = prepared.candidates
 
         if len(self.results) > 1:

@@ -110,9 +110,14 @@ class Cache:
 
     def free_bytes(self) -> int:
         """On the cache's disk. The cache need not exist yet."""
-        folders = (self.root, *self.root.absolute().parents)
-        nearest_folder = next(folder for folder in folders if folder.exists())
-        return shutil.disk_usage(nearest_folder).free
+        return shutil.disk_usage(self._nearest_folder()).free
+
+    def is_writable(self) -> bool:
+        folder = self._nearest_folder()
+        return folder.is_dir() and os.access(folder, os.W_OK)
+
+    def _nearest_folder(self) -> Path:
+        return next(folder for folder in (self.root, *self.root.absolute().parents) if os.path.exists(folder))
 
     def require_room(self, needed: int, what: str) -> None:
         """Refuse to go on unless the disk has `needed` bytes free. `what` is the subject of the message."""

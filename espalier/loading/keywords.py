@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
@@ -16,7 +16,7 @@ from espalier.io.console import progress
 from espalier.io.findings import UnusableRows
 from espalier.io.xmp import MAX_BYTES, Field, Packet
 from espalier.loading.tag_cells import plain_tag
-from espalier.loading.tag_levels import Levels, TagTable, flatten_levels
+from espalier.loading.tag_levels import NO_LINEAGES, Levels, Lineages, TagTable, flatten_levels
 from espalier.vision.images import DECODING_ERRORS
 
 SUBJECT = Field("dc", "http://purl.org/dc/elements/1.1/", "subject")
@@ -25,6 +25,7 @@ DIGIKAM = Field("digiKam", "http://www.digikam.org/ns/1.0/", "TagsList", "Seq")
 WINDOWS = Field("MicrosoftPhoto", "http://ns.microsoft.com/photo/1.0/", "LastKeywordXMP")
 SEPARATORS = {SUBJECT: "|", HIERARCHY: "|", DIGIKAM: "/", WINDOWS: "/"}  # between the levels of a keyword
 
+SUFFIX = ".xmp"
 IPTC_KEYWORDS = (2, 25)
 DARKTABLE = "darktable"  # the root of the keywords in which that program keeps notes for itself
 
@@ -53,15 +54,16 @@ class Metadata(NamedTuple):
             texts[field] = [text for packet in self.packets for text in packet.get(field)]
         texts[SUBJECT] += self.iptc_keywords
 
-        keywords = [split_levels(text, "|") for field in (HIERARCHY, SUBJECT) for text in texts[field]]
-        with_slashes = {"/".join(levels) for levels in keywords if len(levels) > 1}  # these tell AC/DC from two levels
-        for field in (DIGIKAM, WINDOWS):
-            keywords += [split_levels(text, "/") for text in texts[field] if text not in with_slashes]
+        hierarchical, flat = ([split_levels(text, "|") for text in texts[field]] for field in (HIERARCHY, SUBJECT))
+        keywords = hierarchical + flat
+        repeated = {"/".join(levels) for levels in keywords if len(levels) > 1 or levels in hierarchical}
+        for field in (DIGIKAM, WINDOWS):  # where these repeat the others, those tell AC/DC from two levels
+            keywords += [split_levels(text, "/") for text in texts[field] if text not in repeated]
 
-        guesses = self.guesses()
-        return [
-            levels for levels in dict.fromkeys(keywords) if levels and levels[0] != DARKTABLE and levels not in guesses
-        ]
+        notes = [levels for levels in keywords if levels[:1] == (DARKTABLE,)]
+        left_out = {(), *notes, *((word,) for levels in notes for word in levels), *self.guesses()}
+        left_out |= {split_levels(text, "/") for packet in self.packets for text in packet.get(added_to(DIGIKAM))}
+        return [levels for levels in dict.fromkeys(keywords) if levels not in left_out]
 
     def guesses(self) -> set[Levels]:
         """All that we have ever added, even what the user has deleted since."""
@@ -75,20 +77,39 @@ def split_levels(text: str, separator: str) -> Levels:
     return tuple(filter(None, map(str.strip, text.split(separator))))
 
 
+class _Listing:
+    def __init__(self, folder: Path) -> None:
+        self.sidecars: dict[str, list[str]] = {}  # by the name without `.xmp`, in lower case
+        self.owner_counts: Counter[str] = Counter()  # of the other files, by their names with and without a suffix
+        with suppress(OSError):  # whoever opens the photo says what is wrong
+            for name in sorted(os.listdir(folder)):
+                stem, suffix = os.path.splitext(name)
+                if suffix.lower() == SUFFIX:
+                    self.sidecars.setdefault(stem.lower(), []).append(name)
+                else:
+                    self.owner_counts.update({name, stem})
+
+
 class MetadataReader:
     """It lists each folder once, so it does not see sidecars that are written later."""
 
     def __init__(self) -> None:
-        self._sidecar_names = lru_cache(maxsize=256)(_sidecar_names)
+        self._listing = lru_cache(maxsize=256)(_Listing)
 
     def sidecars(self, photo: Path) -> list[Path]:
-        """digiKam, darktable and Immich write `a.jpg.xmp`, and Lightroom writes `a.xmp`."""
-        names = self._sidecar_names(photo.parent)
+        """digiKam, darktable and Immich write `a.jpg.xmp`, and Lightroom writes `a.xmp`. Letter case may differ."""
+        listing = self._listing(photo.parent)
         found = []
         for stem in dict.fromkeys([photo.name, photo.stem]):
-            alike = names.get(stem.lower(), [])
-            found += [name for name in alike if name[: -len(".xmp")] == stem] or alike
-        return [photo.parent / name for name in found]
+            for name in listing.sidecars.get(stem.lower(), ()):
+                own_stem = name[: -len(SUFFIX)]
+                if own_stem == stem or not listing.owner_counts[own_stem]:
+                    found.append(photo.parent / name)
+        return found
+
+    def is_shared(self, sidecar: Path) -> bool:
+        """Whether it may belong to several files, as to a raw file and its JPEG."""
+        return self._listing(sidecar.parent).owner_counts[sidecar.stem] > 1
 
     def __call__(self, photo: Path) -> Metadata:
         sidecars = {path: Packet.parse(_read_sidecar(path), path) for path in self.sidecars(photo)}
@@ -96,12 +117,15 @@ class MetadataReader:
         return Metadata(sidecars, Packet.parse(xmp, photo) if xmp else None, iptc_keywords)
 
 
-def read_keywords(photos: Sequence[Path], known: Collection[str] = (), is_strict: bool = True) -> TagTable[Path]:
+def read_keywords(
+    photos: Sequence[Path], known: Collection[str] = (), lineages: Lineages = NO_LINEAGES, is_strict: bool = True
+) -> TagTable[Path]:
     """The tags of the photos that have keywords.
 
     Args:
         photos: Their files.
         known: Plain tags that are known to exist.
+        lineages: Of the known tags.
         is_strict: Whether it is refused if the XMP of many photos is damaged. Else such photos just have no keywords.
     """
     read = MetadataReader()
@@ -116,7 +140,7 @@ def read_keywords(photos: Sequence[Path], known: Collection[str] = (), is_strict
 
     slashed = _levels_of_slashed(shared, known)
     return flatten_levels(
-        {photo: [slashed.get(levels, levels) for levels in own] for photo, own in keywords.items()}, known
+        {photo: [slashed.get(levels, levels) for levels in own] for photo, own in keywords.items()}, known, lineages
     )
 
 
@@ -132,16 +156,6 @@ def _levels_of_slashed(keywords: Collection[Levels], known: Collection[str]) -> 
     roots = {root for root, forms in forms_of_root.items() if len(forms) > 1 or root in whole}
     is_root = {root for root in roots if len(root) > 1 and not root.isdecimal()}  # as in 1/250 and 1/60
     return {keyword: levels for keyword, levels in split.items() if plain_tag(levels[0]) in is_root}
-
-
-def _sidecar_names(folder: Path) -> dict[str, list[str]]:
-    """By the name without `.xmp`, in lower case."""
-    names = defaultdict(list)
-    with suppress(OSError):  # whoever opens the photo says what is wrong
-        for name in sorted(os.listdir(folder)):
-            if name.lower().endswith(".xmp"):
-                names[name[: -len(".xmp")].lower()].append(name)
-    return names
 
 
 def _read_sidecar(path: Path) -> bytes:

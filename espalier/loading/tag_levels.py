@@ -24,12 +24,15 @@ class TagTable[Name](NamedTuple):
     lineages: Lineages = NO_LINEAGES
 
 
-def flatten_levels[Name](tags_of_image: dict[Name, list[Levels]], known: Collection[str]) -> TagTable[Name]:
+def flatten_levels[Name](
+    tags_of_image: dict[Name, list[Levels]], known: Collection[str], known_lineages: Lineages = NO_LINEAGES
+) -> TagTable[Name]:
     """Each level becomes a tag. A word in two places of the tree becomes two: `Jaguar (Animals)`, `Jaguar (Cars)`.
 
     Args:
         tags_of_image: As they were typed.
         known: Plain tags that are known to exist. A word keeps the name that it has there.
+        known_lineages: Of those tags. The same word in another place is another tag.
     """
     keywords = dict.fromkeys(chain.from_iterable(tags_of_image.values()))
     if (depth := max(map(len, keywords), default=0)) > MAX_LEVELS:
@@ -38,7 +41,7 @@ def flatten_levels[Name](tags_of_image: dict[Name, list[Levels]], known: Collect
     if ambiguous := sorted(word for word in places if len(places[word]) > 1):
         note(f"These tags lie below several others, and are told apart by them: {some_of(ambiguous)}.")
 
-    names_of_keyword = {levels: tuple(_names(levels, places, known)) for levels in keywords}
+    names_of_keyword = {levels: tuple(_names(levels, places, known, known_lineages)) for levels in keywords}
     lineages: dict[str, Levels] = {}
     for names in sorted(names_of_keyword.values(), key=len, reverse=True):
         for end in range(2, len(names) + 1):
@@ -84,7 +87,9 @@ def _places_of_words(keywords: Iterable[Levels]) -> dict[str, set[Levels]]:
     return places
 
 
-def _names(levels: Levels, places: Mapping[str, set[Levels]], known: Collection[str]) -> Iterator[str]:
+def _names(
+    levels: Levels, places: Mapping[str, set[Levels]], known: Collection[str], known_lineages: Lineages
+) -> Iterator[str]:
     """A word is qualified by as many of its nearest ancestors as tell it apart."""
     yield levels[0]
     for position in range(1, len(levels)):
@@ -95,6 +100,10 @@ def _names(levels: Levels, places: Mapping[str, set[Levels]], known: Collection[
         known_counts = (count for count in counts if plain_tag(_qualified(word, ancestors, count)) in known)
         telling_counts = (count for count in counts if all(place[-count:] != own_place[-count:] for place in others))
         count = max(known_counts, default=0) or (next(telling_counts) if others else 0)
+        if lineage := known_lineages.get(plain_tag(word)):
+            known_place = map(plain_tag, reversed(keyword_of(lineage)[:-1]))
+            agrees = all(one == other for one, other in zip(known_place, reversed(own_place), strict=False))
+            count = 0 if agrees else count or position
         yield _qualified(word, ancestors, count) if count else word
 
 

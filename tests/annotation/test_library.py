@@ -73,7 +73,7 @@ def test_exiftool_reads_our_sidecars_and_nothing_is_lost(tagger):
     photo = write_photo(Path("photos/2026/trip/a.jpg"), "red", seed=999)
     others = ["-Rating=4", "-XMP:Title=Où ça?", "-RegionName=Ann", "-RegionType=Face", "-XMP-crs:Exposure2012=+0.3"]
     exiftool.write(photo.with_suffix(".xmp"), "-Subject=Holiday", "-TagsList=People/Ann", *others)
-    exiftool.write(photo, "-IPTC:Keywords=scanned")
+    exiftool.write(photo, "-IPTC:Keywords=deleted from the sidecar")
     originals = {path: path.read_bytes() for path in photo.parent.iterdir()}
     before = exiftool.xmp_fields(photo.with_suffix(".xmp"))
 
@@ -81,8 +81,8 @@ def test_exiftool_reads_our_sidecars_and_nothing_is_lost(tagger):
     after = exiftool.xmp_fields("out/sidecars/2026/trip/a.xmp")
     assert {path: path.read_bytes() for path in photo.parent.iterdir()} == originals
 
-    assert set(after.pop("Subject")) == {"Holiday", "scanned", "People", "Ann", "Cars", "Jaguar", KEYWORDS["red"][1]}
-    assert set(after.pop("HierarchicalSubject")) == {"Holiday", "scanned", "People|Ann", *KEYWORDS["red"]}
+    assert set(after.pop("Subject")) == {"Holiday", "People", "Ann", "Cars", "Jaguar", KEYWORDS["red"][1]}
+    assert set(after.pop("HierarchicalSubject")) == {"Holiday", "People|Ann", *KEYWORDS["red"]}
     assert {"People/Ann", "Cars/Jaguar"} <= set(after.pop("TagsList"))
     assert set(after.pop("AddedHierarchicalSubject")) == set(KEYWORDS["red"])
     kept = {key: value for key, value in after.items() if not key.startswith("Added")}
@@ -180,3 +180,18 @@ def test_the_export_has_siglips_input(tagger, album):
     """The command fails unless the graph gives the predictor's scores."""
     run("export", f"ckpt={tagger}", f"source={album}/red/0.jpg", "run.dir=out")
     assert json.loads(Path("out/model.json").read_text())["inputs"]["square"] == [1, 96, 96, 3]
+
+
+def test_a_raw_files_sidecar_is_left_alone(tagger):
+    write_photo(Path("photos/a.jpg"), "blue", seed=999, keywords=["Holiday"])
+    shared = Path("photos/a.jpg.xmp").rename("photos/a.xmp")
+    before = shared.read_bytes()
+    Path("photos/a.CR2").touch()
+    predict(tagger, "photos", "format=xmp", "beside_photos=true")
+    assert shared.read_bytes() == before
+    assert {"Holiday", "boat"} <= set(Packet.parse(Path("photos/a.jpg.xmp").read_bytes(), "").get(SUBJECT))
+
+
+def test_predicting_needs_no_cache(tagger):
+    write_photo(Path("a.jpg"), "blue", seed=999)
+    assert "boat" in added(predict(tagger, "a.jpg", "cache.dir=a.jpg/cache")[0])

@@ -10,7 +10,7 @@ from PIL import Image
 from espalier.data.tag_sets import read_tag_set
 from espalier.errors import UserError
 from espalier.io.xmp import RDF, Packet
-from espalier.loading.keywords import HIERARCHY, SUBJECT, read_keywords
+from espalier.loading.keywords import DIGIKAM, HIERARCHY, SUBJECT, read_keywords
 from espalier.loading.tag_cells import plain_tag
 from espalier.loading.tag_levels import flatten_levels, keyword_of
 from tests import exiftool
@@ -117,3 +117,26 @@ def test_each_place_in_the_tree_is_one_tag_and_can_be_written_back(keywords):
         assert keyword_of(table.lineages[plain_tag(table.tags[number][-1])]) == levels
         known = {plain_tag(tag) for tags in table.tags.values() for tag in tags}
         assert flatten_levels({0: [levels]}, known).tags[0] == table.tags[number]
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({HIERARCHY: ["darktable|format|jpg"], SUBJECT: ["darktable", "format", "jpg", "sea"]}, ["sea"]),
+        ({HIERARCHY: ["AC/DC"], SUBJECT: ["AC/DC"], DIGIKAM: ["AC/DC"]}, ["AC/DC"]),
+    ],
+)
+def test_what_a_manager_repeats_in_other_fields_gives_no_more_tags(fields, expected):
+    packet = Packet.parse(b"", "")
+    for field, texts in fields.items():
+        packet.add(field, texts)
+    Path("a.xmp").write_bytes(packet.to_bytes())
+    assert tags_of(photo()) == expected
+
+
+def test_a_known_word_in_another_place_is_another_tag():
+    keywords = {"car": [("Cars", "Jaguar")], "cat": [("Animals", "Jaguar")]}
+    for given_keywords in ({"car": keywords["car"]}, keywords):
+        tags = flatten_levels(given_keywords, ["animals", "jaguar"], {"jaguar": ("Animals", "Jaguar")}).tags
+        assert tags["car"] == ["Cars", "Jaguar (Cars)"]
+    assert tags["cat"] == ["Animals", "Jaguar"]
