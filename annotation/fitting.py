@@ -156,7 +156,7 @@ def _choose_settings(
     completion_choices = choose_systems({**settings.grid, "quota": [0.0], "bonus": [0]}, completion.recall)
     # The best of a hundred trials gains on a small library by chance alone, and then loses on new photos.
     full, network = completion_choices[FULL_SYSTEM], completion_choices["network"]
-    if 0 in settings.fusion and completion.is_chance(full, network):
+    if 0 in settings.fusion and completion.is_chance(full, network, settings.least_gain):
         completion_choices[FULL_SYSTEM] = network._replace(first_tags=full.first_tags)
 
     metrics = {}

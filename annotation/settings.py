@@ -24,6 +24,7 @@ class CompletionSettings(Settings):
     gamma: NonNegativeFloat
     sigma: Fraction
     tau: PositiveFloat
+    least_gain: NonNegativeFloat
     neighbours: NonEmptyList[Annotated[int, Field(ge=1, lt=MAX_OBJECTS)]]
     first_tags: NonEmptyList[NonNegativeInt | Literal["regions"]]
     reading: NonEmptyList[Reading]

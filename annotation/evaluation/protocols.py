@@ -70,12 +70,14 @@ class Trial:
         """The mean over the images."""
         return float(per_image(self.chosen(choice), self.targets).recall)
 
-    def is_chance(self, choice: Choice, baseline: Choice) -> bool:
-        """Whether there are enough images to tell, and the gain in recall is under two standard errors."""
+    def is_chance(self, choice: Choice, baseline: Choice, standard_errors: float) -> bool:
+        """Whether there are enough images to tell, and the gain in recall is under so many standard errors."""
         counts = self.targets.sum(1)
         hits, baseline_hits = (hit_counts(self.chosen(one), self.targets) for one in (choice, baseline))
         gains = (hits - baseline_hits)[counts > 0] / counts[counts > 0]
-        return len(gains) >= MIN_IMAGES_FOR_INTERVALS and gains.mean() < 2 * gains.std() / len(gains) ** 0.5
+        return (
+            len(gains) >= MIN_IMAGES_FOR_INTERVALS and gains.mean() < standard_errors * gains.std() / len(gains) ** 0.5
+        )
 
 
 def make_trials(

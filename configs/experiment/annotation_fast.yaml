@@ -10,6 +10,7 @@ model:
   text_model: google/siglip2-base-patch16-224  # used where the extra [names] is installed
   completion:
     variance: 0.9
+    least_gain: 2
     # Validation picks one value from each list. model/annotation.yaml describes them.
     neighbours: [5, 10, 15, 25, 40, 60]
     first_tags: [0, 1, 2, 3, 5]

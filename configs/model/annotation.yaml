@@ -39,6 +39,8 @@ completion:
   sigma: 0.1   # the gain for each level of depth
   tau: 1       # the distance at which nearness is a half
 
+  least_gain: 0  # completion is left to the network unless the lattice gains so many standard errors on validation
+
   # Validation picks from each list, once for images without tags and once for images with some:
   neighbours: [5, 10, 15, 25]
   first_tags: [1, 2, 3, 5, regions]  # so many of the whole image's likeliest tags, or each region's likeliest

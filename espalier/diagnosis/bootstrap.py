@@ -103,8 +103,9 @@ def map_gains(results: Sequence[DetectionScores], baseline: DetectionScores) -> 
     for result in results:
         value = result.protocol_metrics()["map50"] - baseline.protocol_metrics()["map50"]
         if baseline_draws and (draws := map_draws(records, result.errors)):
-            spread = float(np.subtract(draws.deviations, baseline_draws.deviations).std())
-            gains.append(Gain(value, spread, paired_interval(value, draws, baseline_draws)))
+            deviations = np.subtract(draws.deviations, baseline_draws.deviations)
+            bias = float(deviations.mean())  # of the draws, which is large where classes have only a few objects
+            gains.append(Gain(value, float(deviations.std()), paired_interval(value - bias, draws, baseline_draws)))
         else:
             gains.append(Gain(value, 0, None))
     return gains

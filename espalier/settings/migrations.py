@@ -96,7 +96,7 @@ def _model_from_2(model: Config) -> None:
     if name == "model/annotation":
         add_missing(model, text_model=None)
         add_missing(model["kernel"], dimensions=None)
-        add_missing(model["completion"], implications=[0])
+        add_missing(model["completion"], implications=[0], least_gain=0)
     if name in ("model/rcnn_context", "model/rescore"):
         rescoring = model["rescoring"]
         add_missing(rescoring, stacked={"nms_iou": [1.0], "c": [0.1, 1]}, visual={"nms_iou": [1.0, 0.5], "c": [0.3, 1]})

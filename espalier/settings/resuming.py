@@ -23,6 +23,7 @@ _KEYS_WITH_NEW_DEFAULTS = (
     "data.train_sizes",
     "model.candidates.softmax_weight",
     "model.completion.implications",
+    "model.completion.least_gain",
     "model.images",
     "model.kernel.conditioning",
     "model.kernel.dimensions",

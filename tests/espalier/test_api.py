@@ -63,7 +63,7 @@ def test_a_folder_and_a_pattern_give_each_image_its_prediction(trained, tiny_dat
 
 def test_an_unknown_setting_lists_those_of_its_group(trained, tiny_data, capsys):
     message = refusal(capsys, "train", "experiment=annotation", "model.kernel.nothing=1")
-    assert "under model.kernel are views, sharpness, ridge" in message
+    assert "under model.kernel are views, dimensions, sharpness, ridge" in message
     assert "tree_threshold, nms_iou" in refusal(capsys, "predict", f"ckpt={trained}", "nothing=1")
     with pytest.raises(UserError, match=r"Did you mean threshold\? The settings are size, threshold"):
         espalier.load(trained)(tiny_data / "coco/val2017/000001.jpg", treshold=0.5)

@@ -70,6 +70,7 @@ def test_a_new_format_and_a_new_backbone(tiny_data, monkeypatch):
 
 def test_a_new_method(tiny_data):
     words = ["experiment=annotation_fast", "model=commonest", "~model.head", "~model.completion", "logger=csv"]
+    words.append("~model.text_model")
     run("train", "--config-dir", "mine", *words, f"data.root={tiny_data}", "run.dir=run")
     run("eval", "ckpt=run/checkpoints/best.ckpt", f"model._target_={__name__}.CommonestTag", "run.dir=again")
     assert 0.1 < metrics("run")["test/hits"] == metrics("again")["test/hits"]

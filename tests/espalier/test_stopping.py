@@ -39,7 +39,7 @@ def count_calls(monkeypatch, owner, name, signal_at=None, number=signal.SIGTERM)
         ("yolo9000", Yolo9000, "total_loss", 9, signal.SIGINT, ["trainer.accumulate_grad_batches=2", "data.workers=2"]),
         ("yolo9000_fast", Yolo9000, "total_loss", 5, signal.SIGUSR1, ["data.workers=1"]),
         ("rcnn_context", Miner, "_mine", 6, signal.SIGTERM, []),
-        ("rcnn_context", RcnnContext, "detections", 5, signal.SIGTERM, []),
+        ("rcnn_context", RcnnContext, "_detections", 5, signal.SIGTERM, []),
         ("annotation_fast", FeatureExtractor, "__call__", 1, signal.SIGTERM, []),
     ],
 )

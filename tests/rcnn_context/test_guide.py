@@ -39,7 +39,7 @@ def test_the_guide_leads_from_results_to_rescored_results(tiny_data, capsys):
 
     shutil.copy("results.json", "second.json")
     shutil.copy("new_results.json", "new_second.json")
-    shutil.copytree(tiny_data / "coco/train2017", "train2017")
+    shutil.copytree(tiny_data / "coco/train2017", "images")
     shutil.copytree(tiny_data / "coco/val2017", "photos")
 
     assert follow(code_blocks("docs/rescoring.md", "sh"), tiny_data) == 7

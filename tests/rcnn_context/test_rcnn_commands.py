@@ -12,7 +12,7 @@ from espalier.data.formats.coco import read_coco
 from espalier.errors import UserError
 from rcnn_context.detector import network
 from rcnn_context.detector.mining import Miner
-from rcnn_context.modules import rescore as rescore_module
+from rcnn_context.modules import base as base_module
 from rcnn_context.modules.rcnn import RcnnContext
 from tests import running
 from tests.running import last_weights, metrics, refusal, run
@@ -74,7 +74,7 @@ def test_the_report_has_its_parts(rcnn):
 
 def test_a_finished_stage_is_not_redone_on_resume(rcnn, tiny_data, capsys, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(rescore_module, "fit_rescorers", broken)
+        patch.setattr(base_module, "fit_rescorers", broken)
         refusal(capsys, "train", *tiny(tiny_data, "run"))
     assert list(read_checkpoint("run/checkpoints/last.ckpt").results) == ["heads"]
     assert "before its stage 'rescorers'" in refusal(capsys, "eval", "ckpt=run/checkpoints/best.ckpt")
