@@ -10,6 +10,7 @@ from espalier.errors import UserError
 from espalier.inference.writers import Write
 from espalier.io.console import say
 from espalier.io.files import replacing
+from espalier.io.folders import common_folder
 from espalier.io.xmp import Field, Packet
 from espalier.loading.keywords import (
     DIGIKAM,
@@ -41,7 +42,7 @@ class SidecarWriter:
     def __init__(self, paths: Sequence[Path], source: str, lineages: Lineages, beside_photos: bool) -> None:
         self.top_folder = Path(source).expanduser()
         if not self.top_folder.is_dir():
-            self.top_folder = Path(os.path.commonpath({os.path.dirname(os.path.abspath(path)) for path in paths}))
+            self.top_folder = common_folder(paths)
         self.lineages = lineages
         self.beside_photos = beside_photos
         self.read = MetadataReader()

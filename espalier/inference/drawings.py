@@ -13,6 +13,7 @@ from PIL import Image
 from espalier.distributed.devices import usable_cores
 from espalier.inference.writers import Write
 from espalier.io.files import replacing
+from espalier.io.folders import common_folder
 from espalier.predictions import Prediction
 from espalier.predictor import Predictor
 from espalier.vision.images import read_image
@@ -25,7 +26,7 @@ class DrawingWriter:
 
     def __init__(self, predictor: Predictor, paths: Sequence[Path]) -> None:
         self.predictor = predictor
-        self.top_folder = os.path.commonpath({os.path.dirname(os.path.abspath(path)) for path in paths})
+        self.top_folder = common_folder(paths)
 
     @contextmanager
     def writing(self, folder: Path) -> Iterator[Write]:

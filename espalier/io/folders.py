@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from espalier.io.console import say
@@ -135,3 +135,8 @@ def _is_helper_folder(folder: Path) -> bool:
         return True
     looks_like_output = any(map(holds_all, _UNMARKED_OUTPUTS))
     return looks_like_output and not holds_all((MARKER,))  # a marker says which entries are ours, so the rest count
+
+
+def common_folder(files: Iterable[Path]) -> Path:
+    """The deepest folder that all these files lie below."""
+    return Path(os.path.commonpath({os.path.dirname(os.path.abspath(file)) for file in files}))

@@ -53,7 +53,7 @@ class Rescoring(Method):
         """The feature map of each image, if there are any."""
         raise NotImplementedError
 
-    def baselines(self, records: Records, results: Sequence[Candidates], fitted: FittedRescorers) -> Comparison:
+    def baselines(self, records: Records, results: Sequence[Candidates], fused: Candidates) -> Comparison:
         """How the detectors do without a rescorer. R-CNN's candidates are no finished result, so it has none."""
         return {}
 
@@ -106,7 +106,7 @@ class Rescoring(Method):
 
         names = [name for name in fitted.models if images or name != "visual"]
         if split == "test" and not self.is_scoring_own_validation:
-            rescored = {name: self._result(name, records, cued, images) for name in names}
+            rescored = self._rescored(names, records, cued, images)
         else:
             rescored = self._cross_validated(names, records, cued, images)
 
@@ -119,7 +119,7 @@ class Rescoring(Method):
         else:
             say(f"The rescorer in use is {in_use}, which validated best.")
 
-        comparison = dict(self.baselines(records, results, fitted))
+        comparison = dict(self.baselines(records, results, cued.candidates))
         comparison |= {name: result for name, result in rescored.items() if name != "input"}
         key = "wbf" if in_use == "input" and fitted.fusion else in_use
         gain_metrics, gain_table = gains(comparison, key)
@@ -138,11 +138,19 @@ class Rescoring(Method):
         images = self.mapped_images(records) if self.fitted.appearance else None
         name = self.fitted.resolve(self.settings.rescoring.use, has_images=images is not None)
         cued = as_one(_by_detector(predictions.values()), self.fitted.fusion)
-        return [HeldOutBoxes(records, self.spec.classes, self._result(name, records, cued, images).detections)]
+        result = self._rescored([name], records, cued, images)[name]
+        return [HeldOutBoxes(records, self.spec.classes, result.detections)]
 
-    def _result(self, name: RescorerName, records: Records, cued: Cued, images: MappedImages | None) -> DetectionScores:
-        prepared = self.fitted.prepared(name, cued, images)
-        return self.evaluator(records, prepared.candidates).score(self.fitted.scores(name, prepared))
+    def _rescored(
+        self, names: Sequence[RescorerName], records: Records, cued: Cued, images: MappedImages | None
+    ) -> dict[RescorerName, DetectionScores]:
+        unmoved = self.evaluator(records, cued.candidates)  # it matches the boxes once, for all that leave them alone
+        rescored = {}
+        for name in names:
+            prepared = self.fitted.prepared(name, cued, images)
+            evaluator = unmoved if prepared is cued else self.evaluator(records, prepared.candidates)
+            rescored[name] = evaluator.score(self.fitted.scores(name, prepared))
+        return rescored
 
     def _cross_validated(
         self, names: Sequence[RescorerName], records: Records, cued: Cued, images: MappedImages | None

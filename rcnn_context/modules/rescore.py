@@ -17,7 +17,6 @@ from espalier.training.datamodule import BoxDataModule
 from espalier.vision.images import record_size
 from rcnn_context.evaluation import Comparison
 from rcnn_context.feature_maps import MappedImage, MappedImages, cached_feature_maps
-from rcnn_context.fitted import FittedRescorers
 from rcnn_context.modules.base import Found, Rescoring
 from rcnn_context.settings import RescoreSettings
 from rcnn_context.spec import RescoreSpec
@@ -100,15 +99,15 @@ class Rescore(Rescoring):
         found = [candidates.of(row) for candidates in self.data.given[split]]
         return [detections._replace(classes=self._data_to_spec_class[detections.classes]) for detections in found]
 
-    def baselines(self, records: Records, results: Sequence[Candidates], fitted: FittedRescorers) -> Comparison:
+    def baselines(self, records: Records, results: Sequence[Candidates], fused: Candidates) -> Comparison:
         """Of several detectors, the input is the one that validated best."""
         alone = [self.evaluator(records, candidates).score() for candidates in results]
-        if not fitted.fusion:
+        if not (fusion := self.fitted.fusion):
             return {"input": alone[0]}
         return {
-            "input": alone[fitted.fusion.best_detector],
+            "input": alone[fusion.best_detector],
             **{f"detector_{number}": result for number, result in enumerate(alone, start=1)},
-            "wbf": self.evaluator(records, fitted.fusion(results).candidates).score(),
+            "wbf": self.evaluator(records, fused).score(),
         }
 
 
